@@ -1,0 +1,36 @@
+"""The ways in which a step ends early."""
+
+
+class StepError(Exception):
+    """An expected failure.
+
+    The message is our own wording and holds no secret or patient value, so it may be logged and mailed.
+    Servers and drivers quote values, so their text goes into `detail`, which is stored encrypted.
+    """
+
+    transient = False
+
+    def __init__(self, message: str, *, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+class TransientError(StepError):
+    """A failure that may pass if the same thing is tried again."""
+
+    transient = True
+
+
+class OutcomeUnknown(StepError):
+    """The target was lost during the commit. Only its receipt can tell whether the rows were published."""
+
+
+class QueryError(StepError):
+    def __init__(self, message: str, line: int, column: int) -> None:
+        super().__init__(f"Line {line}, column {column} of the query: {message}")
+        self.line = line
+        self.column = column
+
+
+class Stopped(Exception):
+    """Somebody asked the step to stop."""

@@ -1,0 +1,270 @@
+"""Reads AQL text into a `Query`, or says where it is wrong."""
+
+import re
+from bisect import bisect_left
+from functools import cache, lru_cache
+from typing import Any
+
+from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
+from lark.exceptions import VisitError
+from lark.tree import Meta
+
+from connections.connectors.base.errors import QueryError
+from connections.connectors.openehr.aql import syntax
+from connections.connectors.openehr.aql.syntax import Comparison, Junction, Literal, Path, Place, Step
+from projects.problems import did_you_mean
+
+MAX_LENGTH = 200_000
+MAX_NESTING = 100
+
+_NODE_ID = Path((Step("archetype_node_id"),))
+_NAME = Path((Step("name"), Step("value")))
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_TERMINAL_WORDS = {
+    "$END": "the end of the query",
+    "ARCHETYPE_ID": "an archetype id",
+    "COMPARATOR": "a comparison such as =",
+    "CONSTANT": "a value",
+    "DIRECTION": "FORWARD",
+    "INTEGER": "a whole number",
+    "NAME": "a name",
+    "NODE_ID": "a node id",
+    "NUMBER": "a value",
+    "PARAMETER": "a parameter",
+    "PATTERN": "a {/pattern/}",
+    "SORT": "DESC",
+    "STRING": "a value",
+    "TERM_CODE": "a term code",
+    "VERSIONS": "LATEST_VERSION",
+    "WORD": "a name",
+    "_ORDER": "ORDER BY",
+}
+
+
+@lru_cache(maxsize=64)
+def parse(text: str, marker: str = "$") -> syntax.Query:
+    """Parses either dialect. In the tree's texts, parameters begin with `marker`."""
+    if len(text) > MAX_LENGTH:
+        raise QueryError(f"The query is longer than {MAX_LENGTH:,} characters.", 1, 1)
+    parser = _grammar().parse_interactive(text)
+    tokens: list[Token] = []
+    try:
+        for token in parser.iter_parse():
+            tokens.append(token)
+            # Each level of nesting holds at most four parser states.
+            if len(parser.parser_state.state_stack) > 4 * MAX_NESTING:
+                raise _error_at(token, f"The query is nested more than {MAX_NESTING} levels deep.")
+        tree = parser.feed_eof(tokens[-1] if tokens else None)
+    except UnexpectedInput as error:
+        raise _explain(error, text, tokens) from None
+    try:
+        query: syntax.Query = _Builder(tokens, marker).transform(tree)
+    except VisitError as error:
+        raise error.orig_exc from None
+    except RecursionError:
+        raise QueryError(f"The query is nested more than {MAX_NESTING} levels deep.", 1, 1) from None
+    return query
+
+
+@cache
+def _grammar() -> Lark:
+    return Lark.open("grammar.lark", rel_to=__file__, parser="lalr", propagate_positions=True)
+
+
+def _error_at(token: Token, message: str) -> QueryError:
+    return QueryError(message, token.line or 1, token.column or 1)
+
+
+def _explain(error: UnexpectedInput, text: str, tokens: list[Token]) -> QueryError:
+    if not tokens and not text.strip():
+        return QueryError("The query is empty.", 1, 1)
+    parser = _grammar().parse_interactive()
+    accepted = [t for t in tokens if not (isinstance(error, UnexpectedToken) and t is error.token)]
+    for token in accepted:
+        parser.feed_token(token)
+    expected = sorted({_describe(terminal) for terminal in parser.accepts()})
+    wanted = " or ".join(filter(None, [", ".join(expected[:-1]), expected[-1]]))
+    if isinstance(error, UnexpectedToken) and error.token.type == "$END":
+        line, column = error.token.end_line or 1, error.token.end_column or 1
+        return QueryError(f"The query ends too early: expected {wanted}.", line, column)
+
+    found = re.match(r"\w+|.", text[error.pos_in_stream :], re.DOTALL)
+    word = found[0] if found else ""
+    if word in "'\"" and not isinstance(error, UnexpectedToken):
+        message = "This quotation mark is never closed."
+    elif word in "\u2018\u2019\u201c\u201d":
+        message = "This is a typographic quotation mark. Use a straight one: '"
+    elif word == "#":
+        message = "Names with # are an editor's display form. Use the full path."
+    elif word.upper() == "GROUP":
+        message = "AQL has no GROUP BY: selecting an aggregate groups by the other columns."
+    else:
+        # Literals can be patient values, so they are not repeated.
+        shown = "this value" if word in "'\"" or word[0].isdigit() else f'"{word}"'
+        message = f"Expected {wanted}, not {shown}.{did_you_mean(word, expected)}"
+    return QueryError(message, error.line, error.column)
+
+
+def _describe(terminal: str) -> str:
+    if terminal in _TERMINAL_WORDS:
+        return _TERMINAL_WORDS[terminal]
+    pattern = _grammar().get_terminal(terminal).pattern
+    return f'"{pattern.value}"' if pattern.type == "str" else terminal.lstrip("_")
+
+
+@v_args(inline=True)
+class _Builder(Transformer):
+    """One method for each rule of the grammar."""
+
+    def __init__(self, tokens: list[Token], marker: str) -> None:
+        super().__init__()
+        self._tokens = tokens
+        self._starts = [token.start_pos or 0 for token in tokens]
+        self._marker = marker
+
+    def _text(self, start: int, end: int) -> str:
+        parts, previous_end = [], start
+        for token in self._tokens[bisect_left(self._starts, start) : bisect_left(self._starts, end)]:
+            if token.start_pos != previous_end:
+                parts.append(" ")
+            parts.append(self._marker + token[1:] if token.type == "PARAMETER" else token)
+            previous_end = token.end_pos or 0
+        return "".join(parts).strip()
+
+    def _clause(self, keyword: str, meta: Meta) -> tuple[int, int]:
+        """Where the text after `keyword` starts and ends, within one SELECT."""
+        ends = {"_WHERE", "_ORDER", "_LIMIT", "_OFFSET"} - {keyword}
+        start = None
+        for token in self._tokens[bisect_left(self._starts, meta.start_pos) :]:
+            if (token.start_pos or 0) >= meta.end_pos:
+                break
+            if token.type == keyword:
+                start = token.end_pos
+            elif start is not None and token.type in ends:
+                return start, token.start_pos or 0
+        return start or meta.end_pos, meta.end_pos
+
+    def start(self, *selects: syntax.Select) -> syntax.Query:
+        names = (token[1:] for token in self._tokens if token.type == "PARAMETER")
+        return syntax.Query(selects, tuple(dict.fromkeys(names)))
+
+    @v_args(meta=True)
+    def select(self, meta: Meta, children: list[Any]) -> syntax.Select:
+        distinct, top, columns, containment, where, order_by, window = children
+        limit, offset = window or (None, 0)
+        count, backward = top or (None, False)
+        if count is not None:
+            # TOP cuts the result first, and OFFSET and LIMIT then page within it.
+            remaining = max(count - offset, 0)
+            limit = remaining if limit is None else min(limit, remaining)
+        return syntax.Select(
+            columns=columns,
+            distinct=distinct is not None,
+            containment=containment,
+            from_text=self._text(*self._clause("_FROM", meta)),
+            where=where,
+            where_text=self._text(*self._clause("_WHERE", meta)),
+            order_by=order_by or (),
+            limit=limit,
+            offset=offset,
+            backward=backward,
+        )
+
+    def top(self, count: Token, direction: Token | None) -> tuple[int, bool]:
+        return int(count), (direction or "").upper() == "BACKWARD"
+
+    def limit_first(self, limit: Token, offset: Token | None) -> tuple[int, int]:
+        return int(limit), int(offset or 0)
+
+    def offset_first(self, offset: Token, limit: Token | None) -> tuple[int | None, int]:
+        return None if limit is None else int(limit), int(offset)
+
+    def columns(self, *items: Any) -> tuple:
+        return items
+
+    order_by = choice_list = columns
+
+    @v_args(meta=True)
+    def column(self, meta: Meta, children: list[Any]) -> syntax.Column:
+        value, alias = children
+        end = meta.end_pos if alias is None else self._starts[bisect_left(self._starts, alias.start_pos) - 1]
+        text = self._text(meta.start_pos, end)
+        return syntax.Column(value, alias and str(alias), text, Place(meta.line, meta.column))
+
+    @v_args(meta=True)
+    def ordering(self, meta: Meta, children: list[Any]) -> syntax.Ordering:
+        path, sort = children
+        text = self._text(meta.start_pos, meta.end_pos if sort is None else sort.start_pos)
+        return syntax.Ordering(path, (sort or "").upper().startswith("DESC"), text)
+
+    def rm_class(
+        self,
+        top: tuple[int, bool] | None,
+        rm_type: Token,
+        variable: Token | None,
+        predicate: Any,
+        negation: Token | None,
+        contains: syntax.Containment | None,
+    ) -> syntax.RmClass:
+        before = self._tokens[: bisect_left(self._starts, rm_type.start_pos)]
+        from_keyword = next(token for token in reversed(before) if token.type == "_FROM")
+        is_versions = isinstance(predicate, Token)
+        return syntax.RmClass(
+            type=rm_type.upper(),
+            variable=variable and str(variable),
+            predicate=None if is_versions else predicate,
+            versions=predicate.upper() if is_versions else None,
+            top=top[0] if top else None,
+            contains=contains,
+            negated=negation is not None,
+            type_end=len(self._text(from_keyword.end_pos or 0, rm_type.end_pos or 0)),
+        )
+
+    def all_of(self, *operands: Any) -> Junction:
+        return Junction("AND", operands)
+
+    def any_of(self, *operands: Any) -> Junction:
+        return Junction("OR", operands)
+
+    def one_of(self, *operands: Any) -> Junction:
+        return Junction("XOR", operands)
+
+    def negation(self, _keyword: Token, condition: syntax.Condition) -> syntax.Not:
+        return syntax.Not(condition)
+
+    def exists(self, path: Path) -> syntax.Exists:
+        return syntax.Exists(path)
+
+    def comparison(self, left: syntax.Value, operator: Token, right: Any) -> Comparison:
+        return Comparison(left, operator.upper(), right)
+
+    def node(self, node_id: syntax.Value, name: syntax.Value | None) -> syntax.Condition:
+        identified = Comparison(_NODE_ID, "=", node_id)
+        return identified if name is None else Junction("AND", (identified, Comparison(_NAME, "=", name)))
+
+    def call(self, name: Token, distinct: Token | None, *arguments: Any) -> syntax.Call:
+        values = tuple(argument for argument in arguments if not isinstance(argument, Token))
+        return syntax.Call(name.upper(), values, distinct is not None)
+
+    @v_args(meta=True)
+    def path(self, meta: Meta, children: list[Any]) -> Path:
+        return Path(tuple(children), Place(meta.line, meta.column))
+
+    def step(self, name: Token, predicate: syntax.Condition | None) -> Step:
+        return Step(str(name), predicate)
+
+    def parameter(self, token: Token) -> syntax.Parameter:
+        return syntax.Parameter(token[1:])
+
+    def code(self, token: Token) -> Literal:
+        return Literal(str(token))
+
+    uri = code
+
+    def literal(self, token: Token) -> Literal:
+        if token.type == "STRING":
+            return Literal(re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), token[1:-1]))
+        if token.type == "CONSTANT":
+            return Literal(_CONSTANTS[token.lower()])
+        return Literal(int(token) if token.lstrip("-").isdigit() else float(token))

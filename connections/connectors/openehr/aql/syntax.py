@@ -1,0 +1,177 @@
+"""The tree that the AQL parser builds.
+
+A node's `text` is its AQL on one line, without comments, so that clauses can be joined safely.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+AGGREGATES = frozenset({"COUNT", "MIN", "MAX", "SUM", "AVG"})
+
+
+@dataclass(frozen=True)
+class Place:
+    line: int
+    column: int
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: str | int | float | bool | None
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    predicate: Condition | None = None
+
+
+@dataclass(frozen=True)
+class Path:
+    """Inside a predicate every step is an attribute. Elsewhere the first is a variable or an alias."""
+
+    steps: tuple[Step, ...]
+    place: Place | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function call. The name is in capitals, and COUNT(*) has no arguments."""
+
+    name: str
+    arguments: tuple[Value, ...]
+    distinct: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`operator` is =, !=, <, <=, >, >=, LIKE or MATCHES, which takes a tuple of choices.
+
+    The predicate `[at0004, 'x']` is read as comparisons of `archetype_node_id` and `name/value`.
+    """
+
+    left: Value
+    operator: str
+    right: Value | tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Exists:
+    path: Path
+
+
+@dataclass(frozen=True)
+class Not:
+    condition: Condition
+
+
+@dataclass(frozen=True)
+class Junction:
+    """AND, OR or XOR over conditions or, in FROM, over containments."""
+
+    operator: str
+    operands: tuple
+
+
+@dataclass(frozen=True)
+class RmClass:
+    """One class in FROM. `type` and `versions` (LATEST_VERSION or ALL_VERSIONS) are in capitals."""
+
+    type: str
+    variable: str | None
+    predicate: Condition | None
+    versions: str | None
+    top: int | None
+    contains: Containment | None
+    negated: bool
+    type_end: int  # where the type's name ends in `Select.from_text`
+
+
+@dataclass(frozen=True)
+class Column:
+    value: Value
+    alias: str | None
+    text: str
+    place: Place
+
+    @property
+    def is_aggregate(self) -> bool:
+        return isinstance(self.value, Call) and self.value.name in AGGREGATES
+
+
+@dataclass(frozen=True)
+class Ordering:
+    path: Path
+    descending: bool
+    text: str
+
+
+@dataclass(frozen=True)
+class Select:
+    """TOP, LIMIT and FETCH all set `limit`; `backward` is TOP n BACKWARD."""
+
+    columns: tuple[Column, ...]
+    distinct: bool
+    containment: Containment
+    from_text: str
+    where: Condition | None
+    where_text: str
+    order_by: tuple[Ordering, ...]
+    limit: int | None
+    offset: int
+    backward: bool
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.alias or f"#{position}" for position, column in enumerate(self.columns)]
+
+    @property
+    def folds_rows(self) -> bool:
+        return self.distinct or any(column.is_aggregate for column in self.columns)
+
+
+@dataclass(frozen=True)
+class Query:
+    """One SELECT, or the arms of a UNION ALL."""
+
+    selects: tuple[Select, ...]
+    parameters: tuple[str, ...]
+
+
+Value = Path | Literal | Parameter | Call
+Condition = Comparison | Exists | Not | Junction
+Containment = RmClass | Junction
+
+
+def classes_in(containment: Containment | None) -> Iterator[RmClass]:
+    if isinstance(containment, Junction):
+        for operand in containment.operands:
+            yield from classes_in(operand)
+    elif containment is not None:
+        yield containment
+        yield from classes_in(containment.contains)
+
+
+def paths_in(node: object) -> Iterator[Path]:
+    """The paths of a value or condition, without those inside predicates."""
+    match node:
+        case Path():
+            yield node
+        case tuple():
+            for child in node:
+                yield from paths_in(child)
+        case Call(arguments=inner) | Junction(operands=inner):
+            yield from paths_in(inner)
+        case Comparison():
+            yield from paths_in((node.left, node.right))
+        case Exists():
+            yield node.path
+        case Not():
+            yield from paths_in(node.condition)
