@@ -1,0 +1,1 @@
+"""AQL pages into PostgreSQL: etlportal beside tuned dlt and bare COPY."""
