@@ -1,0 +1,1 @@
+"""Tells people about executions, by reading the events that `executions` records."""

@@ -101,9 +101,7 @@ def main() -> None:
     parser.add_argument("--rows", type=positive, default=1_000_000, help="default: %(default)s")
     parser.add_argument("--repeat", type=positive, default=3, help="timed rounds (default: %(default)s)")
     parser.add_argument("--only", type=tool_names, default=",".join(TOOLS), help="default: %(default)s")
-    parser.add_argument(
-        "--keep-open", action="store_true", help="set up the first tool, print its command and wait"
-    )
+    parser.add_argument("--keep-open", action="store_true", help="set up the first tool, print its command and wait")
     options = parser.parse_args()
 
     # Unwind on `kill` as on Ctrl-C, so that no server is left behind.

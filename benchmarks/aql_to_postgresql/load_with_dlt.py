@@ -89,9 +89,7 @@ def main(source_url: str, query: str, database_url: str, table: str) -> None:
     gc.set_threshold(1_000_000)
     for name, value in SETTINGS.items():
         dlt.config[name] = value
-    pipeline = dlt.pipeline(
-        "benchmark", destination=dlt.destinations.postgres(database_url), dataset_name="public"
-    )
+    pipeline = dlt.pipeline("benchmark", destination=dlt.destinations.postgres(database_url), dataset_name="public")
     resource = dlt.resource(pages(source_url, query), name=table, write_disposition="replace")
     pipeline.run(resource, loader_file_format="parquet")
 

@@ -39,9 +39,7 @@ class Rows:
         start, stop = parameters.get("etl_from"), parameters.get("etl_to")
         numbers = range(len(self.offsets) - 1)
         numbers = numbers[
-            bisect_left(numbers, start, key=self._uid) if start else None : bisect_left(
-                numbers, stop, key=self._uid
-            )
+            bisect_left(numbers, start, key=self._uid) if start else None : bisect_left(numbers, stop, key=self._uid)
             if stop
             else None
         ]
@@ -92,9 +90,7 @@ class Handler(BaseHTTPRequestHandler):
         # Not socket.sendfile(), which moves the position of the file that all threads share.
         position = span.start
         while position < span.stop:
-            position += os.sendfile(
-                self.connection.fileno(), self.rows.file.fileno(), position, span.stop - position
-            )
+            position += os.sendfile(self.connection.fileno(), self.rows.file.fileno(), position, span.stop - position)
 
     def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
         pass

@@ -52,9 +52,7 @@ def verify(connection: psycopg.Connection, *, rows: int, checksum: int, uuid_typ
     if not expected_types.items() <= found_types.items():
         raise BenchmarkFailed(f"{TABLE} has the columns {found_types}, not {expected_types}.")
 
-    cells = ", ".join(
-        f"coalesce({SPELLINGS[column.type][1].format(column.name)}, '<null>')" for column in COLUMNS
-    )
+    cells = ", ".join(f"coalesce({SPELLINGS[column.type][1].format(column.name)}, '<null>')" for column in COLUMNS)
     [(found_rows, found_checksum)] = connection.execute(
         f"SELECT count(*), sum(('x' || left(md5(concat_ws('|', {cells})), 16))::bit(64)::bigint) FROM {TABLE}"
     )

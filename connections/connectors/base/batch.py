@@ -1,0 +1,120 @@
+"""Rows on their way from a source to a target, column by column in Arrow arrays."""
+
+import base64
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.types import ColumnType, Kind
+
+
+@dataclass(frozen=True)
+class Cells:
+    """What a source found for one mapped column: text, or values that already have a type.
+
+    `problems` gives the cause for each row that has nothing usable. Where the values are magnitudes,
+    `units` and `status` hold what stood beside them.
+    """
+
+    values: pa.Array
+    problems: dict[int, str] = field(default_factory=dict)
+    units: pa.Array | None = None
+    status: pa.Array | None = None
+
+    def head(self, size: int) -> "Cells":
+        return Cells(
+            self.values[:size],
+            {row: cause for row, cause in self.problems.items() if row < size},
+            None if self.units is None else self.units[:size],
+            None if self.status is None else self.status[:size],
+        )
+
+
+@dataclass(frozen=True)
+class SourceBatch:
+    """One `Cells` for each pick. `records` says which source record each row is from, if that is known."""
+
+    cells: list[Cells]
+    records: pa.Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.cells[0].values)
+
+    def head(self, size: int) -> "SourceBatch":
+        records = None if self.records is None else self.records[:size]
+        return SourceBatch([cells.head(size) for cells in self.cells], records)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Typed rows. `identity` holds each row's `number` in the read and its source `record`."""
+
+    data: pa.Table
+    identity: pa.Table
+
+    def __len__(self) -> int:
+        return len(self.identity)
+
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+        return cls(
+            pa.concat_tables(batch.data for batch in batches),
+            pa.concat_tables(batch.identity for batch in batches),
+        )
+
+    def to_bytes(self) -> memoryview:
+        sink = pa.BufferOutputStream()
+        for table in (self.data, self.identity):
+            with pa.ipc.new_stream(sink, table.schema) as writer:
+                writer.write_table(table)
+        return memoryview(sink.getvalue()).cast("B")
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "Batch":
+        stream = pa.BufferReader(stored)
+        return cls(pa.ipc.open_stream(stream).read_all(), pa.ipc.open_stream(stream).read_all())
+
+
+_ARROW_TYPES = {
+    Kind.STRING: pa.string(),
+    Kind.BOOLEAN: pa.bool_(),
+    Kind.DATE: pa.date32(),
+    Kind.TIME: pa.time64("us"),
+    Kind.TIMESTAMP: pa.timestamp("us", "UTC"),
+    Kind.LOCAL_TIMESTAMP: pa.timestamp("us"),
+    Kind.UUID: pa.binary(16),
+    Kind.JSON: pa.string(),
+    Kind.BINARY: pa.binary(),
+}
+
+
+def arrow_type(column_type: ColumnType) -> pa.DataType:
+    match column_type.kind:
+        case Kind.INTEGER:
+            return pa.type_for_alias(f"int{column_type.bits}")
+        case Kind.DOUBLE:
+            return pa.type_for_alias(f"float{column_type.bits}")
+        case Kind.DECIMAL:
+            assert column_type.precision is not None
+            decimal = pa.decimal128 if column_type.precision <= 38 else pa.decimal256
+            return decimal(column_type.precision, column_type.scale)
+    return _ARROW_TYPES[column_type.kind]
+
+
+def as_text(values: pa.Array, kind: Kind) -> pa.Array:
+    """The spelling of typed values that converts back to the same values."""
+    if kind is Kind.UUID:
+        codes = pc.dictionary_encode(values)
+        spelt = [str(uuid.UUID(bytes=value)) for value in codes.dictionary.to_pylist()]
+        return pa.array(spelt, pa.string()).take(codes.indices)
+    if kind is Kind.BINARY:
+        return pa.array([None if v is None else base64.b64encode(v) for v in values.to_pylist()], pa.string())
+    if kind is Kind.TIMESTAMP:
+        return pc.binary_join_element_wise(values.cast(pa.timestamp("us")).cast(pa.string()), "+00:00", "")
+    text = values.cast(pa.string())
+    if kind is Kind.DECIMAL and pc.any(pc.match_substring(text, "E")).as_py():
+        return pa.array([None if v is None else f"{v:f}" for v in values.to_pylist()], pa.string())
+    return text

@@ -1,0 +1,101 @@
+"""How a running step is stopped, and how its parts run side by side."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from connections.connectors.base.errors import Stopped
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
+
+
+class Control:
+    """Safe to use from any thread."""
+
+    def __init__(self) -> None:
+        self._stopped = threading.Event()
+        self._interrupts: list[Callable[[], object]] = []
+        self._lock = threading.Lock()
+
+    def stop(self) -> None:
+        """May be called again: an interrupt that came between two statements has hit nothing."""
+        self._stopped.set()
+        with self._lock:
+            for interrupt in self._interrupts:
+                interrupt()
+
+    def check(self) -> None:
+        if self._stopped.is_set():
+            raise Stopped
+
+    def sleep(self, seconds: float) -> None:
+        self._stopped.wait(seconds)
+        self.check()
+
+    @contextmanager
+    def on_stop(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        with self._lock:
+            self.check()
+            self._interrupts.append(interrupt)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._interrupts.remove(interrupt)
+
+    @contextmanager
+    def interruptible(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        """Within the block, a stop calls `interrupt`, and the error that follows becomes `Stopped`."""
+        with self.on_stop(interrupt):
+            try:
+                yield
+            except Exception:
+                self.check()
+                raise
+
+
+def read_ahead(producers: Sequence[Iterable[T]], control: Control) -> Generator[T, None, None]:
+    """Runs each producer in a thread, a little ahead of the caller, and yields their items as they come."""
+    items: queue.Queue[tuple[list[T], BaseException | None]] = queue.Queue(maxsize=2)
+    abandoned = threading.Event()
+
+    def offer(item: list[T], error: BaseException | None = None) -> bool:
+        while not abandoned.is_set():
+            with suppress(queue.Full):
+                items.put((item, error), timeout=_POLL_SECONDS)
+                return True
+        return False
+
+    def produce(producer: Iterable[T]) -> None:
+        try:
+            if all(offer([item]) for item in producer):
+                offer([])
+        except BaseException as error:
+            offer([], error)
+
+    threads = [threading.Thread(target=produce, args=(producer,), daemon=True) for producer in producers]
+    for thread in threads:
+        thread.start()
+    try:
+        running = len(threads)
+        while running:
+            control.check()
+            try:
+                item, error = items.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            if error:
+                raise error
+            running -= not item
+            yield from item
+    finally:
+        abandoned.set()
+        # A thread that is still waiting for a server ends by itself, at its timeout.
+        deadline = time.monotonic() + 0.5
+        for thread in threads:
+            thread.join(deadline - time.monotonic())

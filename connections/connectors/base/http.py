@@ -1,0 +1,250 @@
+"""The one HTTP client: login, time limits and retries."""
+
+import base64
+import random
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from typing import TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+from urllib3 import exceptions as failures
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.options import HttpConnection
+
+T = TypeVar("T")
+
+MAX_RESPONSE_BYTES = 256 * 2**20
+MAX_RETRY_AFTER_SECONDS = 300
+FIRST_BACKOFF_SECONDS = 0.5
+
+_CONNECT_SECONDS = 15
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
+_ADVICE = {
+    401: "It did not accept the login. Check the connection's credentials.",
+    403: "The user lacks permission for this.",
+    404: "Check the connection's url.",
+    405: "Check the connection's url.",
+}
+_OAUTH_ADVICE = {
+    "invalid_grant": "Check username and password, and that the account is fully set up.",
+    "invalid_client": "Check client_id and client_secret.",
+    "unauthorized_client": "Check client_id and client_secret, and that the client may use this grant.",
+    "unsupported_grant_type": "The provider does not offer this grant.",
+    "invalid_scope": "Check scope.",
+}
+
+
+class HttpError(StepError):
+    """An answer that asking again would not change."""
+
+    def __init__(self, message: str, status: int, detail: str) -> None:
+        super().__init__(message, detail=detail)
+        self.status = status
+
+
+class _Busy(TransientError):
+    wait_seconds: float = 0
+
+
+@dataclass(frozen=True)
+class _Response:
+    status: int
+    body: bytes
+    retry_after: str | None
+
+    @property
+    def text(self) -> str:
+        return self.body[:10_000].decode(errors="replace")
+
+
+class _Token(msgspec.Struct):
+    access_token: str = ""
+    expires_in: float | None = None
+    error: str = ""
+
+
+class HttpClient:
+    """Safe to share between threads. Follows no redirect, so a login goes only where the connection says."""
+
+    def __init__(self, connection: HttpConnection, control: Control, most_at_once: int = 1) -> None:
+        self._connection = connection
+        self._control = control
+        self._pool = urllib3.PoolManager(maxsize=most_at_once, retries=False)
+        self._token_lock = threading.Lock()
+        self._token = ""
+        self._renew_at = 0.0
+        self.server = f'The server of "{connection.name}"'
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def post_json(self, path: str, payload: object, read: Callable[[bytes | None], T]) -> T:
+        """For requests that are safe to repeat.
+
+        `read` gets the body, or None for 204. It too may raise `TransientError` to have another try.
+        """
+        url, body = self._connection.url.rstrip("/") + path, msgspec.json.encode(payload)
+        attempt = 0
+        while True:
+            try:
+                response = self._send_logged_in(url, body)
+                if response.status not in (200, 204):
+                    raise self._error_for(response, self.server)
+                return read(response.body if response.status == 200 else None)
+            except TransientError as error:
+                asked_for = error.wait_seconds if isinstance(error, _Busy) else 0
+                if asked_for > MAX_RETRY_AFTER_SECONDS:
+                    ending = f" It asks for a pause of {asked_for:.0f} seconds."
+                    raise TransientError(f"{error}{ending}", detail=error.detail) from None
+                if attempt == self._connection.retries:
+                    ending = f" Gave up after {attempt + 1} tries." if attempt else ""
+                    raise TransientError(f"{error}{ending}", detail=error.detail) from None
+                backoff = min(FIRST_BACKOFF_SECONDS * 2**attempt, 30) * random.uniform(0.7, 1)
+                self._control.sleep(max(asked_for, backoff))
+                attempt += 1
+
+    def _send_logged_in(self, url: str, body: bytes) -> _Response:
+        def send(authorization: str) -> _Response:
+            login = {"Authorization": authorization} if authorization else {}
+            return self._send(url, body, {"Content-Type": "application/json", **login}, self.server)
+
+        match self._connection.login_method:
+            case "none":
+                return send("")
+            case "basic":
+                credentials = f"{self._connection.username}:{self._connection.secret('password')}"
+                return send(f"Basic {base64.b64encode(credentials.encode()).decode()}")
+        token = self._live_token()
+        response = send(f"Bearer {token}")
+        return send(f"Bearer {self._live_token(refused=token)}") if response.status == 401 else response
+
+    def _live_token(self, refused: str | None = None) -> str:
+        with self._token_lock:
+            if self._token == refused or time.monotonic() >= self._renew_at:
+                asked_at = time.monotonic()
+                token = self._request_token()
+                self._token = token.access_token
+                self._renew_at = asked_at + 0.8 * (token.expires_in or 300)
+            return self._token
+
+    def _request_token(self) -> _Token:
+        connection = self._connection
+        provider = f'The login provider of "{connection.name}"'
+        form = {
+            "grant_type": "password" if connection.username else "client_credentials",
+            "client_id": connection.client_id,
+            "client_secret": connection.secret("client_secret"),
+            "username": connection.username,
+            "password": connection.secret("password") if connection.username else "",
+            "scope": connection.scope,
+        }
+        body = urlencode({name: value for name, value in form.items() if value}).encode()
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        response = self._send(connection.token_url or "", body, headers, provider)
+        token = _Token()
+        with suppress(msgspec.DecodeError):
+            token = msgspec.json.decode(response.body, type=_Token, strict=False)
+        if response.status == 200 and token.access_token.isprintable() and token.access_token:
+            return token
+        if response.status in _TRANSIENT_STATUSES:
+            raise self._error_for(response, provider)
+        advice = _OAUTH_ADVICE.get(token.error, "Check token_url and the credentials.")
+        cause = token.error if token.error in _OAUTH_ADVICE else f"HTTP {response.status}"
+        # Its text is not kept: a provider may echo the form, secrets included.
+        raise StepError(f"{provider} gave no token ({cause}). {advice}")
+
+    def _send(self, url: str, body: bytes, headers: dict[str, str], who: str) -> _Response:
+        self._control.check()
+        seconds = self._connection.timeout_seconds
+        deadline = time.monotonic() + seconds
+        try:
+            response = self._pool.request(
+                "POST",
+                url,
+                body=body,
+                headers={"Accept": "application/json", "Accept-Encoding": "gzip", **headers},
+                timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds), read=seconds),
+                redirect=False,
+                preload_content=False,
+            )
+            with self._cut_at(deadline, response):
+                content = _read_up_to(response, MAX_RESPONSE_BYTES)
+        except failures.HTTPError as error:
+            raise _transport_error(error, who, time.monotonic() >= deadline, seconds) from None
+        if content is None:
+            response.close()
+            raise StepError(
+                f"{who} sent more than {MAX_RESPONSE_BYTES >> 20} MB in one answer. Lower the connection's page_size."
+            )
+        return _Response(response.status, content, response.headers.get("Retry-After"))
+
+    @contextmanager
+    def _cut_at(self, deadline: float, response: urllib3.BaseHTTPResponse) -> Iterator[None]:
+        """A socket's timeout starts again with each byte, so it would never end an answer that trickles."""
+        cut = partial(_shut, response)
+        timer = threading.Timer(deadline - time.monotonic(), cut)
+        timer.daemon = True
+        timer.start()
+        try:
+            with self._control.interruptible(cut):
+                yield
+        finally:
+            timer.cancel()
+
+    def _error_for(self, response: _Response, who: str) -> StepError:
+        status = response.status
+        phrase = next((f" {known.phrase}" for known in HTTPStatus if known == status), "")
+        message = f"{who} answered {status}{phrase}."
+        if status in _TRANSIENT_STATUSES:
+            busy = _Busy(message, detail=response.text)
+            with suppress(failures.InvalidHeader):
+                busy.wait_seconds = urllib3.Retry().parse_retry_after(response.retry_after or "0")
+            return busy
+        redirected = "Redirects are not followed: use the final address as the connection's url."
+        advice = redirected if 300 <= status < 400 else _ADVICE.get(status, "")
+        return HttpError(f"{message} {advice}".strip(), status, response.text)
+
+
+def _shut(response: urllib3.BaseHTTPResponse) -> None:
+    with suppress(ValueError, RuntimeError, OSError):  # it has just been read to the end
+        response.shutdown()
+
+
+def _read_up_to(response: urllib3.BaseHTTPResponse, limit: int) -> bytes | None:
+    announced = response.length_remaining
+    if announced is not None and "Content-Encoding" not in response.headers:
+        return response.read() if announced <= limit else None
+    chunks, size = [], 0
+    for chunk in response.stream(2**22):
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > limit:
+            return None
+    return b"".join(chunks)
+
+
+def _transport_error(error: failures.HTTPError, who: str, late: bool, seconds: float) -> StepError:
+    detail = str(error)
+    if isinstance(error, failures.SSLError) and not isinstance(error.args[0], ssl.SSLEOFError):
+        if isinstance(error.args[0], ssl.SSLCertVerificationError):
+            return StepError(f"{who} has a TLS certificate that is not trusted here.", detail=detail)
+        return StepError(f"{who} could not be reached over TLS. Check https and the port.", detail=detail)
+    if isinstance(error, failures.LocationValueError):
+        return StepError(f"{who} has an address that cannot be used.", detail=detail)
+    if isinstance(error, failures.NameResolutionError):
+        return TransientError(f"{who} has a host name that could not be found.", detail=detail)
+    if isinstance(error, failures.ConnectTimeoutError):
+        return TransientError(f"{who} could not be reached. Check its address and port.", detail=detail)
+    if late or isinstance(error, failures.ReadTimeoutError):
+        return TransientError(f"{who} timed out: no full answer within {seconds:g} seconds.", detail=detail)
+    return TransientError(f"{who} broke off the connection.", detail=detail)

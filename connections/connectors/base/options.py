@@ -1,0 +1,99 @@
+"""What every kind of connection has, and the options that HTTP connections share."""
+
+from typing import Annotated, Any, ClassVar, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr
+
+from connections.connectors.base.names import TableName
+from projects.definition import Definition, Name, printable
+from projects.problems import Problem
+
+Text = Annotated[str, Field(max_length=2000), AfterValidator(printable)]
+Secret = Annotated[SecretStr | None, Field(exclude=True)]
+
+
+class ConnectionDefinition(Definition):
+    """Each kind adds its options. A `Secret` is never dumped, and None means "keep the stored one"."""
+
+    # Where secrets are sent. A stored secret is not used once one of these has changed.
+    address_fields: ClassVar[tuple[str, ...]] = ()
+
+    name: Name
+    type: str
+    comment: str = Field("", max_length=2000)
+
+    @classmethod
+    def secret_fields(cls) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if field.exclude]
+
+    @property
+    def address(self) -> tuple[Any, ...]:
+        return (self.type, *(getattr(self, name) for name in self.address_fields))
+
+    def secret(self, name: str) -> str:
+        value: SecretStr | None = getattr(self, name)
+        return value.get_secret_value() if value else ""
+
+    def with_secrets(self, secrets: dict[str, str]) -> "ConnectionDefinition":
+        return self.model_copy(update={name: SecretStr(value) for name, value in secrets.items()})
+
+    def problems(self) -> list[Problem]:
+        """What is still lacking once stored secrets are filled in."""
+        return []
+
+    def table_problems(self, table: TableName, columns: list[str]) -> list[Problem]:
+        """Names that this target cannot take, located as in a job."""
+        return []
+
+    def table_identity(self, table: TableName) -> tuple[Any, ...]:
+        """Equal for two names of the same table, as far as can be told without connecting."""
+        return (self.address, table)
+
+
+def _http_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or " " in url.strip():
+        raise ValueError("Expected an address such as https://server.example.org/path.")
+    if parts.username or parts.password:
+        raise ValueError("Put the login into username and password, not into the address.")
+    if parts.query or parts.fragment:
+        raise ValueError("The address cannot have a part after ? or #.")
+    return url.strip()
+
+
+HttpUrl = Annotated[Text, AfterValidator(_http_url)]
+
+
+class HttpConnection(ConnectionDefinition):
+    address_fields = ("url", "token_url")
+
+    url: HttpUrl = Field(description="The base address of the server's API.")
+    auth: Literal["none", "basic", "oauth2"] | None = Field(
+        None, description="Left out: oauth2 if there is a token_url, basic if there is a username, else none."
+    )
+    username: Text = Field("", description="With oauth2, a username selects the password grant.")
+    password: Secret = None
+    token_url: HttpUrl | None = Field(None, description="For oauth2: the token endpoint.")
+    client_id: Text = Field("", description="For oauth2.")
+    client_secret: Secret = Field(None, description="For oauth2. The client credentials grant needs it.")
+    scope: Text = Field("", description="For oauth2.")
+    timeout_seconds: float = Field(300, gt=0, le=3600, description="The longest wait for one answer.")
+    retries: int = Field(4, ge=0, le=10, description="How often a request is repeated after a passing fault.")
+
+    @property
+    def login_method(self) -> str:
+        return self.auth or ("oauth2" if self.token_url else "basic" if self.username else "none")
+
+    def problems(self) -> list[Problem]:
+        needed = {
+            "none": [],
+            "basic": ["username", "password"],
+            "oauth2": ["token_url", "client_id", "password" if self.username else "client_secret"],
+        }[self.login_method]
+        message = f"This is required with auth: {self.login_method}."
+        return [Problem((name,), message) for name in needed if not getattr(self, name)]

@@ -1,0 +1,72 @@
+"""What the engine asks of a source."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.types import ColumnType, Kind
+
+if TYPE_CHECKING:
+    from connections.connectors.base.batch import SourceBatch
+
+Values = Mapping[str, Any]
+Fields = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class SourceColumn:
+    name: str
+    path: str
+
+
+@dataclass(frozen=True)
+class QueryShape:
+    """What a query's text alone tells. A mapping's `from` can name the `known_fields` of a cell."""
+
+    columns: tuple[SourceColumn, ...]
+    parameters: tuple[str, ...]
+    optional_parameters: tuple[str, ...] = ()
+    known_fields: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Pick:
+    """One value to take from every row: the cell at `position`, then `fields` inside it.
+
+    `kind` decides what an object gives. For JSON, the source gives valid JSON text. With `measured`, it
+    also gives the units and status of the values that are magnitudes.
+    """
+
+    position: int
+    fields: Fields = ()
+    kind: Kind = Kind.STRING
+    measured: bool = False
+
+
+@dataclass(frozen=True)
+class SuggestedColumn:
+    name: str
+    source: str
+    type: ColumnType
+
+
+class Source(ABC):
+    def __init__(self, connection: Any, control: Control, warn: Callable[[str], None]) -> None:
+        self.connection = connection
+        self.control = control
+        self.warn = warn
+
+    @abstractmethod
+    def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        """Every row of the query exactly once for each of `runs`, in any order, or an error."""
+
+    @abstractmethod
+    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> list[SuggestedColumn]:
+        """A mapping that suits the query's first rows."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,113 @@
+"""What the engine asks of a target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.names import TableName
+from connections.connectors.base.types import ColumnType
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Counts = dict[str, int]
+
+
+class Action(StrEnum):
+    TRUNCATE = "TRUNCATE"
+    DROP = "DROP"
+    KEEP = "KEEP"
+    REPLACE_SET = "REPLACE_SET"
+
+    @property
+    def empties_table(self) -> bool:
+        return self in (Action.TRUNCATE, Action.DROP)
+
+
+@dataclass(frozen=True)
+class TargetColumn:
+    name: str
+    type: ColumnType
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Load:
+    """One step's claim on one table. `id` is the key of its receipt.
+
+    `origin` stands for the job and parameter set, and `known_origins` for all that the project has now.
+    """
+
+    id: str
+    execution: str
+    project: str
+    table: TableName
+    action: Action
+    origin: str
+    known_origins: frozenset[str] = frozenset()
+    adopt_table: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns as the table will hold them, and whether writing leaves other users undisturbed."""
+
+    columns: tuple[TargetColumn, ...]
+    writes_unseen: bool
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A row, by its position in what was written, that the table itself would not take."""
+
+    position: int
+    column: str | None
+    cause: str
+    detail: str
+
+
+class Publication(ABC):
+    """Nothing written is visible until `commit`. Leaving the block without it changes nothing."""
+
+    rows_replaced: int
+    rows_written: int
+
+    @abstractmethod
+    def write(self, data: pa.Table, most_refusals: int | None) -> list[Refusal]:
+        """Writes every row but those returned. May give up once there are more than `most_refusals`."""
+
+    @abstractmethod
+    def commit(self, counts: Counts) -> None:
+        """Commits the rows with their receipt. Raises `OutcomeUnknown` if it cannot tell what happened."""
+
+
+class Target(ABC):
+    def __init__(self, connection: Any, load: Load, folder: Path, control: Control) -> None:
+        self.connection = connection
+        self.load = load
+        self.folder = folder
+        self.control = control
+
+    @abstractmethod
+    def prepare(self, columns: list[TargetColumn]) -> Layout:
+        """Checks that the load is allowed and possible, and changes nothing."""
+
+    @abstractmethod
+    def publish(
+        self, columns: list[TargetColumn], layout: Layout, rehearsal: bool
+    ) -> AbstractContextManager[Publication]:
+        """A `rehearsal` counts what would happen, and writes nothing."""
+
+    @abstractmethod
+    def settle(self) -> Counts | None:
+        """The receipt's counts if the load was committed. If not, makes sure that it never will be."""
+
+    @abstractmethod
+    def delete_table(self) -> bool:
+        """Removes the table, if there is one and the project may."""

@@ -1,0 +1,108 @@
+"""Reads a query in key order, each page beginning where the last one ended.
+
+Rows with one key (a composition, or an EHR) are only ever taken from a single answer, or from a verified
+read of that key alone. So ties, short pages and commits during the read cannot skip, repeat or mix them.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.openehr.offsets import read_verified
+from connections.connectors.openehr.server import AqlServer, Refused
+from connections.connectors.openehr.statement import Statement
+
+_KEY = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}($|::)"
+_UUID_LENGTH = 36
+_END = 2**128
+
+
+class KeysetReader:
+    """Keys are handled as the numbers that their UUIDs spell.
+
+    `decode` reads a page of a statement into a batch whose `records` are the key column.
+    """
+
+    def __init__(
+        self,
+        server: AqlServer,
+        statement: Statement,
+        key: str,
+        decode: Callable[[Statement, bytes], SourceBatch],
+    ) -> None:
+        self._server = server
+        self._statement = statement
+        self._key = key
+        self._decode = decode
+
+    def ranges(self, readers: int) -> list[Iterator[SourceBatch]]:
+        """Up to `readers` parts of the result. Raises `Refused` unless the server proves able to do this."""
+        first = self._page(0, _END, self._server.page_size)
+        if not len(first):
+            # With no key to try the bounds on, an empty answer is only believed of the query as written.
+            raise Refused("There are no keys to page by.")
+        start = self._key_at(first, -1)
+        # A server that found nothing for any bound would otherwise seem to have no more rows.
+        highest = self._page(start, _END, 1, descending=True)
+        if not len(highest) or not len(self._page(start, start + 1, 1)):
+            raise Refused(f"{self._server.name} does not find rows by their key.")
+
+        span = self._key_at(highest, 0) - start
+        is_large = len(first) > 1 and span > start - self._key_at(first, 0)
+        parts = readers if is_large else 1
+        edges = [0, *sorted({start + 1 + span * part // parts for part in range(1, parts)}), _END]
+        return [self._read(low, high, first if low == 0 else None) for low, high in pairwise(edges)]
+
+    def _read(self, start: int, end: int, page: SourceBatch | None) -> Iterator[SourceBatch]:
+        while start < end:
+            if page is None:
+                page = self._page(start, end, self._server.page_size)
+            if not len(page):
+                return
+            # The last key may have more rows than this page holds, so it is left for the next.
+            start = self._key_at(page, -1)
+            uuids = _uuids(page)
+            if whole_rows := pc.index(uuids, uuids[-1]).as_py():
+                yield page.head(whole_rows)
+            else:
+                for sent, body in read_verified(self._server, self._between(start, start + 1)):
+                    alone = self._server.read_body(body, lambda body: self._decode(sent, body))  # noqa: B023
+                    self._check_keys(alone, start, start + 1)
+                    yield alone
+                start += 1
+            page = None
+
+    def _between(self, start: int, end: int) -> Statement:
+        low, high = (None if bound in (0, _END) else str(UUID(int=bound)) for bound in (start, end))
+        return self._statement.between(self._key, low, high)
+
+    def _page(self, start: int, end: int, fetch: int, descending: bool = False) -> SourceBatch:
+        statement = self._between(start, end).then_by(self._key + " DESC" * descending)
+        page = self._server.page(statement, 0, fetch, lambda body: self._decode(statement, body), len)
+        self._check_keys(page, start, end)
+        return page
+
+    def _check_keys(self, page: SourceBatch, start: int, end: int) -> None:
+        if not len(page):
+            return
+        uuids = _uuids(page)
+        in_order = pc.all(pc.less_equal(uuids[:-1], uuids[1:]), min_count=0).as_py()
+        if uuids.null_count or not in_order or not start <= self._key_at(page, 0) <= self._key_at(page, -1) < end:
+            raise Refused(f"{self._server.name} sent rows outside the order or the bounds that were asked for.")
+
+    def _key_at(self, page: SourceBatch, row: int) -> int:
+        assert page.records is not None
+        key = page.records[row].as_py()
+        if not re.match(_KEY, key):
+            raise Refused(f"{self._server.name} has keys that are not UUIDs in lower case.")
+        return UUID(key[:_UUID_LENGTH]).int
+
+
+def _uuids(page: SourceBatch) -> pa.Array:
+    assert page.records is not None
+    return pc.binary_slice(page.records.view(pa.binary()), 0, _UUID_LENGTH)

@@ -1,0 +1,36 @@
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from connections.connectors.base.options import HttpConnection
+
+
+class AqlConnection(HttpConnection):
+    is_native: ClassVar[bool] = False
+
+    page_size: int = Field(10_000, ge=1, le=100_000, description="Rows in a page. Wide rows get smaller pages.")
+    readers: int = Field(2, ge=1, le=16, description="How many requests a step has under way at once.")
+
+    @property
+    def is_better(self) -> bool:
+        return True
+
+    @property
+    def marker(self) -> str:
+        return ":" if self.is_better else "$"
+
+
+class OpenEhrConnection(AqlConnection):
+    """The openEHR REST API. Its url usually ends in /rest/openehr/v1."""
+
+    dialect: Literal["ehrbase", "better"] = Field("ehrbase", description="Whose server this is.")
+
+    @property
+    def is_better(self) -> bool:
+        return self.dialect == "better"
+
+
+class BetterConnection(AqlConnection):
+    """Better's native API. Its url usually ends in /rest/v1."""
+
+    is_native = True

@@ -1,0 +1,146 @@
+"""Asks an openEHR server for one page, through the openEHR REST API or Better's native one."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.http import HttpClient, HttpError
+from connections.connectors.base.json_rows import RowDecoder
+from connections.connectors.base.source import Pick
+from connections.connectors.openehr.options import AqlConnection
+from connections.connectors.openehr.statement import Statement
+
+T = TypeVar("T")
+Row = TypeVar("Row")
+
+PAGE_BYTES = 8 * 2**20
+_FIRST_PAGE_ROWS = 1000
+
+
+class Refused(StepError):
+    """The server will not run this form of the query. It may run another."""
+
+
+class _Answer(msgspec.Struct, Generic[Row], gc=False):
+    """Either API's result set. Better leaves the rows out when there are none."""
+
+    rows: list[Row] | None = None
+    native_rows: list[Row] | None = msgspec.field(default=None, name="resultSet")
+    columns: list[Any] | None = None
+    meta: Any = None
+    q: Any = None
+    aql: Any = None
+    error: Any = None
+
+
+class AqlServer:
+    """Safe to share between threads. `page_size` follows the width of the rows and the server's limit."""
+
+    def __init__(self, connection: AqlConnection, control: Control) -> None:
+        self._connection = connection
+        self._http = HttpClient(connection, control, connection.readers)
+        self.name = self._http.server
+        self.largest_fetch = 100_000
+        self.bytes_per_row = 0.0
+
+    def close(self) -> None:
+        self._http.close()
+
+    @property
+    def page_size(self) -> int:
+        fitting = int(PAGE_BYTES / self.bytes_per_row) if self.bytes_per_row else _FIRST_PAGE_ROWS
+        return max(1, min(fitting, self._connection.page_size, self.largest_fetch))
+
+    def decoder(self, statement: Statement, picks: Sequence[Pick]) -> RowDecoder:
+        unpack = partial(self._unpack, width=len(statement.names))
+        return RowDecoder(statement.names, self._connection.is_native, picks, unpack)
+
+    def raw_rows(self, statement: Statement, offset: int, fetch: int) -> list[Raw]:
+        read = partial(self._unpack, row_type=Raw, width=len(statement.names))
+        return self.page(statement, offset, fetch, read, len)
+
+    def page(
+        self,
+        statement: Statement,
+        offset: int,
+        fetch: int,
+        read: Callable[[bytes], T],
+        size: Callable[[T], int],
+    ) -> T:
+        def read_and_measure(body: bytes | None) -> T:
+            page = self.read_body(self.pack([]) if body is None else body, read)
+            if size(page) > fetch:
+                raise Refused(f"{self.name} sent more rows than were asked for, so it cannot be paged.")
+            if body and size(page) >= min(fetch, 20) > 1:
+                self.bytes_per_row = len(body) / size(page)
+            return page
+
+        while True:
+            fetch = min(fetch, self.largest_fetch)
+            try:
+                return self._http.post_json(*self._request(statement, offset, fetch), read_and_measure)
+            except HttpError as error:
+                limit = re.search(r"exceeds maximum (?:fetch|limit) (\d{1,9})", error.detail)
+                if limit and 0 < int(limit[1]) < fetch:
+                    self.largest_fetch = int(limit[1])
+                elif error.status in (400, 422, 501):
+                    raise Refused(f"{error} It refused the query.", detail=error.detail) from None
+                else:
+                    raise
+
+    def _request(self, statement: Statement, offset: int, fetch: int) -> tuple[str, dict[str, Any]]:
+        values = dict(statement.values)
+        if self._connection.is_native:
+            return "/query", {
+                "aql": f"{statement.text} OFFSET {offset} LIMIT {fetch}",
+                "aqlParameters": values,
+            }
+        return "/query/aql", {
+            "q": statement.text,
+            "offset": offset,
+            "fetch": fetch,
+            "query_parameters": values,
+        }
+
+    def pack(self, rows: Sequence[Raw]) -> bytes:
+        """A page that holds these rows."""
+        key = b"resultSet" if self._connection.is_native else b"rows"
+        return b'{"%b":[%b]}' % (key, b",".join(rows))
+
+    def read_body(self, body: bytes, read: Callable[[bytes], T]) -> T:
+        try:
+            return read(body)
+        except msgspec.ValidationError as error:
+            raise Refused(f"{self.name} sent rows that do not match the query.", detail=str(error)) from None
+        except RecursionError:
+            raise StepError(f"{self.name} sent JSON that is nested too deeply.") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if body[:200].lstrip().startswith(b"<"):
+                raise StepError(
+                    f"{self.name} sent an HTML page instead of JSON, such as a proxy's login or error page. "
+                    "Check the connection's url.",
+                    detail=body[:10_000].decode(errors="replace"),
+                ) from None
+            raise TransientError(f"{self.name} sent JSON that is cut off or invalid.", detail=str(error)) from None
+
+    def _unpack(self, body: bytes, row_type: Any, width: int) -> list:
+        answer = msgspec.json.decode(body, type=_Answer[row_type])
+        rows, other = answer.rows, answer.native_rows
+        if self._connection.is_native:
+            rows, other = other, rows
+        # Missing rows mean "no more", so anything that is not clearly a result set must not pass as one.
+        is_result = rows is not None or answer.columns or answer.meta or answer.q or answer.aql
+        if answer.error or other or not is_result:
+            raise StepError(
+                f"{self.name} sent JSON that is not an AQL result. Check the connection's type and url.",
+                detail=body[:10_000].decode(errors="replace"),
+            )
+        if rows and answer.columns and len(answer.columns) != width:
+            raise Refused(f"{self.name} sent {len(answer.columns)} columns where {width} were asked for.")
+        return rows or []

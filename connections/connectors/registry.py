@@ -1,0 +1,103 @@
+"""The kinds of connection. Code is named by dotted path, so that none loads before it is needed."""
+
+from dataclasses import dataclass
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any
+
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.source import QueryShape, Source
+from connections.connectors.base.target import Target
+from projects.definition import invalid
+from projects.problems import Problem, one_of
+
+ENTRY_POINT_GROUP = "etlportal.connections"
+
+
+@dataclass(frozen=True)
+class ConnectionKind:
+    """`inspector` names a function from a query's text and its connection to a `QueryShape`."""
+
+    name: str
+    label: str
+    definition: str
+    source: str | None = None
+    inspector: str | None = None
+    target: str | None = None
+
+    @property
+    def definition_class(self) -> type[ConnectionDefinition]:
+        return resolve_name(self.definition)  # type: ignore[no-any-return]
+
+    @property
+    def source_class(self) -> type[Source]:
+        return resolve_name(self.source or "")  # type: ignore[no-any-return]
+
+    @property
+    def target_class(self) -> type[Target]:
+        return resolve_name(self.target or "")  # type: ignore[no-any-return]
+
+
+_OPENEHR, _SQL = "connections.connectors.openehr", "connections.connectors.sql"
+_BUILT_IN = {
+    kind.name: kind
+    for kind in [
+        ConnectionKind(
+            "openehr",
+            "openEHR REST API",
+            f"{_OPENEHR}.options:OpenEhrConnection",
+            source=f"{_OPENEHR}.source:AqlSource",
+            inspector=f"{_OPENEHR}.inspection:inspect",
+        ),
+        ConnectionKind(
+            "better",
+            "Better native API",
+            f"{_OPENEHR}.options:BetterConnection",
+            source=f"{_OPENEHR}.source:AqlSource",
+            inspector=f"{_OPENEHR}.inspection:inspect",
+        ),
+        ConnectionKind(
+            "postgresql",
+            "PostgreSQL",
+            f"{_SQL}.postgresql.options:PostgresConnection",
+            target=f"{_SQL}.postgresql.database:PostgresTarget",
+        ),
+        ConnectionKind(
+            "sqlite",
+            "Embedded SQLite",
+            f"{_SQL}.sqlite.options:SqliteConnection",
+            target=f"{_SQL}.sqlite.database:SqliteTarget",
+        ),
+    ]
+}
+
+
+@cache
+def kinds() -> dict[str, ConnectionKind]:
+    from importlib.metadata import entry_points  # slow, and built-in kinds do without it
+
+    added = (entry.load() for entry in entry_points(group=ENTRY_POINT_GROUP))
+    return {kind.name: kind for kind in added} | _BUILT_IN
+
+
+def kind_named(name: str) -> ConnectionKind:
+    return _BUILT_IN.get(name) or kinds()[name]
+
+
+def inspect_query(query: str, connection: ConnectionDefinition) -> QueryShape:
+    """Contacts no server. Raises `QueryError`."""
+    shape: QueryShape = resolve_name(kind_named(connection.type).inspector or "")(query, connection)
+    return shape
+
+
+def as_its_kind(data: Any) -> Any:
+    """A validator that reads a connection with the definition of its `type`."""
+    if not isinstance(data, dict):
+        return data
+    name = str(data.get("type", ""))
+    try:
+        kind = kind_named(name)
+    except KeyError:
+        complaint = "Unknown type of connection." if name else "This field is required."
+        raise invalid(Problem(("type",), complaint + one_of(name, kinds()))) from None
+    return kind.definition_class.model_validate(data)

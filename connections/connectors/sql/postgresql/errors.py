@@ -1,0 +1,83 @@
+"""Puts PostgreSQL's errors into words that quote no value, and sorts the passing from the lasting."""
+
+import re
+from collections.abc import Sequence
+
+from adbc_driver_manager import Error
+
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.sql.database import RowsRefused
+
+# By SQLSTATE, or by its class.
+_REFUSALS = {
+    "22001": "is too long for the table's column",
+    "22003": "is out of range for the table's column",
+    "22021": "holds a NUL character, which PostgreSQL cannot store",
+    "22P05": "holds a character that the database cannot store",
+    "22": "is not a value that the table's column accepts",
+    "23502": "is empty, but the table requires a value",
+    "23503": "breaks the foreign key",
+    "23505": "repeats a value under the unique constraint",
+    "23514": "breaks the check constraint",
+    "23": "breaks the constraint",
+    "54000": "is too large for the table or one of its indexes",
+    "P0001": "was refused by a trigger",
+}
+_PASSING = {
+    "08": "lost the connection",
+    "25P03": "ended the transaction because it was idle for too long",
+    "40": "rolled the transaction back to resolve a conflict with another",
+    "53100": "has no disk space left",
+    "53": "is short of memory or connections",
+    "55P03": "could not lock the table in time, because another transaction is using it",
+    "57014": "cancelled the statement, perhaps by its statement_timeout",
+    "57": "ended the connection",
+}
+_LASTING = {
+    "23503": "refused, because rows of another table still refer to these rows",
+    "25006": "is read-only",
+    "2BP01": "cannot drop the table, because other objects depend on it",
+    "3F000": "has no such schema",
+    "42501": "denied permission. The user needs CREATE on the schema, and SELECT, INSERT and DELETE on the "
+    "table, with no row-level security in the way",
+}
+_CONNECTING = {
+    r"authentication failed|no password supplied|role .* does not exist": "did not accept the username and password",
+    r"database .* does not exist": "has no database of that name",
+    r"pg_hba\.conf|permission denied": "does not let this user connect from here",
+    r"certificate|does not support SSL": "could not be reached with the TLS that the URL asks for",
+    r"invalid .* value": "has an option in its URL that cannot be used",
+}
+
+
+def connecting_error(error: Error, who: str) -> StepError:
+    for pattern, words in _CONNECTING.items():
+        if re.search(pattern, str(error)):
+            return StepError(f"{who} {words}.", detail=str(error))
+    return TransientError(f"{who} could not be reached. Check its host and port.", detail=str(error))
+
+
+def statement_error(error: Error, who: str, columns: Sequence[str] = ()) -> StepError:
+    state, detail = error.sqlstate or "08", str(error)
+    if words := _look_up(_PASSING, state):
+        return TransientError(f"{who} {words}.", detail=detail)
+    message = f"{who} {_look_up(_LASTING, state) or 'refused a statement'} (SQLSTATE {state})."
+    cause = _look_up(_REFUSALS, state)
+    if cause is None:
+        return StepError(message, detail=detail)
+    fields = {_text(name): _text(value) for name, value in error.details}
+    if constraint := fields.get("PG_DIAG_CONSTRAINT_NAME"):
+        cause += f' "{constraint}"'
+    elif state == "23514":
+        cause = "fits no partition of the table"
+    context = fields.get("PG_DIAG_CONTEXT", "")
+    named = (name for name in columns if name == fields.get("PG_DIAG_COLUMN_NAME") or context.endswith(f" {name}"))
+    return RowsRefused(message, cause=cause, column=next(named, None), detail=detail)
+
+
+def _look_up(words: dict[str, str], state: str) -> str | None:
+    return words.get(state) or words.get(state[:2])
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -1,0 +1,64 @@
+"""A connection's form, derived from the definition of its kind."""
+
+from typing import Any
+
+from django import forms
+from pydantic.fields import FieldInfo
+
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.registry import ConnectionKind
+from connections.models import Connection
+
+
+class ConnectionForm(forms.ModelForm):
+    kind: ConnectionKind
+
+    class Meta:
+        model = Connection
+        fields = ["project", "name", "comment"]
+        widgets = {"comment": forms.Textarea({"rows": 2})}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial = {**self.instance.options, **self.initial}
+
+    def definition(self) -> ConnectionDefinition:
+        """Raises `InvalidDefinition`. A field left empty takes its default, and a secret stays as stored."""
+        entered = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
+        entered.pop("project", None)
+        return self.kind.definition_class.parse({**entered, "type": self.kind.name})
+
+
+def form_for(kind: ConnectionKind) -> type[ConnectionForm]:
+    definition = kind.definition_class
+    schemas = definition.model_json_schema()["properties"]
+    fields = {
+        name: _field(info, schemas[name])
+        for name, info in definition.model_fields.items()
+        if name not in ConnectionDefinition.model_fields
+    }
+    return type("ConnectionForm", (ConnectionForm,), {**fields, "kind": kind})
+
+
+def _field(info: FieldInfo, schema: dict[str, Any]) -> forms.Field:
+    schema = schema.get("anyOf", [schema])[0]
+    common: dict[str, Any] = {
+        "required": info.is_required(),
+        "help_text": (info.description or "").replace("`", ""),
+    }
+    if info.exclude:
+        common["help_text"] += " Leave it empty to keep what is stored."
+        return forms.CharField(**common, strip=False, widget=forms.PasswordInput({"autocomplete": "new-password"}))
+    if not info.is_required():
+        common["initial"] = info.default
+    if "enum" in schema:
+        blank = [("", "automatic")] if info.default is None else []
+        return forms.ChoiceField(**common, choices=[*blank, *((choice, choice) for choice in schema["enum"])])
+    number_or_flag = {
+        "integer": forms.IntegerField,
+        "number": forms.FloatField,
+        "boolean": forms.BooleanField,
+    }
+    if field_class := number_or_flag.get(schema["type"]):
+        return field_class(**common)
+    return forms.CharField(**common, widget=forms.TextInput({"class": "vLargeTextField"}))

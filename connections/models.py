@@ -1,0 +1,37 @@
+import json
+
+from django.db import models
+
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.registry import ConnectionKind, kind_named
+from projects.encryption import WrongKey, decrypt
+from projects.models import Defined, fields_of
+from projects.problems import Problem
+
+
+class Connection(Defined):
+    type = models.CharField(max_length=50)
+    comment = models.TextField(blank=True)
+    options = models.JSONField(default=dict)
+    sealed_secrets = models.TextField(blank=True, editable=False)
+
+    @property
+    def kind(self) -> ConnectionKind:
+        return kind_named(self.type)
+
+    def definition(self) -> ConnectionDefinition:
+        """Without its secrets."""
+        return self.kind.definition_class.parse({**self.options, **fields_of(self, "name", "type", "comment")})
+
+    def secrets(self) -> dict[str, str]:
+        return json.loads(decrypt(self.sealed_secrets.encode())) if self.sealed_secrets else {}
+
+    def problems(self) -> list[Problem]:
+        try:
+            return super().problems() + self.definition().with_secrets(self.secrets()).problems()
+        except WrongKey as error:
+            return [Problem((), str(error))]
+
+    def dependants(self) -> list[Defined]:
+        jobs = {*self.jobs_reading.all(), *self.jobs_writing.all()}
+        return [*jobs, *{plan for job in jobs for plan in job.dependants()}]

@@ -1,0 +1,3 @@
+from etlportal.cli import main
+
+main()

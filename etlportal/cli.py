@@ -1,0 +1,44 @@
+"""The `etlportal` command, which is Django's manage.py with the database made ready first."""
+
+import gc
+import os
+import sys
+
+USAGE = """\
+usage: etlportal COMMAND [--help]
+
+  demo                     load a sample server's data, and serve the site
+  apply FILE               create or update a project from a project file
+  export PROJECT           print a project's file
+  run PROJECT PLAN         run a plan in the foreground
+  details PROJECT NUMBER   print an execution's rejects, and what servers said
+  web                      serve the site
+
+`etlportal help` lists Django's commands too, such as createsuperuser and migrate."""
+
+_WITHOUT_DATABASE = {"check", "help", "makemigrations", "migrate", "showmigrations", "version"}
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(USAGE)
+        return
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "etlportal.settings")
+    # Start-up makes many objects that live for good, and looking through them for garbage only costs time.
+    gc.set_threshold(200_000)
+
+    import django
+    from django.core.exceptions import ImproperlyConfigured
+    from django.core.management import execute_from_command_line, get_commands
+
+    from etlportal.database import make_ready
+
+    try:
+        django.setup()
+        if arguments[0] in get_commands().keys() - _WITHOUT_DATABASE and not {"-h", "--help"} & set(arguments):
+            make_ready()
+    except ImproperlyConfigured as error:
+        sys.exit(str(error))
+    execute_from_command_line(["etlportal", *arguments])
+    gc.freeze()

@@ -1,0 +1,49 @@
+import getpass
+import os
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from django.core.management import BaseCommand, CommandParser
+
+from projects.models import Project
+from projects.problems import one_of
+
+
+class PortalCommand(BaseCommand):
+    # They would load every URL and admin screen.
+    requires_system_checks = []
+    suppressed_base_arguments = {
+        "--force-color",
+        "--no-color",
+        "--pythonpath",
+        "--settings",
+        "--traceback",
+        "--verbosity",
+        "--version",
+    }
+
+    def add_project_argument(self, parser: CommandParser) -> None:
+        parser.add_argument("project", help="the project's slug")
+
+    def refuse(self, *lines: str) -> NoReturn:
+        for line in lines:
+            self.stderr.write(line)
+        raise SystemExit(1)
+
+    def named(self, what: str, name: str, candidates: Iterable[Any], field: str = "name") -> Any:
+        by_name = {getattr(each, field): each for each in candidates}
+        if name not in by_name:
+            self.refuse(f'There is no {what} "{name}".{one_of(name, by_name)}')
+        return by_name[name]
+
+    def project(self, slug: str) -> Project:
+        project: Project = self.named("project", slug, Project.objects.all(), "slug")
+        return project
+
+    @property
+    def actor(self) -> str:
+        try:
+            user = getpass.getuser()
+        except (KeyError, OSError):  # a container's user may have no name
+            user = str(os.getuid())
+        return f"{user} (command line)"

@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+from typing import Any
+
+from django.core.management import CommandParser
+
+from etlportal.management.base import PortalCommand
+from etlportal.project_files.apply import Applied, project_apply
+from etlportal.project_files.definition import ProjectFile
+from etlportal.project_files.text import MAX_BYTES, Document, Unreadable
+from etlportal.project_files.variables import substitute
+from projects.problems import InvalidDefinition
+
+_UNCHANGED = "Nothing was changed."
+_SHOWN_PROBLEMS = 50
+
+
+class Command(PortalCommand):
+    help = "Creates or updates a project from a project file. ${NAME} is read from the environment."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("file", type=Path, help="a project file, in YAML or JSON")
+        parser.add_argument("--dry-run", action="store_true", help="show the difference, and change nothing")
+        parser.add_argument("--prune", action="store_true", help="delete the objects that the file omits")
+
+    def handle(self, *args: Any, file: Path, dry_run: bool, prune: bool, **options: Any) -> None:
+        try:
+            with file.open("rb") as opened:
+                document = Document(opened.read(MAX_BYTES + 1))
+        except OSError as error:
+            self.refuse(f"{file}: {error.strerror}.")
+        except Unreadable as error:
+            self.refuse("{}:{}:{}: {}".format(file, *error.place, error), _UNCHANGED)
+        try:
+            definition = ProjectFile.parse(substitute(document.data, os.environ))
+            applied = project_apply(file=definition, prune=prune, dry_run=dry_run)
+        except InvalidDefinition as error:
+            placed = sorted((document.place_of(problem), str(problem)) for problem in error.problems)
+            lines = [f"{file}:{line}:{column}: {text}" for (line, column), text in placed]
+            more = [f"And {len(lines) - _SHOWN_PROBLEMS} more."] if len(lines) > _SHOWN_PROBLEMS else []
+            self.refuse(*lines[:_SHOWN_PROBLEMS], *more, _UNCHANGED)
+        self._show(applied, dry_run)
+
+    def _show(self, applied: Applied, dry_run: bool) -> None:
+        for change in applied.changes:
+            if dry_run:
+                self.stdout.write("\n    ".join([f"Would {change.verb} {change.subject}", *change.lines]))
+            else:
+                self.stdout.write(f"{change.verb.capitalize()}d {change.subject}")
+        for warning in applied.warnings:
+            self.stderr.write(warning, self.style.WARNING)
+        if not applied.changes:
+            self.stdout.write("No changes: the project is as the file describes it.")
+        elif dry_run:
+            self.stdout.write(f"This was a dry run. {_UNCHANGED}")

@@ -1,0 +1,37 @@
+import json
+from typing import Any
+
+from django.core.management import CommandParser
+
+from etlportal.management.base import PortalCommand
+from executions.details import details_show
+from projects.encryption import WrongKey
+
+
+class Command(PortalCommand):
+    help = (
+        "Prints an execution's rejects, and what servers said, as one JSON object a line. "
+        "They can hold patient data, so each look is audited."
+    )
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        self.add_project_argument(parser)
+        parser.add_argument("number", type=int, help="the execution's number")
+
+    def handle(self, *args: Any, project: str, number: int, **options: Any) -> None:
+        execution = self.project(project).executions.filter(pk=number).first()
+        if execution is None:
+            self.refuse(f"The project has no execution {number}.")
+        lines = []
+        for step in execution.steps.all():
+            try:
+                details = details_show(run=step, actor=self.actor)
+            except WrongKey as error:
+                self.refuse(str(error))
+            if details and details.server_text:
+                lines.append({"step": step.name, "server_text": details.server_text})
+            lines += [{"step": step.name, **reject} for reject in (details.rejects if details else [])]
+        for line in lines:
+            self.stdout.write(json.dumps(line, ensure_ascii=False))
+        if not lines:
+            self.stderr.write("Nothing is kept for this execution, or it has expired.", self.style.WARNING)

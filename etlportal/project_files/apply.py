@@ -1,0 +1,87 @@
+"""Makes a project match a project file, in one transaction."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from django.db import transaction
+from django.db.models import RestrictedError
+
+from connections.services import connection_save
+from etlportal.project_files.definition import SECTIONS, ProjectFile
+from etlportal.project_files.difference import Change, changes, snapshot
+from executions.services import plan_save
+from jobs.services import job_save
+from projects.models import Defined, Project
+from projects.problems import InvalidDefinition, Problem
+from projects.services import project_save
+
+_SAVE: dict[str, Callable[..., Defined]] = {
+    "connections": connection_save,
+    "jobs": job_save,
+    "plans": plan_save,
+}
+
+
+@dataclass(frozen=True)
+class Applied:
+    changes: list[Change]
+    warnings: list[str]
+
+
+@transaction.atomic
+def project_apply(*, file: ProjectFile, prune: bool = False, dry_run: bool = False) -> Applied:
+    """Raises `InvalidDefinition`, with the problems located in the file, and then changes nothing."""
+    before = snapshot(Project.objects.select_for_update().filter(slug=file.project.slug).first())
+    project = project_save(definition=file.project)
+    for section in SECTIONS:
+        _save_section(project, file, section)
+    if prune:
+        for section in reversed(SECTIONS):
+            _prune_section(project, file, section)
+    warnings = _check(project, file)
+    applied = Applied(changes(before, snapshot(project)), warnings)
+    transaction.set_rollback(dry_run or not applied.changes)
+    return applied
+
+
+def _save_section(project: Project, file: ProjectFile, section: str) -> None:
+    problems: list[Problem] = []
+    for position, definition in enumerate(getattr(file, section)):
+        try:
+            _SAVE[section](project=project, definition=definition)
+        except InvalidDefinition as error:
+            problems += (problem.within(section, position) for problem in error.problems)
+    if problems:
+        raise InvalidDefinition(problems)
+
+
+def _prune_section(project: Project, file: ProjectFile, section: str) -> None:
+    for stored in getattr(project, section).exclude(name__in=[each.name for each in getattr(file, section)]):
+        try:
+            stored.delete()
+        except RestrictedError:
+            message = f'The {stored._meta.verbose_name} "{stored}" is still used in this file, so it cannot be pruned.'
+            raise InvalidDefinition([Problem((section,), f"{message} Add it to the file.")]) from None
+
+
+def _check(project: Project, file: ProjectFile) -> list[str]:
+    """Of the whole project, as an object that the file omits can be broken by one that it changes."""
+    problems, warnings = [], []
+    mapped_in_file = {job.name for job in file.jobs if "mapping" in job.model_fields_set}
+    for section in SECTIONS:
+        positions = {each.name: position for position, each in enumerate(getattr(file, section))}
+        for stored in getattr(project, section).all():
+            subject = f'{stored._meta.verbose_name} "{stored}"'
+            for problem in stored.problems():
+                if problem.location[:1] == ("mapping",) and stored.name not in mapped_in_file:
+                    warnings.append(
+                        f"The stored mapping of the {subject} does not fit, so the job will fail. {problem.message} "
+                        "Write a mapping, or mapping: [] to have a new one made."
+                    )
+                elif stored.name in positions:
+                    problems.append(problem.within(section, positions[stored.name]))
+                else:
+                    problems.append(Problem((), f"The stored {subject} would not work. {problem.message}"))
+    if problems:
+        raise InvalidDefinition(problems)
+    return warnings

@@ -1,0 +1,38 @@
+from typing import Any
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from executions.definitions import AnyConnection, PlanDefinition
+from jobs.engine.definitions import JobDefinition
+from projects.definition import Definition, refuse_repeats
+from projects.definitions import ProjectDefinition
+
+FORMAT = 1
+# Each refers only to those before it.
+SECTIONS = ("connections", "jobs", "plans")
+
+
+class ProjectFile(Definition):
+    format: int = Field(description=f"Always {FORMAT}.")
+    project: ProjectDefinition
+    connections: list[AnyConnection] = []
+    jobs: list[JobDefinition] = []
+    plans: list[PlanDefinition] = []
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, number: int) -> int:
+        if number != FORMAT:
+            raise ValueError(f"This version of etlportal reads format {FORMAT}.")
+        return number
+
+    @field_validator(*SECTIONS, mode="before")
+    @classmethod
+    def _heading_alone(cls, objects: Any) -> Any:
+        return [] if objects is None else objects
+
+    @field_validator(*SECTIONS)
+    @classmethod
+    def _distinct_names(cls, objects: list[Any], info: ValidationInfo) -> list[Any]:
+        refuse_repeats([each.name for each in objects], "name", f"a {(info.field_name or '')[:-1]}")
+        return objects

@@ -1,0 +1,33 @@
+import re
+from typing import Any
+
+from connections.models import Connection
+from etlportal.project_files.definition import FORMAT, SECTIONS
+from etlportal.project_files.text import to_yaml
+from etlportal.project_files.variables import escape
+from projects.encryption import WrongKey
+from projects.models import Project
+
+
+def project_export(*, project: Project) -> str:
+    """Its project file, with each secret as a ${NAME}."""
+    data: dict[str, Any] = {"format": FORMAT, "project": escape(project.definition().dump())}
+    for section in SECTIONS:
+        data[section] = [escape(each.definition().dump()) for each in getattr(project, section).all()]
+    taken: set[str] = set()
+    for written, connection in zip(data["connections"], project.connections.all(), strict=True):
+        for secret in stored_secrets(connection):
+            variable = re.sub(r"^(?=\d)|[^A-Z0-9]+", "_", f"{connection.name}_{secret}".upper())
+            while variable in taken:
+                variable += "_"
+            taken.add(variable)
+            written[secret] = f"${{{variable}}}"
+    return to_yaml(data)
+
+
+def stored_secrets(connection: Connection) -> dict[str, str | None]:
+    """With None for those that a lost key has made unreadable."""
+    try:
+        return {**connection.secrets()}
+    except WrongKey:
+        return dict.fromkeys(connection.kind.definition_class.secret_fields())

@@ -1,0 +1,37 @@
+"""${NAME} in a project file's text stands for a variable, and $${ for the two characters ${."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from projects.problems import InvalidDefinition, Location, Problem
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)\}")
+
+
+def substitute(data: Any, variables: Mapping[str, str]) -> Any:
+    problems = []
+
+    def fill(text: str, location: Location) -> str:
+        for name in _VARIABLE.findall(text):
+            if name and name not in variables:
+                advice = "Set it or, if it is a secret that is already stored, leave the field out."
+                problems.append(Problem(location, f"The environment variable {name} is not set. {advice}"))
+        return _VARIABLE.sub(lambda found: variables.get(found[1], "") if found[1] else "${", text)
+
+    filled = _with_texts(data, fill)
+    if problems:
+        raise InvalidDefinition(problems)
+    return filled
+
+
+def escape(data: Any) -> Any:
+    return _with_texts(data, lambda text, _: text.replace("${", "$${"))
+
+
+def _with_texts(data: Any, change: Callable[[str, Location], str], location: Location = ()) -> Any:
+    if isinstance(data, dict):
+        return {name: _with_texts(value, change, (*location, name)) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_with_texts(item, change, (*location, position)) for position, item in enumerate(data)]
+    return change(data, location) if isinstance(data, str) else data

@@ -1,0 +1,124 @@
+from typing import Any
+
+from django.contrib import admin
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html, format_html_join
+
+from executions.details import details_show
+from executions.models import Execution, Plan, PlanStep, StepRun
+from executions.reports import step_notes
+from projects.admin_base import DefinedAdmin, ProjectRecordAdmin, ReadOnly, narrow_to_project
+from projects.encryption import WrongKey
+
+
+@admin.display(description="Status", ordering="status")
+def coloured_status(run: Execution | StepRun) -> str:
+    return format_html('<span class="status status-{}">{}</span>', run.status, run.get_status_display())
+
+
+class PlanStepInline(admin.TabularInline):
+    model = PlanStep
+    extra = 0
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        return narrow_to_project(super().formfield_for_foreignkey(db_field, request, **kwargs), request, Plan)
+
+
+@admin.register(Plan)
+class PlanAdmin(DefinedAdmin):
+    list_display = ["name", "project", "steps", "stop_on_failure"]
+    fields = ["project", "name", "stop_on_failure"]
+    inlines = [PlanStepInline]
+    save_on_top = False
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Plan]:
+        return super().get_queryset(request).prefetch_related("steps__job")
+
+    def steps(self, plan: Plan) -> str:
+        return " → ".join(map(str, plan.steps.all()))
+
+
+class StepRunInline(ReadOnly, admin.TabularInline):  # type: ignore[misc]
+    model = StepRun
+    verbose_name_plural = "Steps"
+    fields = readonly_fields = [
+        "name",
+        "outcome",
+        "seconds",
+        "rows_read",
+        "rows_loaded",
+        "rows_rejected",
+        "notes",
+    ]
+
+    @admin.display(description="Status")
+    def outcome(self, step: StepRun) -> str:
+        return coloured_status(step)
+
+    def notes(self, step: StepRun) -> str:
+        notes = format_html_join("", "<div>{}</div>", ([line] for line in step_notes(step)))
+        if not step.details_id:
+            return notes
+        url = reverse("admin:executions_step_details", args=[step.pk])
+        return format_html('{}<a href="{}">Rejects and server messages</a>', notes, url)
+
+
+@admin.register(Execution)
+class ExecutionAdmin(ProjectRecordAdmin):
+    list_display = [
+        "__str__",
+        "project",
+        coloured_status,
+        "started_at",
+        "seconds",
+        "rows_loaded",
+        "triggered_by",
+    ]
+    list_filter = ["status", "project", "dry_run"]
+    search_fields = ["plan_name"]
+    ordering = ["-id"]
+    fields = readonly_fields = [
+        "project",
+        "plan_name",
+        "status",
+        "triggered_by",
+        "dry_run",
+        "started_at",
+        "seconds",
+    ]
+    inlines = [StepRunInline]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Execution]:
+        return super().get_queryset(request).defer("definition", "overrides").prefetch_related("steps")
+
+    def rows_loaded(self, execution: Execution) -> str:
+        return "dry run" if execution.dry_run else f"{sum(step.rows_loaded for step in execution.steps.all()):,}"
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.details_view)
+        return [
+            path("steps/<int:step_id>/details/", view, name="executions_step_details"),
+            *super().get_urls(),
+        ]
+
+    def details_view(self, request: HttpRequest, step_id: int) -> HttpResponse:
+        step = get_object_or_404(StepRun, pk=step_id, execution__in=self.get_queryset(request))
+        context: dict[str, Any] = {"title": f"Rejects and server messages of {step.name}", "step": step}
+        try:
+            if details := details_show(run=step, actor=request.user.get_username()):
+                page = Paginator(details.rejects, 100).get_page(request.GET.get("page"))
+                # A template cannot ask a dictionary for its values if a column is named "values".
+                rejects = [{**reject, "cells": list(reject["values"].values())} for reject in page]
+                context |= {"details": details, "page": page, "rejects": rejects}
+        except WrongKey as error:
+            context["unreadable"] = str(error)
+        return TemplateResponse(
+            request,
+            "admin/executions/execution/details.html",
+            self.admin_site.each_context(request) | context,
+        )

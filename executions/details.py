@@ -1,0 +1,44 @@
+"""The part of a step's report that can hold patient values: its rejects, and what a server said."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+
+from executions.models import StepRun
+from jobs.engine.report import Reject
+from projects.services import audit_record
+from projects.store import file_delete, file_read, file_store
+
+
+@dataclass(frozen=True)
+class Details:
+    server_text: str = ""
+    rejects: list[dict[str, Any]] = field(default_factory=list)
+
+
+def details_keep(*, run: StepRun, rejects: list[Reject], server_text: str) -> None:
+    if not rejects and not server_text:
+        return
+    listed = [{**vars(reject), "reasons": [reason._asdict() for reason in reject.reasons]} for reject in rejects]
+    content = json.dumps(vars(Details(server_text, listed))).encode()
+    lifetime = timedelta(days=settings.KEEP_REJECTS_DAYS)
+    outdated, run.details = (
+        run.details,
+        file_store(project=run.execution.project, content=content, lifetime=lifetime),
+    )
+    run.save(update_fields=["details"])
+    if outdated:
+        file_delete(outdated)
+
+
+def details_show(*, run: StepRun, actor: str) -> Details | None:
+    """Each look is audited. None where nothing was kept, or it has expired."""
+    content = file_read(run.details)
+    if content is None:
+        return None
+    subject = f'the step "{run.name}" of execution {run.execution_id}'
+    audit_record(project=run.execution.project, actor=actor, action="looked at the details of", subject=subject)
+    return Details(**json.loads(content))

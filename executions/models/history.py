@@ -1,0 +1,104 @@
+import uuid
+
+from django.db import models
+
+from executions.definitions import FrozenPlan
+from executions.models.plans import Plan
+from projects.definition import NAME_LENGTH
+from projects.models import Project, StoredFile
+
+
+class Status(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    COMPLETED_WITH_ERRORS = "completed_with_errors", "Completed with errors"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    SKIPPED = "skipped"
+
+
+class Run(models.Model):
+    status = models.CharField(max_length=30, choices=Status, default=Status.QUEUED, db_index=True)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def seconds(self) -> float | None:
+        if self.started_at is None or self.finished_at is None:
+            return None
+        return round((self.finished_at - self.started_at).total_seconds(), 3)
+
+
+class Execution(Run):
+    """It outlives its plan. While it runs, a process holds its lease and keeps renewing it."""
+
+    uuid = models.UUIDField(default=uuid.uuid4, unique=True, editable=False)
+    project = models.ForeignKey(Project, models.CASCADE, related_name="executions")
+    plan = models.ForeignKey(Plan, models.SET_NULL, null=True, related_name="executions")
+    plan_name = models.CharField("plan", max_length=NAME_LENGTH)
+    definition = models.JSONField()
+    overrides = models.JSONField(default=dict)
+    dry_run = models.BooleanField(default=False)
+    triggered_by = models.CharField(max_length=200)
+    created_at = models.DateTimeField(auto_now_add=True)
+    lease_holder = models.CharField(max_length=300, blank=True)
+    lease_expires_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"Execution {self.pk} of {self.plan_name}"
+
+    def frozen(self) -> FrozenPlan:
+        return FrozenPlan.parse(self.definition)
+
+
+class StepRun(Run):
+    """`error`, `causes` and `warnings` hold no patient value. What may hold one is in `details`."""
+
+    execution = models.ForeignKey(Execution, models.CASCADE, related_name="steps")
+    position = models.PositiveIntegerField()
+    name = models.CharField(max_length=NAME_LENGTH)
+    load_id = models.UUIDField("receipt", default=uuid.uuid4, unique=True, editable=False)
+    phase = models.CharField(max_length=40, blank=True)
+    rows_read = models.BigIntegerField(default=0)
+    rows_loaded = models.BigIntegerField(default=0)
+    rows_rejected = models.BigIntegerField(default=0)
+    rows_filtered = models.BigIntegerField(default=0)
+    rows_unchanged = models.BigIntegerField(default=0)
+    rows_deleted = models.BigIntegerField(default=0)
+    rows_replaced = models.BigIntegerField(default=0)
+    error = models.TextField(blank=True)
+    causes = models.JSONField(default=list)
+    warnings = models.JSONField(default=list)
+    details = models.ForeignKey(StoredFile, models.SET_NULL, null=True, related_name="+")
+    # The target has not yet said whether the load was committed.
+    unsettled = models.BooleanField(default=False, db_index=True)
+
+    class Meta:
+        ordering = ["position"]
+        constraints = [models.UniqueConstraint(fields=["execution", "position"], name="one_run_of_each_step")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Event(models.Model):
+    """Written in the transaction of each change of status, for notifications to read."""
+
+    execution = models.ForeignKey(Execution, models.CASCADE, related_name="events")
+    step = models.ForeignKey(StepRun, models.CASCADE, null=True, related_name="events")
+    status = models.CharField(max_length=30, choices=Status)
+    at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"{self.step or self.execution}: {self.status}"

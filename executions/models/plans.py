@@ -1,0 +1,58 @@
+from django.db import models
+
+from executions.definitions import FrozenPlan, PlanDefinition, origin_of
+from jobs.models import Job, ParameterSet
+from projects.definition import NAME_LENGTH
+from projects.models import Defined, fields_of
+from projects.problems import Problem
+
+
+class Plan(Defined):
+    stop_on_failure = models.BooleanField(default=True, help_text="Skips the remaining steps once one has failed.")
+
+    def definition(self) -> PlanDefinition:
+        steps = [
+            {"job": step.job.name, "parameter_set": step.parameter_set or None, "name": step.name or None}
+            for step in self.steps.select_related("job")
+        ]
+        return PlanDefinition.parse({**fields_of(self, "name", "stop_on_failure"), "steps": steps})
+
+    def frozen(self) -> FrozenPlan:
+        jobs = Job.objects.filter(pk__in=self.steps.values("job")).select_related("source", "target")
+        jobs = jobs.prefetch_related("mapping", "parameter_sets")
+        connections = {connection for job in jobs for connection in (job.source, job.target)}
+        sets = ParameterSet.objects.filter(job__project=self.project).values_list("job__name", "name")
+        return FrozenPlan(
+            slug=self.project.slug,
+            time_zone=self.project.time_zone,
+            plan=self.definition(),
+            jobs={job.name: job.definition() for job in jobs},
+            connections={connection.name: connection.definition() for connection in connections},
+            connection_ids={connection.name: connection.pk for connection in connections},
+            known_origins=[origin_of(self.project.slug, job, name) for job, name in sets],
+        )
+
+    def problems(self) -> list[Problem]:
+        foreign = [
+            Problem(("steps", position, "job"), "This job belongs to another project.")
+            for position, project_id in enumerate(self.steps.values_list("job__project", flat=True))
+            if project_id != self.project_id
+        ]
+        return super().problems() + (foreign or self.frozen().problems())
+
+
+class PlanStep(models.Model):
+    plan = models.ForeignKey(Plan, models.CASCADE, related_name="steps")
+    position = models.PositiveIntegerField(help_text="Steps run in this order.")
+    job = models.ForeignKey(Job, models.RESTRICT, related_name="steps")
+    parameter_set = models.CharField(
+        max_length=NAME_LENGTH, blank=True, help_text="May be empty where the job has only one."
+    )
+    name = models.CharField(max_length=NAME_LENGTH, blank=True, help_text="Empty: the job's name.")
+
+    class Meta:
+        ordering = ["position", "id"]
+        verbose_name = "step"
+
+    def __str__(self) -> str:
+        return self.name or self.job.name

@@ -1,0 +1,75 @@
+"""Ties a mapping to a query's columns. Needs no server, so a job is checked with it when it is saved."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from connections.connectors.base.source import Fields, Pick, QueryShape
+from connections.connectors.base.types import Kind
+from jobs.engine.definitions import MappedColumn
+from projects.problems import InvalidDefinition, Problem, nearest, one_of
+
+_FIELD = r"\.([^.\[\]]+)|\[([0-9]{1,9})\]"
+
+
+@dataclass(frozen=True)
+class BoundColumn:
+    """For a magnitude, the flags say whether the mapping keeps what stands beside it."""
+
+    mapped: MappedColumn
+    pick: Pick
+    keeps_units: bool
+    keeps_status: bool
+
+
+def bind(mapping: Sequence[MappedColumn], shape: QueryShape) -> list[BoundColumn]:
+    places, problems = [], []
+    for number, mapped in enumerate(mapping):
+        try:
+            places.append(_locate(mapped.source or mapped.column, shape))
+        except ValueError as error:
+            problems.append(Problem(("mapping", number, "from" if mapped.source else "column"), str(error)))
+    if problems:
+        raise InvalidDefinition(problems)
+
+    addresses = ["/".join([shape.columns[position].path, *map(str, fields)]) for position, fields in places]
+    kinds = [mapped.column_type.kind for mapped in mapping]
+    kept_whole = tuple(f"{address}/" for address, kind in zip(addresses, kinds, strict=True) if kind is Kind.JSON)
+    bound = []
+    for mapped, (position, fields), address, kind in zip(mapping, places, addresses, kinds, strict=True):
+        quantity = address.removesuffix("/magnitude")
+        # A number type finds a magnitude in a quantity, or in the value of an element.
+        keeps_units, keeps_status = (
+            f"{quantity}/{name}" in addresses
+            or f"{quantity}/value/{name}" in addresses
+            or f"{quantity}/{name}".startswith(kept_whole)
+            for name in ("units", "magnitude_status")
+        )
+        may_be_magnitude = kind.is_number or quantity != address
+        measured = may_be_magnitude and bool(mapped.unit or not keeps_units or not keeps_status)
+        bound.append(BoundColumn(mapped, Pick(position, fields, kind, measured), keeps_units, keeps_status))
+    return bound
+
+
+def _locate(source: str, shape: QueryShape) -> tuple[int, Fields]:
+    """The longest name or path of a column that `source` begins with, and the fields after it."""
+    names = [(column.name, position) for position, column in enumerate(shape.columns)]
+    names += [(column.path, position) for position, column in enumerate(shape.columns)]
+    for name, position in sorted(names, key=lambda candidate: -len(candidate[0])):
+        if source.startswith(name) and re.fullmatch(f"(?:{_FIELD})*", source[len(name) :]):
+            fields = tuple(field or int(index) for field, index in re.findall(_FIELD, source[len(name) :]))
+            _check_spelling(fields, shape)
+            return position, fields
+    wanted = source if "/" in source else re.split(r"[.\[]", source)[0]
+    choices = [column.path if column.name.startswith("#") else column.name for column in shape.columns]
+    if wanted in choices:
+        raise ValueError(f"After the column come fields and indexes, as in {wanted}.name[0].value.")
+    raise ValueError(f'The query has no column "{wanted}".{one_of(wanted, choices)}')
+
+
+def _check_spelling(fields: Fields, shape: QueryShape) -> None:
+    """A field that no cell has gives null, so a slip of the hand would load an empty column."""
+    for field in fields:
+        if isinstance(field, str) and field not in shape.known_fields:  # noqa: SIM102
+            if meant := nearest(field, shape.known_fields, cutoff=0.8):
+                raise ValueError(f'Cells have no field "{field}". Did you mean "{meant}"?')

@@ -1,0 +1,42 @@
+"""The mistakes in a job that show without contacting a server."""
+
+from collections.abc import Iterator
+
+from connections.connectors.base.errors import QueryError
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.source import QueryShape
+from connections.connectors.registry import inspect_query, kind_named
+from jobs.engine.binding import bind
+from jobs.engine.definitions import JobDefinition
+from projects.problems import InvalidDefinition, Problem, one_of
+
+
+def job_problems(job: JobDefinition, source: ConnectionDefinition, target: ConnectionDefinition) -> list[Problem]:
+    problems = target.table_problems(job.table_name, [mapped.column for mapped in job.mapping])
+    if not kind_named(target.type).target:
+        problems.append(Problem(("target",), f'"{target.name}" is of type {target.type}, which is not a target.'))
+    if not kind_named(source.type).source:
+        return [
+            *problems,
+            Problem(("source",), f'"{source.name}" is of type {source.type}, which is not a source.'),
+        ]
+    try:
+        shape = inspect_query(job.query, source)
+        problems += _unused_values(job, shape)
+        bind(job.mapping, shape)
+    except QueryError as error:
+        problems.append(Problem(("query",), str(error), (error.line, error.column)))
+    except InvalidDefinition as error:
+        problems += error.problems
+    return problems
+
+
+def _unused_values(job: JobDefinition, shape: QueryShape) -> Iterator[Problem]:
+    """A value that filters nothing would load more rows than were meant. A missing one can come with the run."""
+    for number, parameter_set in enumerate(job.parameter_sets):
+        for position, values in enumerate(parameter_set.runs):
+            run = (position,) if isinstance(parameter_set.values, list) else ()
+            for name in values:
+                if name not in (*shape.parameters, *shape.optional_parameters):
+                    message = f'The query has no parameter "{name}".{one_of(name, shape.parameters)}'
+                    yield Problem(("parameter_sets", number, "values", *run, name), message)

@@ -1,0 +1,171 @@
+"""A job as users write it, and as the engine gets it."""
+
+import math
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from connections.connectors.base.names import RESERVED_PREFIX, TableName
+from connections.connectors.base.target import Action
+from connections.connectors.base.types import ColumnType, Kind
+from jobs.engine.relative_times import check_relative
+from projects.definition import Definition, Name, invalid, printable, refuse_repeats
+from projects.problems import Problem
+
+MAX_COLUMNS = 1000
+MAX_VALUES = 10_000
+DEFAULT_SET = "default"
+
+
+def _in_capitals(text: Any) -> Any:
+    return text.upper() if isinstance(text, str) else text
+
+
+class MappedColumn(Definition):
+    column: Name
+    source: str = Field(
+        "",
+        alias="from",
+        max_length=2000,
+        description="A column of the query, then fields. Left out: `column`.",
+    )
+    type: str = Field("STRING", description="One of the column types.")
+    required: bool = Field(False, description="Rejects a row that has no value here.")
+    unit: str = Field("", max_length=100, description="Rejects a magnitude in any other unit.")
+    partial_dates: Literal["reject", "start"] = Field("reject", description="`start` reads 2019-01 as 2019-01-01.")
+
+    @field_validator("column")
+    @classmethod
+    def _not_reserved(cls, name: str) -> str:
+        if name.lower().startswith(RESERVED_PREFIX):
+            raise ValueError(f"Names that begin with {RESERVED_PREFIX} are kept for etlportal's own columns.")
+        return name
+
+    @field_validator("type")
+    @classmethod
+    def _known_type(cls, text: str) -> str:
+        return str(ColumnType.parse(text))
+
+    @model_validator(mode="after")
+    def _options_suit_the_type(self) -> Self:
+        kind = self.column_type.kind
+        if self.unit and not kind.is_number:
+            raise invalid(Problem(("unit",), "A unit needs the type INTEGER, DECIMAL or DOUBLE."))
+        if self.partial_dates == "start" and kind not in (Kind.DATE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP):
+            raise invalid(Problem(("partial_dates",), "This needs the type DATE, TIMESTAMP or LOCAL_TIMESTAMP."))
+        return self
+
+    @property
+    def column_type(self) -> ColumnType:
+        return ColumnType.parse(self.type)
+
+
+def _plain_value(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        value = float(value)
+    if value is None:
+        raise ValueError("A parameter needs a value. Servers treat null as missing.")
+    if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError('Expected text, a number, true or false, a list of those, or {relative: "today"}.')
+    return value
+
+
+def _parameter_value(value: Any) -> Any:
+    if isinstance(value, dict) and value.keys() == {"relative"}:
+        return {"relative": check_relative(str(value["relative"]))}
+    return [_plain_value(item) for item in value] if isinstance(value, list) else _plain_value(value)
+
+
+def _values(values: Any) -> Any:
+    """Checked by hand: a union type would report each mistake once for every branch."""
+    is_list = isinstance(values, list)
+    if is_list and not 0 < len(values) <= MAX_VALUES:
+        raise ValueError(f"A list of values needs 1 to {MAX_VALUES:,} entries.")
+    checked: list[dict[str, Any]] = []
+    problems = []
+    for position, run in enumerate(values if is_list else [values]):
+        place = (position,) if is_list else ()
+        checked.append({})
+        if not isinstance(run, dict):
+            problems.append(Problem(place, "Expected parameters with their values (name: value)."))
+            continue
+        for name, value in run.items():
+            try:
+                checked[-1][name] = _parameter_value(value)
+            except ValueError as error:
+                problems.append(Problem((*place, name), str(error)))
+    if problems:
+        raise invalid(*problems)
+    return checked if is_list else checked[0]
+
+
+class ParameterSetDefinition(Definition):
+    name: Name
+    values: Annotated[dict[str, Any] | list[dict[str, Any]], BeforeValidator(_values)] = Field(
+        {}, description="The query's parameters. With a list, the query runs for each and is published once."
+    )
+    action: Annotated[Action, BeforeValidator(_in_capitals)] = Field(
+        Action.TRUNCATE, description="What happens to the table. Required where a job has several sets."
+    )
+    error_limit: int | None = Field(0, ge=0, le=2**31 - 1, description="How many rejects are allowed. null: any.")
+    delete_table_after_fail: bool = Field(False, description="Drops the table if the step fails.")
+    allow_empty: bool = Field(False, description="Lets a load with no rows replace existing ones.")
+
+    @property
+    def runs(self) -> list[dict[str, Any]]:
+        return self.values if isinstance(self.values, list) else [self.values]
+
+
+def _table(text: str) -> str:
+    TableName.parse(printable(text.strip()))
+    return text.strip()
+
+
+class JobDefinition(Definition):
+    name: Name
+    source: Name = Field(description="A connection's name.")
+    query: str = Field(description="AQL, with parameters as $name or :name.")
+    target: Name = Field(description="A connection's name.")
+    table: Annotated[str, Field(min_length=1, max_length=300), AfterValidator(_table)] = Field(
+        description="`table` or `schema.table`."
+    )
+    adopt_table: bool = Field(False, description="Lets the job change rows that this project never loaded.")
+    mapping: list[MappedColumn] = Field(
+        [], max_length=MAX_COLUMNS, description="Left out: the stored one, or one made at the first run."
+    )
+    parameter_sets: list[ParameterSetDefinition] = Field(
+        [], validate_default=True, description="Left out: one named `default`, with TRUNCATE."
+    )
+
+    @field_validator("query")
+    @classmethod
+    def _plain_line_ends(cls, query: str) -> str:
+        if "\0" in query:
+            raise ValueError("The query holds a NUL character.")
+        return query.replace("\r\n", "\n").rstrip()
+
+    @field_validator("mapping")
+    @classmethod
+    def _distinct_columns(cls, mapping: list[MappedColumn]) -> list[MappedColumn]:
+        refuse_repeats([mapped.column for mapped in mapping], "column", "a column")
+        return mapping
+
+    @field_validator("parameter_sets")
+    @classmethod
+    def _distinct_sets(cls, sets: list[ParameterSetDefinition]) -> list[ParameterSetDefinition]:
+        refuse_repeats([each.name for each in sets], "name", "a parameter set")
+        silent = [position for position, each in enumerate(sets) if "action" not in each.model_fields_set]
+        if silent and len(sets) > 1:
+            message = f"With several parameter sets, each must state its action: {', '.join(Action)}."
+            raise invalid(*(Problem((position, "action"), message) for position in silent))
+        return sets or [ParameterSetDefinition(name=DEFAULT_SET)]
+
+    @property
+    def table_name(self) -> TableName:
+        return TableName.parse(self.table)
+
+    def dump(self) -> dict[str, Any]:
+        # The action decides what is deleted, so it is written even where it is the default.
+        sets = [{"name": each.name, "action": each.action.value, **each.dump()} for each in self.parameter_sets]
+        return {**super().dump(), "parameter_sets": sets}

@@ -1,0 +1,52 @@
+"""The one parameter resolver: from a parameter set and a run's overrides to the values that are bound."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.source import QueryShape, Values
+from jobs.engine.definitions import ParameterSetDefinition
+from jobs.engine.relative_times import resolve_relative
+
+_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
+
+
+def resolve(
+    parameter_set: ParameterSetDefinition, shape: QueryShape, overrides: Mapping[str, str], now: datetime
+) -> list[Values]:
+    """One set of values for each time that the query is to run."""
+    runs: dict[str, Values] = {}
+    for stored in parameter_set.runs:
+        values = {name: _absolute(value, now) for name, value in stored.items()}
+        for name in {*shape.parameters, *stored} & overrides.keys():
+            values[name] = _typed(name, overrides[name], values.get(name))
+        if missing := [name for name in shape.parameters if name not in values]:
+            raise StepError(
+                f'The query needs a value for {", ".join(missing)}, and the parameter set "{parameter_set.name}" '
+                f"has none. Add it to the set's values, or run with --param {missing[0]}=VALUE."
+            )
+        # The same values twice would load every row twice.
+        runs[json.dumps(values, sort_keys=True)] = values
+    return list(runs.values())
+
+
+def _absolute(value: Any, now: datetime) -> Any:
+    if isinstance(value, dict):
+        return resolve_relative(value["relative"], now).isoformat(timespec="seconds")
+    return value
+
+
+def _typed(name: str, text: str, stored: Any) -> Any:
+    """Servers compare "140" as text, so an override takes the type of the value that it replaces."""
+    if isinstance(stored, list):
+        return [_typed(name, item.strip(), stored[0] if stored else None) for item in text.split(",")]
+    if isinstance(stored, str):
+        return text
+    value = json.loads(text) if _JSON_SCALAR.fullmatch(text) else text
+    if stored is not None and (isinstance(value, str) or isinstance(value, bool) != isinstance(stored, bool)):
+        wanted = "true or false" if isinstance(stored, bool) else "a number"
+        raise StepError(f"The parameter {name} must be {wanted}, like the value that it overrides.")
+    return value

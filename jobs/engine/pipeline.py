@@ -1,0 +1,160 @@
+"""Runs one step: read, map, and publish all rows or none. Reading, mapping and writing overlap."""
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
+from typing import cast
+from zoneinfo import ZoneInfo
+
+from connections.connectors.base.batch import Batch
+from connections.connectors.base.control import Control, read_ahead
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.source import QueryShape, Source
+from connections.connectors.base.spool import Spool
+from connections.connectors.base.target import Layout, Publication, TargetColumn
+from connections.connectors.registry import inspect_query, kind_named
+from jobs.engine.binding import BoundColumn, bind
+from jobs.engine.definitions import MappedColumn
+from jobs.engine.mapper import Mapper, Rejected, set_aside
+from jobs.engine.parameters import resolve
+from jobs.engine.report import Reason, Report
+from jobs.engine.step import Step
+from projects.problems import InvalidDefinition
+
+# Rows are written as they arrive only from a source that gives this many so soon. Behind a slower one
+# the transaction would stay open for long, holding up other writers and the database's housekeeping.
+FAST_SOURCE_ROWS = 30_000
+FAST_SOURCE_SECONDS = 2.0
+
+_WRITE_ROWS = 30_000
+_WRITE_BYTES = 8 * 2**20
+
+
+def suggest_mapping(step: Step, control: Control, report: Report) -> list[MappedColumn]:
+    runs = resolve(step.parameter_set, inspect_query(step.job.query, step.source), step.overrides, step.now)
+    with _open_source(step, control, report) as source:
+        # In a thread, so that a stop does not wait for the server.
+        [suggested] = read_ahead([map(source.suggest_mapping, [step.job.query], [runs])], control)
+    return [
+        MappedColumn.parse({"column": c.name, "from": "" if c.source == c.name else c.source, "type": str(c.type)})
+        for c in suggested
+    ]
+
+
+def run_step(step: Step, control: Control, report: Report, before_commit: Callable[[], None]) -> None:
+    """Returns once the rows are committed. Any exception but `OutcomeUnknown` means that nothing changed."""
+    shape = inspect_query(step.job.query, step.source)
+    runs = resolve(step.parameter_set, shape, step.overrides, step.now)
+    bound = _bind(step, shape, report)
+    columns = [TargetColumn(b.mapped.column, b.mapped.column_type, b.mapped.required) for b in bound]
+    target = step.destination.open(control)
+    layout = target.prepare(columns)
+    mapper = Mapper(bound, layout.columns, cast(ZoneInfo, step.now.tzinfo))
+    limit = step.parameter_set.error_limit
+
+    report.phase = "reading"
+    with ExitStack() as stack:
+        spool = stack.enter_context(closing(Spool()))
+        source = stack.enter_context(_open_source(step, control, report))
+        mapped = ((len(b), *mapper.map(b)) for b in source.read(step.job.query, runs, [b.pick for b in bound]))
+        accepted = _accounted(stack.enter_context(closing(read_ahead([mapped], control))), report, limit)
+        batches = _hold_back(accepted, spool, layout, step.dry_run)
+
+        report.phase = "waiting for the table"
+        with target.publish(columns, layout, rehearsal=step.dry_run) as publication:
+            report.phase = "loading"
+            for batch in _regrouped(batches):
+                _write(batch, publication, layout, report, limit)
+            _check_totals(step, publication, report)
+            if empty := mapper.empty_columns:
+                report.warn(f"No row has a value in: {', '.join(empty)}.")
+            report.phase = "committing"
+            before_commit()
+            counts = {"rows_loaded": publication.rows_written, "rows_replaced": publication.rows_replaced}
+            publication.commit(report.counts | counts)
+    report.rows_loaded, report.rows_replaced = publication.rows_written, publication.rows_replaced
+
+
+def _bind(step: Step, shape: QueryShape, report: Report) -> list[BoundColumn]:
+    try:
+        bound = bind(step.job.mapping, shape)
+    except InvalidDefinition as error:
+        causes = " ".join(problem.message for problem in error.problems)
+        raise StepError(f"The mapping no longer fits the query. {causes}") from None
+    used = {shape.columns[column.pick.position].path for column in bound}
+    if unmapped := [column.name for column in shape.columns if column.path not in used]:
+        report.warn(f"Not loaded, because the mapping leaves them out: {', '.join(unmapped)}.")
+    return bound
+
+
+@contextmanager
+def _open_source(step: Step, control: Control, report: Report) -> Iterator[Source]:
+    """With a control of its own, so that its threads end with the block, however that ends."""
+    reading = Control()
+    source = kind_named(step.source.type).source_class(step.source, reading, report.warn)
+    try:
+        with closing(source), control.on_stop(reading.stop):
+            yield source
+    finally:
+        reading.stop()
+
+
+def _accounted(
+    mapped: Iterable[tuple[int, Batch, Rejected | None]], report: Report, limit: int | None
+) -> Generator[Batch, None, None]:
+    for rows_read, batch, rejected in mapped:
+        report.rows_read += rows_read
+        if rejected:
+            report.reject(rejected.reasons, rejected.spell_out)
+            report.check_limit(limit)
+        if len(batch):
+            yield batch
+
+
+def _hold_back(batches: Iterator[Batch], spool: Spool, layout: Layout, dry_run: bool) -> Iterator[Batch]:
+    """Reads on until the source ends, or proves fast enough to be written as it is read."""
+    if dry_run:
+        return batches
+    deadline, rows = time.monotonic() + FAST_SOURCE_SECONDS, 0
+    for batch in batches:
+        spool.append(batch.to_bytes())
+        rows += len(batch)
+        if layout.writes_unseen and rows >= FAST_SOURCE_ROWS and time.monotonic() < deadline:
+            break
+    return chain(map(Batch.from_bytes, spool), batches)
+
+
+def _regrouped(batches: Iterable[Batch]) -> Iterator[Batch]:
+    group: list[Batch] = []
+    rows = size = 0
+    for batch in batches:
+        group.append(batch)
+        rows, size = rows + len(batch), size + batch.data.get_total_buffer_size()
+        if rows >= _WRITE_ROWS or size >= _WRITE_BYTES:
+            yield Batch.join(group)
+            group, rows, size = [], 0, 0
+    if group:
+        yield Batch.join(group)
+
+
+def _write(batch: Batch, publication: Publication, layout: Layout, report: Report, limit: int | None) -> None:
+    if refusals := publication.write(batch.data, None if limit is None else limit - report.rows_rejected):
+        reasons = {refusal.position: [Reason(refusal.column, refusal.cause)] for refusal in refusals}
+        kinds = [column.type.kind for column in layout.columns]
+        rejected = set_aside(batch, reasons, kinds, [refusal.detail for refusal in refusals])
+        report.reject(rejected.reasons, rejected.spell_out)
+        report.check_limit(limit)
+
+
+def _check_totals(step: Step, publication: Publication, report: Report) -> None:
+    if report.rows_read != publication.rows_written + report.rows_rejected:
+        raise StepError(
+            f"{report.rows_read:,} rows were read, but {publication.rows_written:,} written and "
+            f"{report.rows_rejected:,} rejected. This is a fault in etlportal."
+        )
+    if publication.rows_replaced and not publication.rows_written and not step.parameter_set.allow_empty:
+        raise StepError(
+            f"There are no rows to load, and {publication.rows_replaced:,} would be removed from the table. "
+            "If that is right, set allow_empty: true on the parameter set."
+        )

@@ -1,0 +1,73 @@
+"""What a step has done so far. The engine writes it, and other threads may read it at any time."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.target import Counts
+
+MAX_KEPT_REJECTS = 10_000
+MAX_KEPT_CHARACTERS = 20_000_000
+MAX_VALUE_CHARACTERS = 2000
+
+
+class Reason(NamedTuple):
+    """Holds no value, so it may be shown to anybody who sees reports."""
+
+    column: str | None
+    cause: str
+
+    def __str__(self) -> str:
+        return f'"{self.column}" {self.cause}' if self.column else f"the row {self.cause}"
+
+
+@dataclass(frozen=True)
+class Reject:
+    """`row` counts from 1 in the order of reading. `detail` is the database's own text."""
+
+    row: int
+    record: str | None
+    reasons: list[Reason]
+    values: dict[str, str | None]
+    detail: str = ""
+
+
+@dataclass
+class Report:
+    phase: str = "starting"
+    rows_read: int = 0
+    rows_loaded: int = 0
+    rows_rejected: int = 0
+    rows_replaced: int = 0
+    causes: Counter[Reason] = field(default_factory=Counter)
+    rejects: list[Reject] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    _kept_characters: int = 0
+
+    @property
+    def counts(self) -> Counts:
+        names = ("rows_read", "rows_loaded", "rows_rejected", "rows_replaced")
+        return {name: getattr(self, name) for name in names}
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def reject(self, reasons: Sequence[list[Reason]], spell_out: Callable[[int], list[Reject]]) -> None:
+        """Counts every row, and asks `spell_out` for as many of the first ones as there is room for."""
+        self.rows_rejected += len(reasons)
+        for of_row in reasons:
+            self.causes.update(of_row)
+        if reasons and self._kept_characters < MAX_KEPT_CHARACTERS and len(self.rejects) < MAX_KEPT_REJECTS:
+            for reject in spell_out(MAX_KEPT_REJECTS - len(self.rejects)):
+                self._kept_characters += sum(len(value or "") for value in reject.values.values())
+                if self._kept_characters < MAX_KEPT_CHARACTERS:
+                    self.rejects.append(reject)
+
+    def check_limit(self, error_limit: int | None) -> None:
+        if error_limit is not None and self.rows_rejected > error_limit:
+            rows = "A row was" if self.rows_rejected == 1 else f"{self.rows_rejected:,} rows were"
+            causes = "; ".join(str(reason) for reason, _ in self.causes.most_common(3))
+            raise StepError(f"{rows} rejected, and error_limit allows {error_limit or 'none'}: {causes}.")

@@ -1,0 +1,37 @@
+"""Everything that one step needs, frozen, with no tie to the portal's database."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.target import Load, Target
+from connections.connectors.registry import kind_named
+from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a step's rows go. This alone is enough to settle a load, or to delete its table."""
+
+    connection: ConnectionDefinition
+    load: Load
+    folder: Path
+
+    def open(self, control: Control) -> Target:
+        return kind_named(self.connection.type).target_class(self.connection, self.load, self.folder, control)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Relative times count from `now`, whose zone is the project's."""
+
+    job: JobDefinition
+    parameter_set: ParameterSetDefinition
+    source: ConnectionDefinition
+    destination: Destination
+    now: datetime
+    overrides: Mapping[str, str]
+    dry_run: bool = False

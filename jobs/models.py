@@ -1,0 +1,92 @@
+from typing import Any
+
+from django.db import models
+
+from connections.connectors.base.target import Action
+from connections.models import Connection
+from jobs.engine.checks import job_problems
+from jobs.engine.definitions import JobDefinition
+from projects.definition import NAME_LENGTH
+from projects.models import Defined, fields_of
+from projects.problems import Problem
+
+
+class Job(Defined):
+    source = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_reading")
+    query = models.TextField(help_text="AQL, with parameters as $name or :name.")
+    target = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_writing")
+    table = models.CharField(max_length=300, help_text="table, or schema.table")
+    adopt_table = models.BooleanField(
+        default=False, help_text="Lets the job change rows that this project never loaded."
+    )
+
+    def definition(self) -> JobDefinition:
+        return JobDefinition.parse(
+            {
+                **fields_of(self, "name", "query", "table", "adopt_table"),
+                "source": self.source.name,
+                "target": self.target.name,
+                "mapping": [column.written() for column in self.mapping.all()],
+                "parameter_sets": [each.written() for each in self.parameter_sets.all()],
+            }
+        )
+
+    def problems(self) -> list[Problem]:
+        foreign = [
+            Problem((role,), "This connection belongs to another project.")
+            for role in ("source", "target")
+            if getattr(self, role).project_id != self.project_id
+        ]
+        return super().problems() + (
+            foreign or job_problems(self.definition(), self.source.definition(), self.target.definition())
+        )
+
+    def dependants(self) -> list[Defined]:
+        return list({step.plan for step in self.steps.select_related("plan")})
+
+
+class MappingColumn(models.Model):
+    job = models.ForeignKey(Job, models.CASCADE, related_name="mapping")
+    column = models.CharField(max_length=NAME_LENGTH)
+    source = models.CharField(
+        "from",
+        max_length=2000,
+        blank=True,
+        help_text="A column of the query, then fields: systolic.magnitude",
+    )
+    type = models.CharField(max_length=40, default="STRING", help_text="Such as STRING(20), DOUBLE or DECIMAL(10,2).")
+    required = models.BooleanField(default=False)
+    unit = models.CharField(max_length=100, blank=True, help_text="Rejects a magnitude in any other unit.")
+    partial_dates = models.CharField(max_length=10, default="reject", choices={"reject": "reject", "start": "start"})
+
+    class Meta:
+        ordering = ["id"]
+        verbose_name = "mapped column"
+
+    def __str__(self) -> str:
+        return self.column
+
+    def written(self) -> dict[str, Any]:
+        return {**fields_of(self, "column", "type", "required", "unit", "partial_dates"), "from": self.source}
+
+
+class ParameterSet(models.Model):
+    job = models.ForeignKey(Job, models.CASCADE, related_name="parameter_sets")
+    name = models.CharField(max_length=NAME_LENGTH)
+    values = models.JSONField(default=dict, blank=True, help_text='{"since": "2024-01-01"}, or a list of such.')
+    action = models.CharField(max_length=20, default="TRUNCATE", choices={each.value: each.value for each in Action})
+    error_limit = models.PositiveIntegerField(
+        null=True, blank=True, default=0, help_text="How many rejects are allowed. Empty: any number."
+    )
+    delete_table_after_fail = models.BooleanField(default=False)
+    allow_empty = models.BooleanField(default=False, help_text="Lets a load with no rows replace existing ones.")
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def written(self) -> dict[str, Any]:
+        options = fields_of(self, "name", "action", "error_limit", "delete_table_after_fail", "allow_empty")
+        return {**options, "values": {} if self.values is None else self.values}

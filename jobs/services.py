@@ -1,0 +1,37 @@
+from collections.abc import Sequence
+
+from django.db import transaction
+
+from jobs.engine.definitions import JobDefinition, MappedColumn
+from jobs.models import Job, MappingColumn, ParameterSet
+from projects.models import Project, fields_of
+from projects.services import references_resolve
+
+
+def job_save(*, project: Project, definition: JobDefinition) -> Job:
+    """A mapping that the definition leaves out stays as stored."""
+    source, target = references_resolve(
+        project.connections, {("source",): definition.source, ("target",): definition.target}
+    )
+    fields = {**fields_of(definition, "query", "table", "adopt_table"), "source": source, "target": target}
+    job, _ = project.jobs.update_or_create(name=definition.name, defaults=fields)
+    if "mapping" in definition.model_fields_set:
+        _replace_mapping(job, definition.mapping)
+    job.parameter_sets.all().delete()
+    ParameterSet.objects.bulk_create(
+        ParameterSet(job=job, **each.model_dump(mode="json")) for each in definition.parameter_sets
+    )
+    return job
+
+
+@transaction.atomic
+def job_adopt_mapping(*, project: Project, frozen: JobDefinition, mapping: Sequence[MappedColumn]) -> None:
+    """Saves a generated mapping, unless the job has got one, or another query, in the meantime."""
+    job = project.jobs.select_for_update().filter(name=frozen.name).first()
+    if job and job.definition().query == frozen.query and not job.mapping.exists():
+        _replace_mapping(job, mapping)
+
+
+def _replace_mapping(job: Job, mapping: Sequence[MappedColumn]) -> None:
+    job.mapping.all().delete()
+    MappingColumn.objects.bulk_create(MappingColumn(job=job, **mapped.model_dump()) for mapped in mapping)

@@ -1,0 +1,122 @@
+"""The base of every definition: the one schema behind project files, frozen copies and the admin's checks.
+
+Free of Django, so that the engine receives the very objects that users wrote.
+"""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from projects.problems import InvalidDefinition, Problem, nearest, one_of
+
+NAME_LENGTH = 100
+
+_WORDING = {
+    "missing": "This field is required.",
+    "model_type": "Expected a set of fields (name: value).",
+    "dict_type": "Expected a set of fields (name: value).",
+    "list_type": "Expected a list.",
+    "string_type": "Expected text.",
+    "bool_parsing": "Expected true or false.",
+    "bool_type": "Expected true or false.",
+    "int_parsing": "Expected a whole number.",
+    "int_type": "Expected a whole number.",
+    "int_from_float": "Expected a whole number.",
+    "string_too_short": "This cannot be empty.",
+}
+
+
+def printable(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", text):
+        raise ValueError("Line breaks and control characters are not allowed here.")
+    return text
+
+
+Name = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=NAME_LENGTH),
+    AfterValidator(printable),
+]
+
+
+class Definition(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True, defer_build=True
+    )
+
+    @classmethod
+    def parse(cls, data: object) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise InvalidDefinition(Problem(e["loc"], e["msg"]) for e in error.errors()) from None
+
+    def dump(self) -> dict[str, Any]:
+        """What a user would write: defaults are left out."""
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _in_plain_words(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        try:
+            return handler(data)
+        except ValidationError as error:
+            errors = error.errors()
+        fields = [field.alias or name for name, field in cls.model_fields.items()]
+        misspelt = {nearest(str(e["loc"][0]), fields) for e in errors if e["type"] == "extra_forbidden"}
+        raise invalid(
+            *(
+                Problem(e["loc"], _reword(e, fields))
+                for e in errors
+                if not (e["type"] == "missing" and e["loc"][0] in misspelt)
+            )
+        )
+
+
+def invalid(*problems: Problem) -> ValidationError:
+    """For a validator to raise, when the mistakes lie below the value that it was given."""
+    details = [
+        InitErrorDetails(
+            type=PydanticCustomError("problem", "{message}", {"message": problem.message}),
+            loc=problem.location,
+            input=None,
+        )
+        for problem in problems
+    ]
+    return ValidationError.from_exception_data("definition", details)
+
+
+def refuse_repeats(names: list[str], field: str, what: str, advice: str = "") -> None:
+    """Names that differ only in case count as the same, as they do in most databases."""
+    seen: set[str] = set()
+    problems = []
+    for position, name in enumerate(names):
+        if name.casefold() in seen:
+            problems.append(Problem((position, field), f'There is already {what} named "{name}".{advice}'))
+        seen.add(name.casefold())
+    if problems:
+        raise invalid(*problems)
+
+
+def _reword(error: ErrorDetails, fields: list[str]) -> str:
+    match error["type"]:
+        case "problem":
+            return error["msg"]
+        case "extra_forbidden":
+            return f"Unknown field.{one_of(str(error['loc'][0]), fields)}"
+        case "literal_error" | "enum":
+            choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
+            return f"This is not one of the choices.{one_of(str(error['input']), choices)}"
+        case "value_error":
+            return str(error["ctx"]["error"])
+    return _WORDING.get(error["type"], error["msg"] + ".")

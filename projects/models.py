@@ -1,0 +1,91 @@
+import uuid
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import models
+
+from projects.definition import NAME_LENGTH, Definition
+from projects.definitions import ProjectDefinition
+from projects.problems import Problem
+
+
+class Project(models.Model):
+    # Targets record it as the owner of a table. Unlike the slug, it is never changed or used again.
+    uuid = models.UUIDField(default=uuid.uuid4, unique=True, editable=False)
+    slug = models.SlugField(unique=True, help_text="The project's name in commands and URLs.")
+    name = models.CharField(max_length=NAME_LENGTH)
+    time_zone = models.CharField(max_length=64, default="UTC", help_text="The zone of times that have no offset.")
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def folder(self) -> Path:
+        return Path(settings.HOME, "projects", str(self.uuid))
+
+    def definition(self) -> ProjectDefinition:
+        return ProjectDefinition.parse(fields_of(self, "slug", "name", "time_zone"))
+
+
+class Defined(models.Model):
+    """Something that a project's users define and name."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="%(class)ss")
+    name = models.CharField(max_length=NAME_LENGTH)
+
+    class Meta:
+        abstract = True
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="%(class)s_name_in_project")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def definition(self) -> Definition:
+        """Raises `InvalidDefinition` if the stored rows do not make one."""
+        raise NotImplementedError
+
+    def problems(self) -> list[Problem]:
+        """What is wrong with it in the company of the project's other objects."""
+        others = type(self)._default_manager.filter(project=self.project).exclude(pk=self.pk)
+        twin = others.filter(name__iexact=self.name).first()
+        return [Problem(("name",), f'"{twin}" exists, and differs from this name only in case.')] if twin else []
+
+    def dependants(self) -> list["Defined"]:
+        """The objects that a change to this one can break."""
+        return []
+
+
+class StoredFile(models.Model):
+    """Patient data that the portal keeps for a while, encrypted. Use it through `projects.store`."""
+
+    # A deleted project's files stay listed here, so that they are found and removed.
+    project = models.ForeignKey(Project, models.SET_NULL, null=True, related_name="+")
+    file = models.FileField()
+    expires_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.file.name
+
+
+class AuditEntry(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="audit_entries")
+    at = models.DateTimeField(auto_now_add=True)
+    actor = models.CharField(max_length=200)
+    action = models.CharField(max_length=100)
+    subject = models.CharField(max_length=300)
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name_plural = "audit entries"
+
+    def __str__(self) -> str:
+        return f"{self.actor} {self.action} {self.subject}"
+
+
+def fields_of(source: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}

@@ -1,0 +1,16 @@
+import atexit
+import os
+import shutil
+import tempfile
+
+os.environ["ETLPORTAL_HOME"] = tempfile.mkdtemp(prefix="etlportal-tests-")
+os.environ.pop("DATABASE_URL", None)
+atexit.register(shutil.rmtree, os.environ["ETLPORTAL_HOME"], ignore_errors=True)
+
+from etlportal.settings import *  # noqa: E402, F403
+from etlportal.settings import DATABASES, HOME  # noqa: E402
+
+# A file, as in real use: threads share it through connections of their own.
+DATABASES["default"]["TEST"] = {"NAME": HOME / "test.sqlite3"}
+DATABASES["default"]["OPTIONS"]["init_command"] = "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF"
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
