@@ -1,0 +1,135 @@
+"""The three query APIs that the sample server imitates, and what each of them refuses."""
+
+import random
+import re
+from datetime import UTC, datetime
+from enum import Enum
+from http import HTTPStatus
+from typing import Annotated, Any
+
+import msgspec
+
+from connections.connectors.openehr.aql import syntax
+from etlportal.demo.sample_server.evaluation import Evaluation, read
+from etlportal.demo.sample_server.faults import Faults, Refusal, Reply, encode
+from etlportal.demo.sample_server.tree import Node
+
+NAME = "etlportal-sample-server"
+NATIVE_ROW_CAP = 1000
+
+# The parser reads both dialects into one tree, so their spellings are told apart in the text.
+_STRINGS_AND_COMMENTS = re.compile(r"""'(\\.|[^'\\])*'|"(\\.|[^"\\])*"|--[^\n]*""", re.DOTALL)
+_BETTER_SYNTAX = re.compile(
+    r"(?<![\w:]):[a-z]\w*|\b(top\s+\d+|fetch\s+\d+|offset\s+\d+\s+limit|union\s+all)\b|\bsquash(?=\s*\()",
+    re.IGNORECASE,
+)
+
+
+class Face(Enum):
+    """The value is the API's base path."""
+
+    EHRBASE = "/ehrbase/rest/openehr/v1"
+    BETTER = "/rest/openehr/v1"
+    NATIVE = "/rest/v1"
+
+    @property
+    def query_path(self) -> str:
+        return self.value + ("/query" if self is Face.NATIVE else "/query/aql")
+
+    def error(self, status: int, message: str) -> Reply:
+        bodies = {
+            Face.EHRBASE: {"error": HTTPStatus(status).phrase, "message": message},
+            Face.BETTER: {"message": message},
+            Face.NATIVE: {"exceptionMessage": message, "code": f"SAMPLE-{status}"},
+        }
+        return Reply(status, encode(bodies[self]))
+
+
+class _Request(msgspec.Struct):
+    q: str
+    query_parameters: dict | None = None
+    offset: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    fetch: Annotated[int, msgspec.Meta(ge=0)] | None = None
+
+
+def answer(face: Face, body: dict, root: Node, faults: Faults, chance: random.Random) -> Reply:
+    if face is Face.NATIVE:
+        body = {"q": body.get("aql"), "query_parameters": body.get("aqlParameters")}
+    try:
+        request = msgspec.convert(body, _Request)
+    except msgspec.ValidationError as error:
+        raise Refusal(f"The request is malformed: {error}") from None
+    parameters = request.query_parameters or {}
+    query = read(request.q, parameters)
+    first = query.selects[0]
+
+    bare_text = _STRINGS_AND_COMMENTS.sub(" ", request.q)
+    if face is Face.EHRBASE:
+        _check_as_ehrbase(first, request, bare_text)
+    elif "$" in bare_text:
+        raise Refusal("Parameters are written :name on this API.")
+    page_size = first.limit if request.fetch is None else request.fetch
+    if faults.max_fetch is not None and (page_size or 0) > faults.max_fetch:
+        raise Refusal(f"Fetch parameter {page_size} exceeds maximum fetch {faults.max_fetch}", 422)
+
+    rows: list[list] = []
+    for select in query.selects:
+        evaluation = Evaluation(select, parameters, faults, strict=face is Face.EHRBASE)
+        cap = NATIVE_ROW_CAP if face is Face.NATIVE and select.limit is None else None
+        rows += evaluation.rows(root, chance if faults.unstable_order else None)[:cap]
+    rows = rows[0 if faults.ignore_offset else request.offset :][: request.fetch][: faults.row_cap]
+    if faults.short_pages and rows:
+        rows = rows[: chance.randint(1, len(rows))]
+    if face is Face.NATIVE:
+        return _native_result(request, first, rows)
+    return _result_set(face, request, first, rows)
+
+
+def _check_as_ehrbase(select: syntax.Select, request: _Request, bare_text: str) -> None:
+    if foreign := _BETTER_SYNTAX.search(bare_text):
+        raise Refusal(f'"{foreign[0]}" is not supported on this API.')
+    variables = {rm_class.variable for rm_class in syntax.classes_in(select.containment)}
+    for path in syntax.paths_in((select.where, *(ordering.path for ordering in select.order_by))):
+        if path.steps[0].name not in variables:
+            raise Refusal(f"{path.steps[0].name} is not a variable. WHERE and ORDER BY take no aliases.")
+        if [step.name for step in path.steps[-2:]] == ["time_committed", "value"]:
+            raise Refusal("time_committed/value is supported only in SELECT.")
+    selected = [column.value.steps for column in select.columns if isinstance(column.value, syntax.Path)]
+    for ordering in select.order_by:
+        if not any(steps[: len(ordering.path.steps)] == ordering.path.steps for steps in selected):
+            raise Refusal(f"ORDER BY {ordering.text} is not among the selected paths.")
+    if request.fetch is not None and select.limit is not None:
+        raise Refusal("A query with LIMIT cannot take the fetch parameter.", 422)
+    if request.offset is not None and request.fetch is None:
+        raise Refusal("The offset parameter needs the fetch parameter.", 422)
+
+
+def _result_set(face: Face, request: _Request, select: syntax.Select, rows: list[list]) -> Reply:
+    meta: dict = {"_type": "RESULTSET", "_created": datetime.now(UTC), "_generator": NAME}
+    paths = [column.text if isinstance(column.value, syntax.Path) else None for column in select.columns]
+    if face is Face.EHRBASE:
+        meta |= {"fetch": request.fetch, "offset": request.offset, "resultsize": len(rows)}
+    else:
+        paths = [path and "/" + path.partition("/")[2] for path in paths]
+    columns = [{"name": name, "path": path} for name, path in zip(select.column_names, paths, strict=True)]
+    result = {"meta": _without_nulls(meta), "q": request.q, "columns": columns}
+    return Reply(200, encode(result | {"rows": rows} if rows or face is Face.EHRBASE else result))
+
+
+def _native_result(request: _Request, select: syntax.Select, rows: list[list]) -> Reply:
+    if not rows:
+        return Reply(204)
+    names = select.column_names
+    objects = [_without_nulls(dict(zip(names, _with_class_keys(row), strict=True))) for row in rows]
+    result = {"meta": {"_generator": NAME}, "aql": request.q, "executedAql": request.q, "resultSet": objects}
+    return Reply(200, encode(result))
+
+
+def _without_nulls(fields: dict) -> dict:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _with_class_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {"@class" if key == "_type" else key: _with_class_keys(item) for key, item in value.items()}
+    return [_with_class_keys(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,36 @@
+"""What the sample server sends, and the ways in which it can be told to misbehave."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Refusal(Exception):
+    """A query that the sample server will not answer."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass
+class Reply:
+    status: int
+    body: bytes = b""
+    headers: dict[str, str] = field(default_factory=dict)
+    cut_off: bool = False  # announces the whole body, sends half and hangs up
+
+
+@dataclass
+class Faults:
+    unstable_order: bool = False  # shuffles before ORDER BY, so that ties fall differently each time
+    row_cap: int | None = None  # cuts each response without saying so
+    short_pages: bool = False  # cuts each response to a random length of at least one row
+    max_fetch: int | None = None  # 422 for a larger `fetch` or, where there is none, a larger LIMIT
+    refuse_key_ranges: bool = False  # 400 for <, <=, > and >= on a uid or an ehr_id
+    ignore_offset: bool = False  # both in the request and in the query's text
+    # Gets the request's number (from 1) and body, outside any lock. A Reply replaces the answer.
+    before_query: Callable[[int, dict], Reply | None] | None = None

@@ -1,0 +1,116 @@
+"""The sample server's store. It keeps only the latest version of each composition."""
+
+import random
+import threading
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from etlportal.demo.sample_server.evaluation import Evaluation, read
+from etlportal.demo.sample_server.tree import Node
+
+SYSTEM_ID = "sample.etlportal"
+
+
+class Repository:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._random = random.Random(0)
+        self._ehrs: dict[str, dict] = {}
+        self._compositions: dict[str, dict[str, Node]] = {}  # by EHR, then by object id
+        self._latest: dict[str, tuple[str, int]] = {}  # object id -> its EHR and version number
+        self._last_commit = datetime.min.replace(tzinfo=UTC)
+        self._snapshot: Node | None = None
+        self._ehr_nodes: dict[str, Node] = {}
+
+    def add_ehr(self) -> str:
+        with self._lock:
+            ehr_id = self._new_id()
+            subject_id = {"_type": "GENERIC_ID", "value": f"SAMPLE-{len(self._ehrs) + 1:04}"}
+            subject = {"id": subject_id | {"scheme": "sample"}, "namespace": SYSTEM_ID, "type": "PERSON"}
+            self._ehrs[ehr_id] = {
+                "_type": "EHR",
+                "ehr_id": {"_type": "HIER_OBJECT_ID", "value": ehr_id},
+                "system_id": {"_type": "HIER_OBJECT_ID", "value": SYSTEM_ID},
+                "time_created": {"_type": "DV_DATE_TIME", "value": "2024-01-01T00:00:00+00:00"},
+                "ehr_status": {
+                    "_type": "EHR_STATUS",
+                    "archetype_node_id": "openEHR-EHR-EHR_STATUS.generic.v1",
+                    "name": {"_type": "DV_TEXT", "value": "EHR status"},
+                    "subject": {"_type": "PARTY_SELF", "external_ref": {"_type": "PARTY_REF"} | subject},
+                    "is_queryable": True,
+                    "is_modifiable": True,
+                },
+            }
+            self._compositions[ehr_id] = {}
+            self._rebuild(ehr_id)
+            return ehr_id
+
+    def commit(self, ehr_id: str, composition: dict, uid: str | None = None, *, at: datetime | None = None) -> str:
+        """Returns the object id. The commit time is `at`, or else now and later than any before it."""
+        with self._lock:
+            object_id = _object_id(uid) if uid else self._new_id()
+            if object_id in self._latest:
+                raise ValueError(f"The composition {object_id} exists already. Use update().")
+            self._store(ehr_id, object_id, 1, composition, at)
+            return object_id
+
+    def update(self, uid: str, composition: dict) -> None:
+        with self._lock:
+            ehr_id, number = self._latest[_object_id(uid)]
+            self._store(ehr_id, _object_id(uid), number + 1, composition, None)
+
+    def delete(self, uid: str) -> None:
+        with self._lock:
+            ehr_id, _ = self._latest.pop(_object_id(uid))
+            del self._compositions[ehr_id][_object_id(uid)]
+            self._rebuild(ehr_id)
+
+    def snapshot(self) -> Node:
+        with self._lock:
+            self._snapshot = self._snapshot or Node({}, self._ehr_nodes.values())
+            return self._snapshot
+
+    def query(self, aql: str, parameters: dict | None = None) -> list[list]:
+        """The true rows of a query in either dialect."""
+        root, parameters = self.snapshot(), parameters or {}
+        selects = read(aql, parameters).selects
+        return [_copy(row) for select in selects for row in Evaluation(select, parameters).rows(root)]
+
+    def _new_id(self) -> str:
+        return str(UUID(int=self._random.getrandbits(128), version=4))
+
+    def _store(self, ehr_id: str, object_id: str, number: int, content: dict, at: datetime | None) -> None:
+        at = at or max(datetime.now(UTC), self._last_commit + timedelta(microseconds=1))
+        self._last_commit = max(at, self._last_commit)
+        uid = {"_type": "OBJECT_VERSION_ID", "value": f"{object_id}::{SYSTEM_ID}::{number}"}
+        version = {
+            "_type": "ORIGINAL_VERSION",
+            "uid": uid,
+            "commit_audit": {
+                "_type": "AUDIT_DETAILS",
+                "system_id": SYSTEM_ID,
+                "time_committed": {"_type": "DV_DATE_TIME", "value": at.astimezone(UTC).isoformat()},
+            },
+            "data": _copy(content) | {"_type": "COMPOSITION", "uid": uid},
+        }
+        versioned = {"_type": "VERSIONED_COMPOSITION", "uid": {"_type": "HIER_OBJECT_ID", "value": object_id}}
+        self._compositions[ehr_id][object_id] = Node(versioned, [Node(version)])
+        self._latest[object_id] = (ehr_id, number)
+        self._rebuild(ehr_id)
+
+    def _rebuild(self, ehr_id: str) -> None:
+        ehr = self._ehrs[ehr_id]
+        self._ehr_nodes[ehr_id] = Node(ehr, [Node(ehr["ehr_status"]), *self._compositions[ehr_id].values()])
+        self._snapshot = None
+
+
+def _object_id(uid: str) -> str:
+    return uid.partition("::")[0]
+
+
+def _copy(value: Any) -> Any:
+    return msgspec.to_builtins(value, builtin_types=(Decimal,))

@@ -1,0 +1,150 @@
+"""The sample server's HTTP side."""
+
+import random
+import socket
+import threading
+from contextlib import suppress
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from etlportal.demo.sample_server.faces import NAME, Face, answer
+from etlportal.demo.sample_server.faults import Faults, Refusal, Reply
+from etlportal.demo.sample_server.login import Gate, Login
+from etlportal.demo.sample_server.repository import Repository
+
+KEPT_REQUESTS = 10_000
+
+_FACES = {face.query_path: face for face in Face}
+_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
+_GREETING = Reply(200, b"This is etlportal's sample server. All of its data is synthetic.\n", _TEXT)
+_NOT_FOUND = Reply(404, b"The sample server has nothing at this address.\n", _TEXT)
+
+
+class SampleServer:
+    """Serves a repository from a thread for the length of a `with` block. Port 0 picks a free port."""
+
+    def __init__(
+        self, repository: Repository, port: int = 0, login: Login | None = None, faults: Faults | None = None
+    ) -> None:
+        self.repository = repository
+        self.faults = faults or Faults()
+        self.requests: list[dict] = []  # only those that passed the login
+        self.most_at_once = 0
+        self._gate = Gate(login)
+        self.grants = self._gate.grants
+        self._lock = threading.Lock()
+        self._received = 0
+        self._in_flight = 0
+        self._listener = _Listener(("127.0.0.1", port), partial(_Handler, self))
+        self._listener.connections = set()
+        self.url = f"http://127.0.0.1:{self._listener.server_port}"
+        self.ehrbase_url = self.url + Face.EHRBASE.value
+        self.better_url = self.url + Face.BETTER.value
+        self.native_url = self.url + Face.NATIVE.value
+        self.token_url = self.url + "/token"
+
+    def __enter__(self) -> Self:
+        serve = partial(self._listener.serve_forever, poll_interval=0.02)
+        threading.Thread(target=serve, name=NAME, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._listener.shutdown()
+        self._listener.server_close()
+        # A kept-alive connection would otherwise go on being answered.
+        for connection in self._listener.connections.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def revoke_tokens(self) -> None:
+        """Ends every access token and refresh token issued so far."""
+        self._gate.revoke_tokens()
+
+    def post(self, path: str, authorization: str, content: bytes) -> Reply:
+        if path == "/token":
+            return self._gate.issue(dict(parse_qsl(content.decode(errors="replace"))))
+        if (face := _FACES.get(path)) is None:
+            return _NOT_FOUND
+        if not self._gate.admits(authorization):
+            reply = face.error(401, "The sample server needs a login.")
+            reply.headers["WWW-Authenticate"] = f'Basic realm="{NAME}"'
+            return reply
+        try:
+            body = msgspec.json.decode(content, type=dict)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return face.error(400, "The request is not a JSON object.")
+        return self._query(face, body)
+
+    def _query(self, face: Face, body: dict) -> Reply:
+        with self._lock:
+            self._received = number = self._received + 1
+            self.requests.append(body)
+            del self.requests[:-KEPT_REQUESTS]
+            self._in_flight += 1
+            self.most_at_once = max(self.most_at_once, self._in_flight)
+        try:
+            if (before_query := self.faults.before_query) and (reply := before_query(number, body)):
+                return reply
+            return answer(face, body, self.repository.snapshot(), self.faults, random.Random(number))
+        except Refusal as refusal:
+            return face.error(refusal.status, str(refusal))
+        finally:
+            # Counted down before the reply is sent, or a client's next request could seem to overlap.
+            with self._lock:
+                self._in_flight -= 1
+
+
+class _Listener(ThreadingHTTPServer):
+    request_queue_size = 128
+    connections: set[socket.socket]
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self.connections.add(request)
+        super().process_request(request, client_address)
+
+    def close_request(self, request: Any) -> None:
+        self.connections.discard(request)
+        super().close_request(request)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def __init__(self, sample: SampleServer, *arguments: Any) -> None:
+        self._sample = sample
+        # Clients hang up when they time out or are stopped.
+        with suppress(ConnectionError):
+            super().__init__(*arguments)
+
+    def do_GET(self) -> None:
+        self._send(_GREETING if self.path == "/" else _NOT_FOUND)
+
+    def do_POST(self) -> None:
+        length = self.headers.get("Content-Length", "")
+        if not length.isdecimal():
+            self.send_error(411)
+            return
+        path, authorization = self.path.partition("?")[0], self.headers.get("Authorization", "")
+        self._send(self._sample.post(path, authorization, self.rfile.read(int(length))))
+
+    def _send(self, reply: Reply) -> None:
+        self.send_response(reply.status)
+        headers = {"Content-Type": "application/json", "Content-Length": str(len(reply.body))}
+        given = {name.title(): value for name, value in reply.headers.items()}
+        for name, value in (given if reply.status == 204 else headers | given).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(reply.body[: len(reply.body) // 2] if reply.cut_off else reply.body)
+        if reply.cut_off:
+            self.close_connection = True
+
+    def version_string(self) -> str:
+        return NAME
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        pass
