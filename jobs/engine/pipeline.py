@@ -7,7 +7,7 @@ from itertools import chain
 from typing import cast
 from zoneinfo import ZoneInfo
 
-from connections.connectors.base.batch import Batch
+from connections.connectors.base.batch import Batch, SourceBatch
 from connections.connectors.base.control import Control, read_ahead
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import QueryShape, Source
@@ -27,8 +27,12 @@ from projects.problems import InvalidDefinition
 FAST_SOURCE_ROWS = 30_000
 FAST_SOURCE_SECONDS = 2.0
 
-_WRITE_ROWS = 30_000
-_WRITE_BYTES = 8 * 2**20
+# Threads wait for each other at every call into Arrow, so batches are large unless the source is slow.
+_BATCH_ROWS = 50_000
+_BATCH_BYTES = 8 * 2**20
+_BATCH_SECONDS = 0.5
+# Enough to keep reading while the table's old rows are deleted.
+_BATCHES_AHEAD = 8
 
 
 def suggest_mapping(step: Step, control: Control, report: Report) -> list[MappedColumn]:
@@ -57,14 +61,15 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
     with ExitStack() as stack:
         spool = stack.enter_context(closing(Spool()))
         source = stack.enter_context(_open_source(step, control, report))
-        mapped = ((len(b), *mapper.map(b)) for b in source.read(step.job.query, runs, [b.pick for b in bound]))
-        accepted = _accounted(stack.enter_context(closing(read_ahead([mapped], control))), report, limit)
+        found = _regrouped(source.read(step.job.query, runs, [column.pick for column in bound]))
+        mapped = read_ahead([((len(batch), *mapper.map(batch)) for batch in found)], control, _BATCHES_AHEAD)
+        accepted = _accounted(stack.enter_context(closing(mapped)), report, limit)
         batches = _hold_back(accepted, spool, layout, step.dry_run)
 
         report.phase = "waiting for the table"
         with target.publish(columns, layout, rehearsal=step.dry_run) as publication:
             report.phase = "loading"
-            for batch in _regrouped(batches):
+            for batch in batches:
                 _write(batch, publication, layout, report, limit)
             _check_totals(step, publication, report)
             if empty := mapper.empty_columns:
@@ -125,17 +130,17 @@ def _hold_back(batches: Iterator[Batch], spool: Spool, layout: Layout, dry_run: 
     return chain(map(Batch.from_bytes, spool), batches)
 
 
-def _regrouped(batches: Iterable[Batch]) -> Iterator[Batch]:
-    group: list[Batch] = []
-    rows = size = 0
+def _regrouped(batches: Iterable[SourceBatch]) -> Iterator[SourceBatch]:
+    group: list[SourceBatch] = []
+    rows, size, due = 0, 0, time.monotonic() + _BATCH_SECONDS
     for batch in batches:
         group.append(batch)
-        rows, size = rows + len(batch), size + batch.data.get_total_buffer_size()
-        if rows >= _WRITE_ROWS or size >= _WRITE_BYTES:
-            yield Batch.join(group)
-            group, rows, size = [], 0, 0
+        rows, size = rows + len(batch), size + batch.byte_count
+        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES or time.monotonic() >= due:
+            yield SourceBatch.join(group)
+            group, rows, size, due = [], 0, 0, time.monotonic() + _BATCH_SECONDS
     if group:
-        yield Batch.join(group)
+        yield SourceBatch.join(group)
 
 
 def _write(batch: Batch, publication: Publication, layout: Layout, report: Report, limit: int | None) -> None:

@@ -4,6 +4,7 @@ import base64
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +25,16 @@ class Cells:
     units: pa.Array | None = None
     status: pa.Array | None = None
 
+    @classmethod
+    def join(cls, parts: Sequence["Cells"]) -> "Cells":
+        sizes = [len(part.values) for part in parts]
+        starts = accumulate(sizes, initial=0)
+        problems = {start + row: cause for part, start in zip(parts, starts, strict=False) for row, cause in part.problems.items()}
+        values, units, status = (
+            _concatenate([getattr(part, name) for part in parts], sizes) for name in ("values", "units", "status")
+        )
+        return cls(values, problems, units, status)
+
     def head(self, size: int) -> "Cells":
         return Cells(
             self.values[:size],
@@ -31,6 +42,17 @@ class Cells:
             None if self.units is None else self.units[:size],
             None if self.status is None else self.status[:size],
         )
+
+
+def _concatenate(parts: Sequence[pa.Array | None], sizes: Sequence[int]) -> pa.Array | None:
+    """Parts that disagree on their type are joined as text."""
+    types = {part.type for part in parts if part is not None}
+    if not types or len(parts) == 1:
+        return parts[0]
+    if len(types) > 1:
+        parts, types = [None if part is None else part.cast(pa.string()) for part in parts], {pa.string()}
+    [common] = types
+    return pa.concat_arrays([pa.nulls(n, common) if part is None else part for part, n in zip(parts, sizes, strict=True)])
 
 
 @dataclass(frozen=True)
@@ -42,6 +64,15 @@ class SourceBatch:
 
     def __len__(self) -> int:
         return len(self.cells[0].values)
+
+    @property
+    def byte_count(self) -> int:
+        return sum(cells.values.get_total_buffer_size() for cells in self.cells)
+
+    @classmethod
+    def join(cls, parts: Sequence["SourceBatch"]) -> "SourceBatch":
+        cells = [Cells.join(column) for column in zip(*(part.cells for part in parts), strict=True)]
+        return cls(cells, _concatenate([part.records for part in parts], [len(part) for part in parts]))
 
     def head(self, size: int) -> "SourceBatch":
         records = None if self.records is None else self.records[:size]
@@ -57,13 +88,6 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.identity)
-
-    @classmethod
-    def join(cls, batches: Sequence["Batch"]) -> "Batch":
-        return cls(
-            pa.concat_tables(batch.data for batch in batches),
-            pa.concat_tables(batch.identity for batch in batches),
-        )
 
     def to_bytes(self) -> memoryview:
         sink = pa.BufferOutputStream()

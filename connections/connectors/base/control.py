@@ -59,9 +59,9 @@ class Control:
                 raise
 
 
-def read_ahead(producers: Sequence[Iterable[T]], control: Control) -> Generator[T, None, None]:
-    """Runs each producer in a thread, a little ahead of the caller, and yields their items as they come."""
-    items: queue.Queue[tuple[list[T], BaseException | None]] = queue.Queue(maxsize=2)
+def read_ahead(producers: Sequence[Iterable[T]], control: Control, most: int = 2) -> Generator[T, None, None]:
+    """Runs each producer in a thread, at `most` so many items ahead, and yields their items as they come."""
+    items: queue.Queue[tuple[list[T], BaseException | None]] = queue.Queue(maxsize=most)
     abandoned = threading.Event()
 
     def offer(item: list[T], error: BaseException | None = None) -> bool:

@@ -1,22 +1,19 @@
-"""PostgreSQL through ADBC, which writes Arrow columns as binary COPY."""
+"""PostgreSQL through psycopg, with rows written by binary COPY."""
 
 import os
 import ssl
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager, suppress
 
-import adbc_driver_manager as adbc
-import adbc_driver_postgresql
+import psycopg
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.types import Kind
 from connections.connectors.sql.database import Database, RowsRefused, StoredColumn, StoredTable
-from connections.connectors.sql.postgresql import catalogue
+from connections.connectors.sql.postgresql import binary_copy, catalogue
 from connections.connectors.sql.postgresql.errors import connecting_error, statement_error
 from connections.connectors.sql.postgresql.options import PostgresConnection
 from connections.connectors.sql.postgresql.url import parse_url
@@ -25,8 +22,6 @@ from connections.connectors.sql.target import SqlTarget
 # While a load waits to change a table's columns, new readers queue behind it.
 TABLE_LOCK_SECONDS = 60
 
-_JSONB_VERSION = "\x01"
-_ROWS_PER_SEND = 4096
 
 
 class PostgresTarget(SqlTarget):
@@ -57,16 +52,18 @@ class Postgres(Database):
         self._session_name = session_name
         self._schema_path = parse_url(connection.url).schema_path
         control.check()
-        with ExitStack() as handles:
-            try:
-                database = handles.enter_context(adbc_driver_postgresql.connect(_conninfo(connection, session_name)))
-                self._connection = handles.enter_context(adbc.AdbcConnection(database))
-            except adbc.Error as error:
-                raise connecting_error(error, self._who) from None
-            self._handles = handles.pop_all()
+        try:
+            self._connection = psycopg.connect(
+                _conninfo(connection, session_name),
+                autocommit=True,
+                prepare_threshold=None,
+                cursor_factory=psycopg.RawCursor,
+            )
+        except psycopg.Error as error:
+            raise connecting_error(error, self._who) from None
 
     def close(self) -> None:
-        self._handles.close()
+        self._connection.close()
 
     def locate(self, table: TableName) -> TableName:
         if self._schema_path:
@@ -94,7 +91,7 @@ class Postgres(Database):
 
     def hold(self, table: TableName) -> None:
         # The ledger's row does not serve where two connections keep their ledgers in different schemas.
-        self.execute("SELECT pg_advisory_xact_lock(hashtext('etlportal'), hashtext({}))::text", self.qualify(table))
+        self.execute("SELECT pg_advisory_xact_lock(hashtext('etlportal'), hashtext({}))", self.qualify(table))
         self.execute(f"SET LOCAL lock_timeout = '{TABLE_LOCK_SECONDS}s'")
         if self.exists(table):
             self.execute("LOCK TABLE {table} IN ROW EXCLUSIVE MODE", table=self.qualify(table))
@@ -112,23 +109,15 @@ class Postgres(Database):
         )
 
     def insert(self, table: TableName, data: pa.Table, columns: list[StoredColumn]) -> int:
-        arrays = [
-            pc.binary_join_element_wise(_JSONB_VERSION, values, "") if column.base == "jsonb" else values
-            for values, column in zip(data.columns, columns, strict=True)
-        ]
-        rows = pa.table(arrays, names=[column.name for column in columns])
-        options = adbc.StatementOptions
-        with self._statement(rows.column_names) as statement:
-            statement.set_options(
-                **{
-                    options.INGEST_TARGET_TABLE.value: table.name,
-                    options.INGEST_TARGET_DB_SCHEMA.value: table.schema,
-                    options.INGEST_MODE.value: adbc.INGEST_OPTION_MODE_APPEND,
-                }
-            )
-            # In small pieces, so that the server stores one while the next is encoded.
-            statement.bind_stream(rows.to_reader(_ROWS_PER_SEND))
-            return statement.execute_update()
+        names, is_jsonb = [column.name for column in columns], [column.base == "jsonb" for column in columns]
+        sql = f"COPY {self.qualify(table)} ({', '.join(map(self.quote, names))}) FROM STDIN (FORMAT binary)"
+        with self._cursor(names) as cursor:
+            with cursor.copy(sql) as copy:
+                copy.write(binary_copy.HEADER)
+                for rows in data.to_batches():
+                    copy.write(binary_copy.encode_rows(rows, is_jsonb))
+                copy.write(binary_copy.TRAILER)
+            return cursor.rowcount
 
     def _begin(self) -> None:
         # A stricter default would hide what the load that held the lock before has written.
@@ -137,36 +126,29 @@ class Postgres(Database):
         self.execute("SET LOCAL row_security = off")
 
     def _rollback(self) -> None:
-        with suppress(adbc.Error), adbc.AdbcStatement(self._connection) as statement:
-            statement.set_sql_query("ROLLBACK")
-            statement.execute_update()
+        with suppress(psycopg.Error):
+            self._connection.rollback()
 
     def _marker(self, number: int) -> str:
         return f"${number}"
 
     def _run(self, sql: str, values: tuple, fetch: bool) -> tuple[list[tuple], int]:
-        with self._statement() as statement:
-            statement.set_options(**{adbc_driver_postgresql.StatementOptions.USE_COPY.value: "false"})
-            statement.set_sql_query(sql)
-            if values:
-                statement.bind(pa.record_batch({str(n): [value] for n, value in enumerate(values)}))
-            if not fetch:
-                return [], statement.execute_update()
-            stream, _ = statement.execute_query()
-            found = pa.RecordBatchReader.from_stream(stream).read_all()
-            return list(zip(*(column.to_pylist() for column in found.columns), strict=True)), 0
+        with self._cursor() as cursor:
+            cursor.execute(sql, values or None)
+            return cursor.fetchall() if fetch else [], cursor.rowcount
 
     @contextmanager
-    def _statement(self, columns: Sequence[str] = ()) -> Iterator[Any]:
-        with adbc.AdbcStatement(self._connection) as statement, self._control.interruptible(self._cancel):
+    def _cursor(self, columns: Sequence[str] = ()) -> Iterator[psycopg.Cursor]:
+        with self._control.interruptible(self._cancel):
             try:
-                yield statement
-            except adbc.Error as error:
+                with self._connection.cursor() as cursor:
+                    yield cursor
+            except psycopg.Error as error:
                 raise statement_error(error, self._who, columns) from None
 
     def _cancel(self) -> None:
-        with suppress(adbc.Error):
-            self._connection.cancel()
+        with suppress(psycopg.Error):
+            self._connection.cancel_safe(timeout=5)
 
 
 def _conninfo(connection: PostgresConnection, session_name: str) -> str:
@@ -185,5 +167,4 @@ def _conninfo(connection: PostgresConnection, session_name: str) -> str:
     }
     if settings["sslmode"].startswith("verify"):
         settings["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
-    escaped = {name: value.replace("\\", "\\\\").replace("'", "\\'") for name, value in settings.items()}
-    return " ".join(f"{name}='{value}'" for name, value in escaped.items())
+    return psycopg.conninfo.make_conninfo("", **settings)

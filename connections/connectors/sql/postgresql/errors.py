@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from adbc_driver_manager import Error
+from psycopg import Error
 
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.sql.database import RowsRefused
@@ -65,19 +65,14 @@ def statement_error(error: Error, who: str, columns: Sequence[str] = ()) -> Step
     cause = _look_up(_REFUSALS, state)
     if cause is None:
         return StepError(message, detail=detail)
-    fields = {_text(name): _text(value) for name, value in error.details}
-    if constraint := fields.get("PG_DIAG_CONSTRAINT_NAME"):
+    if constraint := error.diag.constraint_name:
         cause += f' "{constraint}"'
     elif state == "23514":
         cause = "fits no partition of the table"
-    context = fields.get("PG_DIAG_CONTEXT", "")
-    named = (name for name in columns if name == fields.get("PG_DIAG_COLUMN_NAME") or context.endswith(f" {name}"))
+    context = error.diag.context or ""
+    named = (name for name in columns if name == error.diag.column_name or context.endswith(f" {name}"))
     return RowsRefused(message, cause=cause, column=next(named, None), detail=detail)
 
 
 def _look_up(words: dict[str, str], state: str) -> str | None:
     return words.get(state) or words.get(state[:2])
-
-
-def _text(value: str | bytes) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
