@@ -9,6 +9,12 @@ from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.registry import ConnectionKind
 from connections.models import Connection
 
+_FIELDS: dict[str, type[forms.Field]] = {
+    "integer": forms.IntegerField,
+    "number": forms.FloatField,
+    "boolean": forms.BooleanField,
+}
+
 
 class ConnectionForm(forms.ModelForm):
     kind: ConnectionKind
@@ -54,11 +60,6 @@ def _field(info: FieldInfo, schema: dict[str, Any]) -> forms.Field:
     if "enum" in schema:
         blank = [("", "automatic")] if info.default is None else []
         return forms.ChoiceField(**common, choices=[*blank, *((choice, choice) for choice in schema["enum"])])
-    number_or_flag = {
-        "integer": forms.IntegerField,
-        "number": forms.FloatField,
-        "boolean": forms.BooleanField,
-    }
-    if field_class := number_or_flag.get(schema["type"]):
-        return field_class(**common)
+    if schema["type"] in _FIELDS:
+        return _FIELDS[schema["type"]](**common)
     return forms.CharField(**common, widget=forms.TextInput({"class": "vLargeTextField"}))

@@ -43,7 +43,7 @@ class PlanAdmin(DefinedAdmin):
         return " → ".join(map(str, plan.steps.all()))
 
 
-class StepRunInline(ReadOnly, admin.TabularInline):  # type: ignore[misc]
+class StepRunInline(ReadOnly, admin.TabularInline):
     model = StepRun
     verbose_name_plural = "Steps"
     fields = readonly_fields = [

@@ -23,7 +23,7 @@ class ReadOnly:
         return False
 
 
-class ProjectRecordAdmin(ReadOnly, admin.ModelAdmin):  # type: ignore[misc]
+class ProjectRecordAdmin(ReadOnly, admin.ModelAdmin):
     """History, which can be removed only together with its project."""
 
     actions = None
@@ -79,7 +79,7 @@ def add_problems(form: forms.BaseForm, problems: list[Problem]) -> None:
 
 
 class DefinedAdmin(CheckedAdmin):
-    list_filter: Any = ["project"]
+    list_filter = ["project"]
     search_fields = ["name"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:

@@ -69,7 +69,7 @@ class StoredFile(models.Model):
     expires_at = models.DateTimeField(db_index=True)
 
     def __str__(self) -> str:
-        return self.file.name
+        return str(self.file)
 
 
 class AuditEntry(models.Model):

@@ -1,5 +1,6 @@
 """How each tool is set up, untimed, and the command that is then timed."""
 
+import compileall
 import json
 import sys
 from collections.abc import Callable
@@ -69,6 +70,9 @@ def prepare_etlportal(setup: Setup) -> Command:
     project_file.write_text(json.dumps(project, indent=2))
     script = Path(sys.executable).with_name("etlportal")
     environment = {"ETLPORTAL_HOME": str(setup.folder / "home")}
+    # As pip does when it installs a wheel, the peer's included.
+    for package in ("etlportal", "projects", "connections", "jobs", "executions", "notifications"):
+        compileall.compile_dir(HERE.parents[1] / package, quiet=1)
     measure(Command([script, "apply", project_file], setup.folder, environment))
     return Command([script, "run", "benchmark", "load", "--json"], setup.folder, environment)
 

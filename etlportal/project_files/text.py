@@ -50,6 +50,7 @@ class Document:
     def __init__(self, text: bytes) -> None:
         if len(text) > MAX_BYTES:
             raise Unreadable(f"The file is larger than {MAX_BYTES >> 20} MB.")
+        self._lines = text.splitlines()
         self._anchors: dict[str, _Node] = {}
         self._events = yaml.parse(text, Loader=yaml.CSafeLoader)
         roots = []
@@ -61,7 +62,7 @@ class Document:
             line = text[: error.position].count(b"\n") + 1
             raise Unreadable("This is not UTF-8 text. Save the file with the encoding UTF-8.", line) from None
         except yaml.MarkedYAMLError as error:
-            raise _syntax_error(error, text) from None
+            raise _syntax_error(error, self._lines) from None
         roots = [root for root in roots if root.content is not None]
         if len(roots) != 1:
             raise (_at(roots[1].event, "A file holds one project.") if roots else Unreadable("The file is empty."))
@@ -81,7 +82,10 @@ class Document:
                 break
         mark = event.start_mark
         if problem.position and getattr(node.event, "style", None) == "|":
-            return node.event.start_mark.line + 1 + problem.position[0], 1
+            line, column = problem.position
+            in_value = "".join(node.event.value.split("\n")[line - 1 : line]).encode()
+            line += node.event.start_mark.line + 1
+            return line, column + max(len(b"".join(self._lines[line - 1 : line])) - len(in_value), 0)
         return mark.line + 1, mark.column + 1
 
     def _read(self, event: Any, depth: int) -> _Node:
@@ -149,11 +153,10 @@ def _at(event: Any, message: str) -> Unreadable:
     return Unreadable(message, event.start_mark.line + 1, event.start_mark.column + 1)
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: bytes) -> Unreadable:
+def _syntax_error(error: yaml.MarkedYAMLError, lines: list[bytes]) -> Unreadable:
     """Without the library's excerpt of the line, which may hold a secret."""
     line, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
-    written = b"".join(text.splitlines()[line : line + 1])
-    if b"\t" in written:
+    if b"\t" in b"".join(lines[line : line + 1]):
         advice = "Indent with spaces, not tabs."
     else:
         advice = 'Check the indentation, and put text with any of : , # [ ] { } in "quotes" or after |.'

@@ -1,6 +1,7 @@
 """A job as users write it, and as the engine gets it."""
 
 import math
+import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
@@ -34,6 +35,16 @@ class MappedColumn(Definition):
     required: bool = Field(False, description="Rejects a row that has no value here.")
     unit: str = Field("", max_length=100, description="Rejects a magnitude in any other unit.")
     partial_dates: Literal["reject", "start"] = Field("reject", description="`start` reads 2019-01 as 2019-01-01.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rejoin_decimal(cls, data: Any) -> Any:
+        """Between braces, YAML takes the comma of an unquoted DECIMAL(10,2) for the end of the field."""
+        if isinstance(data, dict) and re.fullmatch(r"\w+ *\(\d+", str(data.get("type"))):
+            for name, value in data.items():
+                if value is None and re.fullmatch(r"\d+ *\)", name):
+                    return {**{k: v for k, v in data.items() if k != name}, "type": f"{data['type']},{name}"}
+        return data
 
     @field_validator("column")
     @classmethod

@@ -29,7 +29,11 @@ class Cells:
     def join(cls, parts: Sequence["Cells"]) -> "Cells":
         sizes = [len(part.values) for part in parts]
         starts = accumulate(sizes, initial=0)
-        problems = {start + row: cause for part, start in zip(parts, starts, strict=False) for row, cause in part.problems.items()}
+        problems = {
+            start + row: cause
+            for part, start in zip(parts, starts, strict=False)
+            for row, cause in part.problems.items()
+        }
         values, units, status = (
             _concatenate([getattr(part, name) for part in parts], sizes) for name in ("values", "units", "status")
         )
@@ -52,7 +56,9 @@ def _concatenate(parts: Sequence[pa.Array | None], sizes: Sequence[int]) -> pa.A
     if len(types) > 1:
         parts, types = [None if part is None else part.cast(pa.string()) for part in parts], {pa.string()}
     [common] = types
-    return pa.concat_arrays([pa.nulls(n, common) if part is None else part for part, n in zip(parts, sizes, strict=True)])
+    return pa.concat_arrays(
+        [pa.nulls(n, common) if part is None else part for part, n in zip(parts, sizes, strict=True)]
+    )
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from connections.connectors.base.types import Kind
 
 # Fractions stay as they were written. A float would round them.
 decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+_SHAPES: dict[type, str] = {list: "a list", dict: "an object"}
 
 
 class Found(NamedTuple):
@@ -34,7 +35,7 @@ def find(cell: Any, pick: Pick) -> Found:
             value, parent = value.get(field), value
         else:
             wanted = f"item [{field}]" if isinstance(field, int) else f'field "{field}"'
-            shape = {list: "a list", dict: "an object"}.get(type(value), "a plain value")
+            shape = _SHAPES.get(type(value), "a plain value")
             return Found(value, problem=f"is {shape}, which has no {wanted}")
 
     while isinstance(value, dict) and pick.kind is not Kind.JSON:

@@ -22,7 +22,7 @@ from connections.connectors.base.types import Kind
 
 _EXAMPLES = 50
 _NULL = Raw(b"null")
-_compact = partial(msgspec.json.format, indent=-1)
+_compact: Callable[..., Any] = partial(msgspec.json.format, indent=-1)
 
 
 class Mismatch(Exception):
@@ -95,7 +95,7 @@ class Shape:
         examples = [decode_exactly(cell) for cell in islice(filled, _EXAMPLES)]
         for pick in picks:
             candidates = (find(example, pick) for example in examples)
-            found = next((each for each in candidates if each.value is not None), None)
+            found = next((each for each in candidates if each.value is not None and not each.problem), None)
             path = found.path if found else pick.fields
             if pick.kind is Kind.JSON:
                 leaf = _JSON

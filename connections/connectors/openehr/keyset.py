@@ -6,6 +6,7 @@ read of that key alone. So ties, short pages and commits during the read cannot 
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from uuid import UUID
 
@@ -20,6 +21,7 @@ from connections.connectors.openehr.statement import Statement
 _KEY = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}($|::)"
 _UUID_LENGTH = 36
 _END = 2**128
+_ATTEMPTS_AT_ONE_KEY = 10
 
 
 class KeysetReader:
@@ -70,12 +72,15 @@ class KeysetReader:
             if whole_rows := pc.index(uuids, uuids[-1]).as_py():
                 yield page.head(whole_rows)
             else:
-                for sent, body in read_verified(self._server, self._between(start, start + 1)):
-                    alone = self._server.read_body(body, lambda body: self._decode(sent, body))  # noqa: B023
-                    self._check_keys(alone, start, start + 1)
-                    yield alone
+                yield from self._read_one(start)
                 start += 1
             page = None
+
+    def _read_one(self, key: int) -> Iterator[SourceBatch]:
+        for sent, body in read_verified(self._server, self._between(key, key + 1), _ATTEMPTS_AT_ONE_KEY):
+            batch = self._server.read_body(body, partial(self._decode, sent))
+            self._check_keys(batch, key, key + 1)
+            yield batch
 
     def _between(self, start: int, end: int) -> Statement:
         low, high = (None if bound in (0, _END) else str(UUID(int=bound)) for bound in (start, end))
@@ -83,7 +88,7 @@ class KeysetReader:
 
     def _page(self, start: int, end: int, fetch: int, descending: bool = False) -> SourceBatch:
         statement = self._between(start, end).then_by(self._key + " DESC" * descending)
-        page = self._server.page(statement, 0, fetch, lambda body: self._decode(statement, body), len)
+        page = self._server.page(statement, 0, fetch, partial(self._decode, statement), len)
         self._check_keys(page, start, end)
         return page
 

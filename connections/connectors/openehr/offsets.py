@@ -17,8 +17,6 @@ from connections.connectors.openehr.aql.syntax import Path
 from connections.connectors.openehr.server import PAGE_BYTES, AqlServer, Refused
 from connections.connectors.openehr.statement import Statement
 
-ATTEMPTS = 3
-
 _REMEMBERED_ROWS = 1_000_000
 _BEYOND_ANY_RESULT = 2_000_000_000
 # Servers order plain values only, so an object is ordered by those of these that it has.
@@ -71,9 +69,9 @@ class _Pass:
         return same_rows and (self.seen is not None or self.sequence.digest() == other.sequence.digest())
 
 
-def read_verified(server: AqlServer, statement: Statement) -> Iterator[tuple[Statement, bytes]]:
+def read_verified(server: AqlServer, statement: Statement, attempts: int = 3) -> Iterator[tuple[Statement, bytes]]:
     """Pages of rows, each with the statement that was sent for it, which may have more columns."""
-    for _ in range(ATTEMPTS):
+    for _ in range(attempts):
         rows, is_whole = _read_at_once(server, statement)
         if is_whole:
             yield statement, server.pack(rows)

@@ -93,4 +93,4 @@ class Ledger:
     def committed_counts(self) -> Counts | None:
         sql = "SELECT counts FROM {receipts} WHERE load_id = {}"
         [(stored,)] = self._database.query(sql, self._load.id, **self._names)
-        return msgspec.json.decode(stored, type=Counts | None)  # type: ignore[no-any-return]
+        return msgspec.json.decode(stored, type=Counts | None)

@@ -23,7 +23,7 @@ Shortcut = tuple[str | None, Callable[[pa.Array], pa.Array]]
 _DAY = r"[1-8]\d{3}-\d\d-\d\d"
 # Arrow knows no clock changes after 2037.
 _ZONED_DAY = r"(19[7-9]\d|20[0-2]\d|203[0-6])-\d\d-\d\d"
-_CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d([.,]\d{1,100})?"
+_SECONDS = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d"
 _OFFSET = r"(Z|[+-]([01]\d|2[0-3]):?[0-5]\d)"
 _INSTANT, _WALL_TIME = pa.timestamp("us", "UTC"), pa.timestamp("us")
 _EARLIEST, _LATEST = (pa.scalar(datetime(year, 1, 1, tzinfo=UTC), _INSTANT) for year in (1000, 9000))
@@ -35,12 +35,13 @@ def convert(values: pa.Array, rule: Rule) -> Converted:
     wanted = arrow_type(rule.type)
     if values.type == wanted and rule.type.length is None:
         return values, {}
-    pending, parts = values.cast(pa.string()), []
+    pending = values.cast(pa.string())
+    parts: list[pa.Array] = []
     for pattern, cast in _shortcuts(rule):
         if pending.null_count == len(pending):
             break
         with suppress(pa.ArrowInvalid):  # such as 30 February: the slow path finds out which it was
-            matches = pattern and pc.match_substring_regex(pending, f"^(?:{pattern})$")
+            matches = pc.match_substring_regex(pending, f"^(?:{pattern})$") if pattern else None
             if matches is None or not matches.false_count:
                 return _merge([*parts, cast(pending).cast(wanted)]), {}
             if matches.true_count:
@@ -63,7 +64,8 @@ def _merge(parts: list[pa.Array]) -> pa.Array:
 
 def _one_by_one(texts: pa.Array, rule: Rule) -> Converted:
     codes = pc.dictionary_encode(texts)
-    values, causes = [], []
+    values = []
+    causes: list[str | None] = []
     for text in codes.dictionary.to_pylist():
         try:
             values.append(read_value(text, rule))
@@ -79,11 +81,8 @@ def _one_by_one(texts: pa.Array, rule: Rule) -> Converted:
 
 def _shortcuts(rule: Rule) -> Iterator[Shortcut]:
     column_type, zone = rule.type, rule.zone.key
-    if column_type.fraction_digits < 6:
-        digits = rf"(\.\d{{0,{column_type.fraction_digits}}}0*)?"
-        clock = _CLOCK.replace(r"([.,]\d{1,100})?", digits)
-    else:
-        clock = _CLOCK
+    is_fine = column_type.fraction_digits == 6
+    clock = _SECONDS + (r"([.,]\d{1,100})?" if is_fine else rf"(\.\d{{0,{column_type.fraction_digits}}}0*)?")
     match column_type.kind:
         case Kind.STRING:
             yield None, lambda texts: _no_longer_than(texts, column_type.length)
@@ -92,12 +91,9 @@ def _shortcuts(rule: Rule) -> Iterator[Shortcut]:
             yield whole, lambda texts: texts
             yield rf"{whole}\.0+", lambda texts: pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".")
         case Kind.DOUBLE:
-            digits = {32: 3, 64: 7}[column_type.bits]
-            is_loose = not rule.exact and column_type.bits == 64
-            yield (
-                r"-?\d{1,15}(\.\d{1,99})?" if is_loose else rf"-?\d{{1,{digits}}}(\.\d{{1,{digits}}})?",
-                lambda t: t,
-            )
+            # A double keeps any 15 digits, and a 32-bit float any 6.
+            before, after = (3, 3) if column_type.bits == 32 else (7, 8) if rule.exact else (15, 99)
+            yield rf"-?\d{{1,{before}}}(\.\d{{1,{after}}})?", lambda texts: texts
         case Kind.DECIMAL:
             yield from _decimal_shortcuts(rule)
         case Kind.BOOLEAN:
@@ -113,7 +109,7 @@ def _shortcuts(rule: Rule) -> Iterator[Shortcut]:
                 lambda texts: _parse(pc.binary_join_element_wise("1970-01-01T", texts, ""), _WALL_TIME),
             )
         case Kind.TIMESTAMP:
-            if clock is _CLOCK:
+            if is_fine:
                 yield None, _instants
             yield rf"{_DAY}[T ]{clock}{_OFFSET}", lambda texts: _parse(texts, _INSTANT)
             yield (

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from functools import cache, lru_cache
+from itertools import islice
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
@@ -19,6 +20,7 @@ MAX_NESTING = 100
 
 _NODE_ID = Path((Step("archetype_node_id"),))
 _NAME = Path((Step("name"), Step("value")))
+_CLAUSES = ("_WHERE", "_ORDER", "_LIMIT", "_OFFSET")
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _TERMINAL_WORDS = {
@@ -132,18 +134,15 @@ class _Builder(Transformer):
             previous_end = token.end_pos or 0
         return "".join(parts).strip()
 
-    def _clause(self, keyword: str, meta: Meta) -> tuple[int, int]:
-        """Where the text after `keyword` starts and ends, within one SELECT."""
-        ends = {"_WHERE", "_ORDER", "_LIMIT", "_OFFSET"} - {keyword}
+    def _clause(self, keyword: str, select: Meta) -> str:
+        """The text from after `keyword` to the next clause of one SELECT."""
         start = None
-        for token in self._tokens[bisect_left(self._starts, meta.start_pos) :]:
-            if (token.start_pos or 0) >= meta.end_pos:
-                break
+        for token in islice(self._tokens, bisect_left(self._starts, select.start_pos), None):
             if token.type == keyword:
                 start = token.end_pos
-            elif start is not None and token.type in ends:
-                return start, token.start_pos or 0
-        return start or meta.end_pos, meta.end_pos
+            elif token.type in ("_UNION", "SEMICOLON") or (start and token.type in _CLAUSES):
+                return self._text(start, token.start_pos or 0) if start else ""
+        return self._text(start, self._starts[-1] + 1) if start else ""
 
     def start(self, *selects: syntax.Select) -> syntax.Query:
         names = (token[1:] for token in self._tokens if token.type == "PARAMETER")
@@ -162,9 +161,9 @@ class _Builder(Transformer):
             columns=columns,
             distinct=distinct is not None,
             containment=containment,
-            from_text=self._text(*self._clause("_FROM", meta)),
+            from_text=self._clause("_FROM", meta),
             where=where,
-            where_text=self._text(*self._clause("_WHERE", meta)),
+            where_text=self._clause("_WHERE", meta),
             order_by=order_by or (),
             limit=limit,
             offset=offset,
@@ -207,7 +206,7 @@ class _Builder(Transformer):
         negation: Token | None,
         contains: syntax.Containment | None,
     ) -> syntax.RmClass:
-        before = self._tokens[: bisect_left(self._starts, rm_type.start_pos)]
+        before = self._tokens[: bisect_left(self._starts, rm_type.start_pos or 0)]
         from_keyword = next(token for token in reversed(before) if token.type == "_FROM")
         is_versions = isinstance(predicate, Token)
         return syntax.RmClass(

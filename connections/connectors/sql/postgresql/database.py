@@ -23,7 +23,6 @@ from connections.connectors.sql.target import SqlTarget
 TABLE_LOCK_SECONDS = 60
 
 
-
 class PostgresTarget(SqlTarget):
     def connect(self, writing: bool) -> Database:
         return Postgres(self.connection, self.control, f"etlportal {self.load.id}")

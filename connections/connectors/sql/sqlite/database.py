@@ -63,6 +63,7 @@ class Sqlite(Database):
     def __init__(self, name: str, path: Path, control: Control, writing: bool) -> None:
         self._who = f'The database of "{name}"'
         self._control = control
+        self._orphans: int | None = None
         try:
             if writing:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -135,7 +136,19 @@ class Sqlite(Database):
         )
         rows = zip(*map(_bindable, data.columns, columns), strict=True)
         with self._statement(names):
-            return self._connection.executemany(sql, rows).rowcount
+            inserted = self._connection.executemany(sql, rows).rowcount
+        if self._orphans is not None and self._count_orphans(table) > self._orphans:
+            cause = _REFUSALS["SQLITE_CONSTRAINT_FOREIGNKEY"]
+            raise RowsRefused(f"A row {cause}.", cause=cause, column=None, detail="")
+        return inserted
+
+    def check_each_row_at_once(self, table: TableName) -> None:
+        # SQLite cannot make a deferred foreign key immediate, so the rows that break one are counted.
+        sql = "SELECT 1 FROM sqlite_master WHERE name = {} COLLATE NOCASE AND sql LIKE '%DEFERRED%'"
+        self._orphans = self._count_orphans(table) if self.query(sql, table.name) else None
+
+    def _count_orphans(self, table: TableName) -> int:
+        return int(self.query("SELECT COUNT(*) FROM pragma_foreign_key_check({})", table.name)[0][0])
 
     def _begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
@@ -173,6 +186,9 @@ class Sqlite(Database):
             return TransientError(f"{self._who} could not be written. The disk may be full.", detail=detail)
         if not isinstance(error, sqlite3.IntegrityError):
             return StepError(message, detail=detail)
+        if detail.startswith("FOREIGN KEY"):
+            code = "SQLITE_CONSTRAINT_FOREIGNKEY"
+            message = f"{self._who} refused, because rows of another table still refer to these rows."
         column = next((name for name in columns if detail.endswith(f".{name}") and "," not in detail), None)
         return RowsRefused(message, cause=_REFUSALS.get(code, "breaks a constraint"), column=column, detail=detail)
 

@@ -1,0 +1,76 @@
+# The sample project. `etlportal demo` sets the two variables for its sample server.
+format: 1
+project: {slug: sample, name: Sample project, time_zone: Europe/Ljubljana}
+
+connections:
+  - name: sample-server
+    type: openehr
+    comment: A sample server with synthetic patients. It runs only while `etlportal demo` does.
+    url: ${SAMPLE_SERVER_URL}
+    auth: basic
+    username: sample
+    password: ${SAMPLE_SERVER_PASSWORD}
+  - name: warehouse
+    type: sqlite
+
+jobs:
+  - name: blood-pressure
+    source: sample-server
+    query: |
+      SELECT e/ehr_status/subject/external_ref/id/value AS patient,
+             o/data[at0001]/events[at0006]/time AS measured_at,
+             o/data[at0001]/events[at0006]/data[at0003]/items[at0004]/value AS systolic,
+             o/data[at0001]/events[at0006]/data[at0003]/items[at0005]/value AS diastolic
+      FROM EHR e
+      CONTAINS COMPOSITION c
+      CONTAINS OBSERVATION o[openEHR-EHR-OBSERVATION.blood_pressure.v2]
+      WHERE c/context/start_time >= $since
+    target: warehouse
+    table: blood_pressure
+    mapping:
+      - {column: patient, required: true}
+      - {column: measured_at, type: TIMESTAMP, required: true}
+      - {column: systolic, type: INTEGER, unit: "mm[Hg]"}
+      - {column: diastolic, type: INTEGER, unit: "mm[Hg]"}
+    parameter_sets:
+      - name: since-2024
+        values: {since: "2024-01-01T00:00:00+01:00"}
+        action: TRUNCATE
+
+  # With no mapping, the first run makes one.
+  - name: lab-results
+    source: sample-server
+    query: |
+      SELECT e/ehr_status/subject/external_ref/id/value AS patient,
+             c/context/start_time AS reported_at,
+             a/items[at0024]/value AS analyte,
+             a/items[at0001]/value AS result
+      FROM EHR e
+      CONTAINS COMPOSITION c
+      CONTAINS CLUSTER a[openEHR-EHR-CLUSTER.laboratory_test_analyte.v1]
+    target: warehouse
+    table: lab_results
+
+  - name: diagnoses
+    source: sample-server
+    query: |
+      SELECT e/ehr_status/subject/external_ref/id/value AS patient,
+             d/data[at0001]/items[at0002]/value AS diagnosis,
+             d/data[at0001]/items[at0077]/value AS onset
+      FROM EHR e
+      CONTAINS COMPOSITION c
+      CONTAINS EVALUATION d[openEHR-EHR-EVALUATION.problem_diagnosis.v1]
+    target: warehouse
+    table: diagnoses
+    mapping:
+      - {column: patient, required: true}
+      - {column: icd10, from: diagnosis.defining_code.code_string, type: STRING(10)}
+      - {column: diagnosis}
+      - {column: onset, type: DATE, partial_dates: start}
+
+plans:
+  - name: nightly
+    steps:
+      - {job: blood-pressure}
+      - {job: lab-results}
+      - {job: diagnoses}

@@ -1,0 +1,92 @@
+import secrets
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.management import CommandParser, call_command
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from etlportal import demo
+from etlportal.demo.sample_server import Login, SampleServer, sample_repository
+from etlportal.management.base import PortalCommand
+from etlportal.management.foreground import stop_signals
+from etlportal.project_files.apply import project_apply
+from etlportal.project_files.definition import ProjectFile
+from etlportal.project_files.text import Document
+from etlportal.project_files.variables import substitute
+from projects.models import Project
+
+_HOST = "127.0.0.1"
+_USER = "demo"
+
+
+class Command(PortalCommand):
+    help = "Starts a sample clinical server, loads its synthetic patients into SQLite, and serves the site."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--port", type=int, default=8000, help="the site's port (default: %(default)s)")
+
+    def handle(self, *args: Any, port: int, **options: Any) -> None:
+        if not 0 < port < 65536 or _answers(port):
+            self.refuse(f"Port {port} is not free. Choose another with --port.")
+        login = Login("sample", secrets.token_urlsafe(12))
+        with SampleServer(sample_repository(), login=login) as server:
+            document = Document(Path(demo.__file__).with_name("project.yaml").read_bytes())
+            variables = {"SAMPLE_SERVER_URL": server.ehrbase_url, "SAMPLE_SERVER_PASSWORD": login.password}
+            project_apply(file=ProjectFile.parse(substitute(document.data, variables)))
+            self.stdout.write(f"Loading synthetic patients from the sample server at {server.url}\n\n")
+            call_command("run", "sample", "nightly")
+            self._show_tables(self.project("sample"))
+            self._serve(port)
+
+    def _show_tables(self, project: Project) -> None:
+        path = project.folder / "warehouse.sqlite3"
+        console = Console(width=None if sys.stdout.isatty() else 160)
+        with closing(sqlite3.connect(path)) as database:
+            for name in ("blood_pressure", "lab_results", "diagnoses"):
+                [(count,)] = database.execute(f"SELECT COUNT(*) FROM {name}")
+                rows = database.execute(f"SELECT * FROM {name} ORDER BY 1, 2 LIMIT 3")
+                table = Table(*(column[0] for column in rows.description), box=None, pad_edge=False)
+                for row in rows:
+                    table.add_row(*(Text("" if value is None else str(value)) for value in row))
+                console.print(f"\n{name}: {count} rows", table, highlight=False)
+        self.stdout.write(f"\nThe tables are in {path}")
+
+    def _serve(self, port: int) -> None:
+        password = secrets.token_urlsafe(12)
+        user, _ = User.objects.update_or_create(username=_USER, defaults={"is_staff": True, "is_superuser": True})
+        user.set_password(password)
+        user.save()
+        # -P keeps a stray jobs.py in the current folder from shadowing ours.
+        command = [sys.executable, "-P", "-m", "etlportal", "web", "--host", _HOST, "--port", str(port)]
+        with stop_signals() as stop_asked, subprocess.Popen(command) as web:
+            try:
+                while web.poll() is None and not stop_asked.is_set() and not _answers(port):
+                    time.sleep(0.05)
+                if web.poll() is None:
+                    self.stdout.write(
+                        f"\nSite:     http://{_HOST}:{port}/\nUsername: {_USER}\nPassword: {password}\n\n"
+                        f"To run the plan again: ETLPORTAL_HOME={settings.HOME} {sys.argv[0]} run sample nightly\n"
+                        "Press Ctrl-C to stop."
+                    )
+                    self.stdout.flush()
+                while web.poll() is None and not stop_asked.wait(0.2):
+                    pass
+            finally:
+                web.terminate()
+        if not stop_asked.is_set():
+            self.refuse("The web server has ended.")
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0

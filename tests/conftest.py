@@ -1,0 +1,84 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from connections.connectors.base import http
+from etlportal.demo.sample_server import Repository, SampleServer
+from tests import servers
+from tests.harness import Portal, PostgresWarehouse, Process, SqliteWarehouse
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def missing(error):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    try:
+        with servers.postgresql() as server:
+            yield server
+    except servers.MissingServer as error:
+        missing(error)
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    try:
+        return servers.chromium()
+    except servers.MissingServer as error:
+        missing(error)
+
+
+@pytest.fixture(scope="session")
+def conformance():
+    folder = Path(__file__).parents[2] / "shared" / "conformance"
+    if not folder.is_dir():
+        pytest.skip("The public conformance files are not in ../shared/conformance.")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def short_backoff(monkeypatch):
+    monkeypatch.setattr(http, "FIRST_BACKOFF_SECONDS", 0.01)
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    warehouse = PostgresWarehouse(postgres_server)
+    yield warehouse
+    warehouse.remove()
+
+
+@pytest.fixture
+def sqlite():
+    return SqliteWarehouse()
+
+
+@pytest.fixture(params=["postgres", "sqlite"])
+def warehouse(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def server():
+    with SampleServer(Repository()) as running:
+        yield running
+
+
+@pytest.fixture
+def portal(transactional_db, tmp_path, server):
+    return Portal(tmp_path, server)
+
+
+@pytest.fixture
+def process(tmp_path, server):
+    portal = Process(tmp_path, server)
+    yield portal
+    portal.end_all()

@@ -1,0 +1,238 @@
+"""What each SQL target promises."""
+
+import json
+
+import pytest
+
+from etlportal.demo.sample_server import Reply, blood_pressure
+from jobs.engine import pipeline
+from tests.harness import FROM_PRESSURES, SYSTOLIC, counts
+
+N = {"n": "INTEGER"}
+ADOPT = {"adopt_table": True}
+
+
+@pytest.fixture(params=["read first", "written as read"])
+def either_way(request, monkeypatch):
+    if request.param == "written as read":
+        monkeypatch.setattr(pipeline, "FAST_SOURCE_ROWS", 1)
+        monkeypatch.setattr(pipeline, "FAST_SOURCE_SECONDS", 600)
+        monkeypatch.setattr(pipeline, "_BATCH_ROWS", 1)
+
+
+@pytest.fixture
+def pressures(portal):
+    patient = portal.server.repository.add_ehr()
+    for systolic in range(100, 160):
+        portal.server.repository.commit(patient, blood_pressure([(systolic, 80)]))
+    portal.source |= {"page_size": 3, "readers": 1, "retries": 0}
+    return {"query": f"SELECT {SYSTOLIC} AS n {FROM_PRESSURES}", "mapping": [{"column": "n", "type": "INTEGER"}]}
+
+
+@pytest.mark.parametrize(
+    ("action", "rows", "replaced"),
+    [("TRUNCATE", [3], 2), ("DROP", [3], 2), ("KEEP", [1, 2, 3], 0), ("REPLACE_SET", [3], 2)],
+)
+def test_actions(portal, warehouse, action, rows, replaced):
+    assert counts(portal.load(warehouse, N, [[1], [2]], action=action)) == ("succeeded", 2, 2, 0)
+    assert portal.load(warehouse, N, [[3]], action=action)["rows_replaced"] == replaced
+    assert warehouse.column() == rows
+    receipts = [json.loads(text) for text in warehouse.column("counts", "etlportal_receipts")]
+    assert sorted(receipt["rows_loaded"] for receipt in receipts) == [1, 2]
+
+
+@pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "KEEP", "REPLACE_SET"])
+@pytest.mark.parametrize("ending", ["success", "server error"])
+def test_a_reader_sees_the_old_rows_until_the_new_are_complete(
+    portal, warehouse, pressures, either_way, action, ending
+):
+    portal.load(warehouse, N, [[1]], action=action)
+    portal.define(warehouse, pressures | {"parameter_sets": [{"name": "default", "action": action}]})
+    seen, first = [], len(portal.server.requests)
+
+    def look(number, _request):
+        seen.append(warehouse.column())
+        return Reply(500) if ending == "server error" and number - first == 34 else None
+
+    portal.server.faults.before_query = look
+    step = portal.step()
+    assert len(seen) >= 34
+    assert all(rows == [1] for rows in seen)
+    new = [*([1] if action == "KEEP" else []), *range(100, 160)]
+    assert (step["status"], warehouse.column()) == (("succeeded", new) if ending == "success" else ("failed", [1]))
+
+
+def test_a_failed_first_load_leaves_no_table(portal, warehouse, pressures, either_way):
+    portal.define(warehouse, pressures)
+    portal.server.faults.before_query = lambda number, _: Reply(500) if number == 34 else None
+    assert portal.step()["status"] == "failed"
+    assert "readings" not in warehouse.tables()
+
+
+def test_reloading_keeps_views_and_indexes(portal, warehouse):
+    portal.load(warehouse, N, [[1]])
+    warehouse.sql("CREATE VIEW doubled AS SELECT 2 * n AS n FROM readings")
+    warehouse.sql("CREATE UNIQUE INDEX once ON readings (n)")
+    assert counts(portal.load(warehouse, N, [[1], [5], [5]], error_limit=1)) == ("completed_with_errors", 3, 2, 1)
+    assert warehouse.column(table="doubled") == [2, 10]
+
+
+@pytest.mark.parametrize("action", ["TRUNCATE", "DROP"])
+@pytest.mark.parametrize("clause", ["CASCADE", "SET NULL", "RESTRICT"])
+def test_a_reload_never_reaches_into_another_table(portal, warehouse, action, clause):
+    warehouse.sql("CREATE TABLE readings (n BIGINT PRIMARY KEY)")
+    warehouse.sql(f"CREATE TABLE notes (n BIGINT REFERENCES readings (n) ON DELETE {clause})")
+    assert portal.load(warehouse, N, [[1]])["status"] == "succeeded"
+    warehouse.sql("INSERT INTO notes VALUES (1)")
+    step = portal.load(warehouse, N, [[2]], action=action, delete_table_after_fail=True)
+    assert step["status"] == "failed"
+    assert "refer" in step["error"] or "notes" in step["error"]
+    assert (warehouse.column(), warehouse.column(table="notes")) == ([1], [1])
+
+
+@pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "KEEP", "REPLACE_SET"])
+def test_rows_that_the_project_never_loaded_need_adopt_table(portal, warehouse, action):
+    warehouse.sql("CREATE TABLE readings (n BIGINT)")
+    warehouse.sql("INSERT INTO readings VALUES (1)")
+    step = portal.load(warehouse, N, [[2]], action=action, delete_table_after_fail=True)
+    assert "adopt_table" in step["error"]
+    assert (warehouse.column(), portal.server.requests) == ([1], [])
+    portal.load(warehouse, N, [[2]], ADOPT, action=action)
+    assert portal.load(warehouse, N, [[3]], action=action)["status"] == "succeeded"
+    assert warehouse.column() == {"KEEP": [1, 2, 3], "REPLACE_SET": [1, 3]}.get(action, [3])
+
+
+@pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "REPLACE_SET"])
+@pytest.mark.parametrize("rows", [[], [["bad"]]], ids=["none read", "all rejected"])
+def test_replacing_rows_with_none_needs_allow_empty(portal, warehouse, action, rows):
+    assert portal.load(warehouse, N, [], action=action)["status"] == "succeeded"
+    portal.load(warehouse, N, [[1]], action=action)
+    assert "allow_empty" in portal.load(warehouse, N, rows, action=action, error_limit=None)["error"]
+    assert warehouse.column() == [1]
+    portal.load(warehouse, N, rows, action=action, error_limit=None, allow_empty=True)
+    assert warehouse.column() == []
+
+
+def test_delete_table_after_fail(portal, warehouse):
+    portal.load(warehouse, N, [[1]])
+    portal.define(warehouse, portal.job(N, [["bad"]], {"delete_table_after_fail": True}))
+    assert portal.step("--dry-run")["status"] == "failed"
+    assert warehouse.column() == [1]
+    assert "The table was deleted" in portal.step()["error"]
+    assert "readings" not in warehouse.tables()
+
+
+def load_set(portal, warehouse, name, rows, action="REPLACE_SET", sets=("a", "b"), **job):
+    parameter_sets = [{"name": each, "action": action} for each in sets]
+    job = portal.job(N, [[n] for n in rows]) | {"parameter_sets": parameter_sets, **job}
+    portal.define(warehouse, job, steps=[{"job": "job", "parameter_set": name}])
+    return portal.step()
+
+
+def test_replace_set_replaces_only_its_own_rows(portal, warehouse):
+    load_set(portal, warehouse, "a", [1, 2])
+    load_set(portal, warehouse, "b", [3])
+    load_set(portal, warehouse, "a", [4])
+    assert warehouse.rows() == [(3, "ward/job/b"), (4, "ward/job/a")]
+
+
+def test_replace_set_replaces_what_the_set_loaded_with_another_action(portal, warehouse):
+    load_set(portal, warehouse, "a", [1, 2], "TRUNCATE")
+    load_set(portal, warehouse, "b", [3])
+    load_set(portal, warehouse, "a", [4])
+    assert warehouse.column() == [3, 4]
+
+
+def test_replace_set_stops_where_its_earlier_rows_cannot_be_told_apart(portal, warehouse):
+    load_set(portal, warehouse, "a", [1], "KEEP")
+    load_set(portal, warehouse, "b", [2], "KEEP")
+    assert "cannot be told from the others" in load_set(portal, warehouse, "a", [1])["error"]
+    assert warehouse.column() == [1, 2]
+
+
+def test_a_renamed_set_does_not_double_its_rows(portal, warehouse):
+    load_set(portal, warehouse, "a", [1])
+    assert '"ward/job/a", which no longer exists' in load_set(portal, warehouse, "c", [1], sets=["c"])["error"]
+    assert warehouse.column() == [1]
+    load_set(portal, warehouse, "c", [2], sets=["c"], adopt_table=True)
+    assert warehouse.column() == [1, 2]
+
+
+def test_a_new_column_is_added_only_by_a_load_that_succeeds(portal, warehouse):
+    portal.load(warehouse, N, [[1]])
+    mapping = [{"column": "n", "type": "INTEGER"}, {"column": "note", "required": True}]
+    assert portal.load(warehouse, mapping, [[2, None]], action="KEEP")["status"] == "failed"
+    assert warehouse.rows() == [(1,)]
+    portal.load(warehouse, mapping, [[2, "new"]], action="KEEP")
+    assert warehouse.rows() == [(1, None), (2, "new")]
+
+
+@pytest.mark.parametrize(("written", "cell"), [("DOUBLE", 1.5), ("STRING", "007"), ("DATE", "2024-01-01")])
+def test_a_change_of_type_that_could_lose_data_stops(portal, warehouse, written, cell):
+    portal.load(warehouse, N, [[1]])
+    assert f"loading {written} into it could lose data" in portal.load(warehouse, {"n": written}, [[cell]])["error"]
+    assert warehouse.column() == [1]
+    assert portal.load(warehouse, {"n": written}, [[cell]], action="DROP")["status"] == "succeeded"
+
+
+def test_an_unmapped_column_keeps_its_default_or_stops_the_step(portal, warehouse):
+    warehouse.sql("CREATE TABLE readings (note TEXT NOT NULL DEFAULT 'x', n BIGINT, needed TEXT NOT NULL)")
+    assert '"needed"' in portal.load(warehouse, N, [[1]])["error"]
+    portal.load(warehouse, {"needed": "STRING", "n": "INTEGER"}, [["y", 1]])
+    assert warehouse.rows() == [("x", 1, "y")]
+
+
+def test_a_row_that_the_table_refuses_is_a_reject_like_any_other(portal, warehouse, either_way):
+    warehouse.sql("CREATE TABLE wards (name TEXT PRIMARY KEY)")
+    warehouse.sql("INSERT INTO wards VALUES ('east')")
+    warehouse.sql("CREATE TABLE readings (n BIGINT UNIQUE CHECK (n <> 500), ward VARCHAR(7) NOT NULL REFERENCES wards)")
+    rows = [[n, "east"] for n in range(900)]
+    rows[100], rows[101], rows[700], rows[899] = [5, "east"], [101, "planted"], [700, None], [899, "too long"]
+    mapping = {"n": "INTEGER", "ward": "STRING"}
+    assert portal.load(warehouse, mapping, rows, error_limit=4)["status"] == "failed"
+    assert warehouse.column() == []
+
+    step = portal.load(warehouse, mapping, rows, error_limit=5)
+    assert counts(step) == ("completed_with_errors", 900, 895, 5)
+    assert warehouse.column() == sorted(set(range(900)) - {100, 101, 500, 700, 899})
+    causes = {reject["row"]: reject["reasons"][0]["cause"] for reject in portal.details()}
+    words = {101: "unique", 102: "foreign key", 501: "check", 701: "requires a value", 900: "longer than 7"}
+    assert {row: word for row, word in words.items() if word in causes[row]} == words
+    assert {"n": "101", "ward": "planted"} in [reject["values"] for reject in portal.details()]
+    assert "planted" not in json.dumps(step)
+
+
+def test_a_deferred_foreign_key_rejects_rows_instead_of_the_commit(portal, warehouse):
+    warehouse.sql("CREATE TABLE known (n BIGINT PRIMARY KEY)")
+    warehouse.sql("INSERT INTO known VALUES (1)")
+    warehouse.sql("CREATE TABLE readings (n BIGINT REFERENCES known DEFERRABLE INITIALLY DEFERRED)")
+    assert counts(portal.load(warehouse, N, [[1], [2]], error_limit=1)) == ("completed_with_errors", 2, 1, 1)
+    assert warehouse.column() == [1]
+
+
+@pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "REPLACE_SET"])
+@pytest.mark.parametrize(
+    "name", ['x"; DROP TABLE bystander; --', "it's $1 ?1 %s {} {table} \\", "select", "Größe 体重"]
+)
+def test_hostile_names_are_only_names(portal, warehouse, name, action):
+    warehouse.sql("CREATE TABLE bystander (n BIGINT)")
+    for number in (1, 2):
+        mapping = [{"column": name + "!" * added, "from": "n", "type": "INTEGER"} for added in range(number)]
+        step = portal.load(
+            warehouse, mapping, [[number]], {"table": name, "columns": ["n"], "name": name}, action=action
+        )
+        assert counts(step) == ("succeeded", 1, 1, 0)
+    quoted = '"' + name.replace('"', '""') + '"'
+    assert warehouse.column(quoted, quoted) == [2]
+    assert set(warehouse.tables()) == {name, "bystander", "etlportal_tables", "etlportal_receipts"}
+
+
+def test_a_view_is_not_loaded(portal, warehouse):
+    warehouse.sql("CREATE VIEW readings AS SELECT 1 AS n")
+    assert "not a plain table" in portal.load(warehouse, N, [[1]], ADOPT)["error"]
+
+
+def test_a_dry_run_counts_and_writes_nothing(portal, warehouse):
+    portal.define(warehouse, portal.job(N, [[1], ["bad"], [2]], {"error_limit": 1}))
+    assert counts(portal.step("--dry-run")) == ("completed_with_errors", 3, 2, 1)
+    assert warehouse.tables() == []

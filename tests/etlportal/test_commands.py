@@ -1,0 +1,75 @@
+import os
+import pty
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from django.core.management import call_command
+
+N = {"n": "INTEGER"}
+
+
+def test_run_prints_the_execution_as_json(portal, sqlite):
+    portal.define(sqlite, portal.job(N, [[1], [2]]))
+    execution = portal.run()
+    assert execution.keys() >= {"id", "plan", "status", "triggered_by", "steps"}
+    expected = {"name": "job", "status": "succeeded", "error": None, "rows_read": 2, "rows_loaded": 2}
+    expected |= {"rows_rejected": 0, "rows_filtered": 0, "rows_unchanged": 0, "rows_deleted": 0}
+    assert execution["steps"][0].items() >= expected.items()
+
+
+def test_run_explains_a_failure_and_where_to_look(portal, sqlite):
+    portal.define(sqlite, portal.job(N, [[1], [1.5]]))
+    result = portal.command("run", "ward", "plan")
+    lines = result.out.splitlines()
+    assert result.code == 1
+    assert lines[:2] == [
+        "job: failed (2 read, 0 loaded, 1 rejected)",
+        '    A row was rejected, and error_limit allows none: "n" is not a whole number.',
+    ]
+    assert lines[-1].startswith("For rejects and server messages: etlportal details ward ")
+
+
+def test_an_unknown_name_gets_a_suggestion(portal, sqlite):
+    portal.define(sqlite)
+    assert portal.command("export", "wart").err == 'There is no project "wart". Did you mean "ward"?\n'
+    assert portal.command("run", "ward", "x").err == 'There is no plan "x". Choose from: plan.\n'
+    assert "No such file" in portal.command("apply", "absent.yaml").err
+
+
+def test_run_shows_progress_on_a_terminal(process, sqlite):
+    process.define(sqlite, process.job(N, [[1]]))
+    answer = process.server.faults.before_query
+    process.server.faults.before_query = lambda *request: time.sleep(0.4) or answer(*request)
+    process.environment["TERM"] = "xterm"
+    screen, terminal = pty.openpty()
+    running = process.start("run", "ward", "plan", stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError), open(screen, "rb", buffering=0) as output:
+        while chunk := output.read(4096):
+            shown += chunk
+    assert (running.wait(30), b"job: reading, 0 rows read" in shown) == (0, True)
+
+
+def test_the_portal_can_live_in_postgresql(process, postgres):
+    process.environment["DATABASE_URL"] = postgres.server.url(postgres.server.create_database())
+    assert "Run: etlportal migrate" in process.command("export", "ward").err
+    assert process.command("migrate").code == 0
+    assert process.load(postgres, N, [[1], ["bad"]], error_limit=1)["status"] == "completed_with_errors"
+    assert (postgres.column(), process.details(1)[0]["values"]) == ([1], {"n": "bad"})
+    assert not (process.home / "portal.sqlite3").exists()
+
+
+def test_the_web_process_loads_no_engine_library(process):
+    code = (
+        "import sys, django; django.setup(); import etlportal.urls; "
+        "print(*(name for name in ('pyarrow', 'msgspec') if name in sys.modules))"
+    )
+    environment = process.environment | {"DJANGO_SETTINGS_MODULE": "etlportal.settings"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "\n"
+
+
+def test_the_migrations_match_the_models(db):
+    call_command("makemigrations", "--check", "--dry-run")

@@ -1,0 +1,69 @@
+"""The demo, from a built wheel, in a browser."""
+
+import re
+import socket
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def demo(process):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", process.folder], cwd=CHECKOUT, check=True
+    )
+    [wheel] = process.folder.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(process.folder / "installed")
+    process.environment["PYTHONPATH"] = str(process.folder / "installed")
+    (process.folder / "jobs.py").write_text("raise SystemExit('A stray module was imported.')")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "is not free" in process.command("demo", "--port", port).err
+
+    running, printed = process.start("demo", "--port", port), ""
+    while "Ctrl-C" not in printed:
+        printed += running.stdout.readline() or pytest.fail(printed + running.stderr.read())
+    yield printed
+    running.terminate()
+    assert (running.communicate(timeout=30)[1], running.returncode) == ("", 0)
+    with socket.socket() as probe:
+        assert probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+def test_a_new_user_sees_tables_logs_in_and_edits_a_job(demo, process, chromium):
+    assert re.findall(r"(\w+): (\d+) rows", demo) == [
+        ("blood_pressure", "358"),
+        ("lab_results", "285"),
+        ("diagnoses", "67"),
+    ]
+    site, username, password = re.search(r"Site: +(\S+)\nUsername: (\S+)\nPassword: (\S+)", demo).groups()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        complaints = []
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto(site)
+        page.get_by_label("Username").fill(username)
+        page.get_by_label("Password").fill(password)
+        page.get_by_role("button", name="Log in").click()
+
+        page.goto(f"{site}admin/executions/execution/")
+        page.get_by_role("link", name="Execution 1 of nightly").click()
+        expect(page.locator(".status-succeeded")).to_have_count(3)
+
+        page.goto(f"{site}admin/jobs/job/")
+        page.get_by_role("link", name="lab-results").click()
+        page.locator("#id_mapping-0-type").fill("STRIGN")
+        page.get_by_role("button", name="Save", exact=True).first.click()
+        expect(page.locator(".errorlist")).to_contain_text('Did you mean "STRING"?')
+        page.locator("#id_mapping-0-type").fill("string(40)")
+        page.get_by_role("button", name="Save", exact=True).first.click()
+        expect(page.locator(".success")).to_be_visible()
+    assert complaints == []
+    assert "type: STRING(40)" in process.command("export", "sample").out
+    assert process.command("run", "sample", "nightly").code == 0

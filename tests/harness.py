@@ -1,0 +1,241 @@
+"""Drives etlportal as its users do: through project files and commands."""
+
+import io
+import json
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import psycopg
+from django.core.management import call_command
+
+from connections.connectors.openehr.aql.parser import parse
+from etlportal.demo.sample_server import Reply
+from projects.models import Project
+
+SLUG = "ward"
+ETLPORTAL = Path(sys.executable).with_name("etlportal")
+EVENT = "o/data[at0001]/events[at0006]"
+SYSTOLIC = f"{EVENT}/data[at0003]/items[at0004]/value"
+DIASTOLIC = f"{EVENT}/data[at0003]/items[at0005]/value"
+FROM_PRESSURES = "FROM EHR e CONTAINS COMPOSITION c CONTAINS OBSERVATION o[openEHR-EHR-OBSERVATION.blood_pressure.v2]"
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+class Portal:
+    """Runs commands in the test's own process."""
+
+    def __init__(self, folder, server):
+        self.folder = folder
+        self.server = server
+        self.source = {"name": "cdr", "type": "openehr", "url": server.ehrbase_url}
+
+    def command(self, *arguments):
+        out, err, code = io.StringIO(), io.StringIO(), 0
+        try:
+            call_command(*map(str, arguments), stdout=out, stderr=err)
+        except SystemExit as exit:
+            code = exit.code
+        return Result(code, out.getvalue(), err.getvalue())
+
+    def apply(self, content, *options):
+        path = self.folder / "project.yaml"
+        text = json.dumps(content, indent=1) if isinstance(content, dict) else content
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+        return self.command("apply", path, *options)
+
+    def project_file(self, warehouse, *jobs, steps=None, slug=SLUG, **plan):
+        common = {"name": "job", "source": "cdr", "target": "warehouse", "table": "readings"}
+        jobs = [common | job for job in jobs]
+        return {
+            "format": 1,
+            "project": {"slug": slug, "time_zone": "Europe/Ljubljana"},
+            "connections": [self.source, warehouse.connection],
+            "jobs": jobs,
+            "plans": [{"name": "plan", "steps": steps or [{"job": job["name"]} for job in jobs], **plan}],
+        }
+
+    def define(self, warehouse, *jobs, **plan):
+        result = self.apply(self.project_file(warehouse, *jobs, **plan))
+        assert result.code == 0, result.err
+
+    def run(self, *options, slug=SLUG):
+        result = self.command("run", slug, "plan", "--json", *options)
+        assert result.out, result.err
+        execution = json.loads(result.out)
+        assert result.code == (execution["status"] in ("failed", "stopped"))
+        return execution
+
+    def step(self, *options, **which):
+        [step] = self.run(*options, **which)["steps"]
+        return step
+
+    def job(self, mapping, rows, parameter_set=None, **job):
+        """A job over exactly these rows. `mapping` is a list, or the type of each column by name."""
+        if isinstance(mapping, dict):
+            mapping = [{"column": name, "type": written} for name, written in mapping.items()]
+        names = job.pop("columns", None) or [mapped["column"] for mapped in mapping]
+        query = f"SELECT {', '.join(f'c/{name} AS {name}' for name in names)} FROM COMPOSITION c"
+        self.serve(names, rows)
+        sets = [{"name": "default", **(parameter_set or {})}]
+        return {"query": query, "mapping": mapping, "parameter_sets": sets, **job}
+
+    def serve(self, names, rows):
+        self.server.faults.before_query = replay([{"name": name} for name in names], rows)
+
+    def load(self, warehouse, mapping, rows, job=None, **parameter_set):
+        self.define(warehouse, self.job(mapping, rows, parameter_set, **(job or {})))
+        return self.step()
+
+    def details(self, number=None):
+        number = number or Project.objects.get(slug=SLUG).executions.first().pk
+        return [json.loads(line) for line in self.command("details", SLUG, number).out.split("\n") if line]
+
+    def reasons(self):
+        return [[(r["column"], r["cause"]) for r in reject["reasons"]] for reject in self.details()]
+
+
+class Process(Portal):
+    """Runs the installed command, with a home of its own."""
+
+    def __init__(self, folder, server):
+        super().__init__(folder, server)
+        self.home = folder / "home"
+        self.environment = {**os.environ, "ETLPORTAL_HOME": str(self.home)}
+        self.environment.pop("DJANGO_SETTINGS_MODULE", None)
+        self._started = []
+
+    def start(self, *arguments, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+        command = [ETLPORTAL, *map(str, arguments)]
+        self._started.append(subprocess.Popen(command, env=self.environment, cwd=self.folder, **options))
+        return self._started[-1]
+
+    def command(self, *arguments):
+        started = self.start(*arguments)
+        out, err = started.communicate(timeout=120)
+        return Result(started.returncode, out, err)
+
+    def sql(self, statement):
+        with closing(sqlite3.connect(self.home / "portal.sqlite3", timeout=30, isolation_level=None)) as database:
+            return database.execute(statement).fetchall()
+
+    def end_all(self):
+        for started in self._started:
+            started.terminate()
+            try:
+                started.communicate(timeout=15)
+            except subprocess.TimeoutExpired:
+                started.kill()
+
+
+def replay(columns, rows, key="rows"):
+    """Answers with fixed rows, so it refuses whatever would need other ones: added columns, bounds or order."""
+
+    def answer(_number, request):
+        [select] = parse(request.get("q") or request["aql"]).selects
+        if len(select.columns) != len(columns) or (select.order_by and not answer.may_order):
+            return Reply(400, b'{"message": "Not recorded"}')
+        start = request.get("offset", select.offset) - answer.first_offset
+        page = rows[start : start + request.get("fetch", select.limit)]
+        return Reply(200, msgspec.json.encode({"columns": columns, key: page}))
+
+    answer.may_order, answer.first_offset = False, 0
+    return answer
+
+
+def exactly(text):
+    """A JSON value that is sent as it is written here."""
+    return msgspec.Raw(text)
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "The awaited state never came."
+        time.sleep(0.02)
+    return result
+
+
+def counts(step):
+    return step["status"], step["rows_read"], step["rows_loaded"], step["rows_rejected"]
+
+
+def squeezed(text):
+    return re.sub(r"\S*project\.yaml", "project.yaml", text).strip()
+
+
+class Warehouse:
+    def sql(self, statement):
+        with closing(self.connect()) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def rows(self, columns="*", table="readings"):
+        return sorted(self.sql(f"SELECT {columns} FROM {table}"), key=repr)
+
+    def column(self, name="n", table="readings"):
+        return [value for (value,) in self.sql(f"SELECT {name} FROM {table} ORDER BY 1")]
+
+
+class PostgresWarehouse(Warehouse):
+    def __init__(self, server):
+        self.server = server
+        self.database = server.create_database()
+        self.connection = {
+            "name": "warehouse",
+            "type": "postgresql",
+            "url": f"jdbc:postgresql://{server.host}:{server.port}/{self.database}",
+            "username": server.user,
+            "password": server.password,
+        }
+
+    def connect(self):
+        options = "-c timezone=UTC -c statement_timeout=20s"
+        return psycopg.connect(self.server.url(self.database), autocommit=True, options=options)
+
+    def tables(self):
+        return self.column("tablename", "pg_tables WHERE schemaname = 'public'")
+
+    def loads_under_way(self, condition="true"):
+        return self.column(
+            "pid",
+            "pg_stat_activity WHERE datname = current_database() "
+            f"AND application_name LIKE 'etlportal %' AND {condition}",
+        )
+
+    def remove(self):
+        with psycopg.connect(self.server.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {self.database} WITH (FORCE)")
+
+
+class SqliteWarehouse(Warehouse):
+    connection = {"name": "warehouse", "type": "sqlite"}
+    file = None
+
+    @property
+    def path(self):
+        return (
+            self.file
+            or Project.objects.get_or_create(slug=SLUG, defaults={"name": SLUG})[0].folder / "warehouse.sqlite3"
+        )
+
+    def connect(self):
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        return sqlite3.connect(self.path, isolation_level=None)
+
+    def tables(self):
+        return self.column("name", "sqlite_master WHERE type = 'table'")

@@ -1,0 +1,192 @@
+import json
+
+import pytest
+
+from etlportal.demo.sample_server import Reply, SampleServer, sample_repository
+from jobs.engine import report
+from jobs.models import Job
+from tests.harness import counts, exactly
+
+KG = {"_type": "DV_QUANTITY", "magnitude": 70.5, "units": "kg"}
+CODED = {"value": "Asthma", "defining_code": {"terminology_id": {"value": "ICD-10"}, "code_string": "J45"}}
+LABS = "FROM COMPOSITION c CONTAINS CLUSTER a[openEHR-EHR-CLUSTER.laboratory_test_analyte.v1]"
+RESULT = "a/items[at0001]/value"
+
+
+@pytest.mark.parametrize(
+    ("cell", "source", "written", "value"),
+    [
+        (KG, "", "DOUBLE", 70.5),
+        (KG, "cell.units", "STRING", "kg"),
+        (KG, "cell.precision", "INTEGER", None),
+        (KG, "", "STRING", '{"_type":"DV_QUANTITY","magnitude":70.5,"units":"kg"}'),
+        ({"name": {"value": "Weight"}, "value": KG}, "", "DECIMAL(5,2)", "70.50"),
+        ({"name": {"value": "Weight"}, "null_flavour": CODED}, "", "DOUBLE", None),
+        ({"value": 2, "symbol": CODED}, "", "INTEGER", 2),
+        (CODED, "", "STRING", "Asthma"),
+        (CODED, "cell.defining_code.terminology_id", "STRING", "ICD-10"),
+        ({"name": {"given": ["a", "b"]}}, "cell.name.given[1]", "STRING", "b"),
+        ({"name": {"given": []}}, "cell.name.given[1]", "STRING", None),
+        (["a", None], "", "STRING", '["a",null]'),
+        (exactly('{"x": 0.10000000000000000000001}'), "", "JSON", '{"x":0.10000000000000000000001}'),
+        (exactly("1.10"), "", "STRING", "1.10"),
+        ("text", "", "JSON", '"text"'),
+        ("text", "c/cell", "STRING", "text"),
+    ],
+)
+def test_picks_from_a_cell(portal, sqlite, cell, source, written, value):
+    portal.load(sqlite, [{"column": "cell", "from": source, "type": written}], [[cell], [None]])
+    assert sqlite.column("cell") == [None, value]
+
+
+def test_a_reject_has_every_reason_and_its_values(portal, sqlite):
+    mapping = [
+        {"column": "id", "required": True},
+        {"column": "n", "type": "INTEGER"},
+        {"column": "many", "type": "DOUBLE"},
+        {"column": "plain", "from": "plain.units"},
+        {"column": "object", "type": "DATE"},
+    ]
+    rows = [["a", 1, 1, None, None], [None, 1.5, [1], 5, {"id": "x"}]]
+    step = portal.load(sqlite, mapping, rows, error_limit=1)
+    assert counts(step) == ("completed_with_errors", 2, 1, 1)
+    [reject] = portal.details()
+    assert (reject["row"], reject["values"]) == (
+        2,
+        {"id": None, "n": "1.5", "many": "[1]", "plain": "5", "object": '{"id":"x"}'},
+    )
+    assert portal.reasons() == [
+        [
+            ("id", "is empty, but it is required"),
+            ("n", "is not a whole number"),
+            ("many", "is a list: pick one item, or use JSON"),
+            ("plain", 'is a plain value, which has no field "units"'),
+            ("object", "is an object with no value: pick one of its fields, or use JSON"),
+        ]
+    ]
+    assert step["causes"][0] == {"column": "id", "cause": "is empty, but it is required", "rows": 1}
+
+
+@pytest.mark.parametrize(
+    ("limit", "outcome"), [(0, "failed"), (1, "failed"), (2, "completed_with_errors"), (None, "completed_with_errors")]
+)
+def test_the_error_limit_decides_between_all_good_rows_and_none(portal, warehouse, limit, outcome):
+    portal.load(warehouse, {"n": "INTEGER"}, [[9]])
+    step = portal.load(warehouse, {"n": "INTEGER"}, [[1], ["planted"], [2], [2.5]], error_limit=limit)
+    assert counts(step) == (outcome, 4, 0 if outcome == "failed" else 2, 2)
+    assert warehouse.column() == ([9] if outcome == "failed" else [1, 2])
+    assert "planted" not in json.dumps(step)
+    assert [reject["values"] for reject in portal.details()] == [{"n": "planted"}, {"n": "2.5"}]
+
+
+def test_rejects_are_all_counted_but_only_so_many_kept(portal, sqlite, monkeypatch):
+    monkeypatch.setattr(report, "MAX_KEPT_REJECTS", 3)
+    step = portal.load(sqlite, {"n": "INTEGER"}, [["x" * 5000]] * 10, error_limit=None)
+    assert (step["rows_rejected"], step["causes"][0]["rows"]) == (10, 10)
+    assert [len(reject["values"]["n"]) for reject in portal.details()] == [2000] * 3
+
+
+BOUNDED = [[KG], [KG | {"magnitude_status": "="}], [KG | {"magnitude_status": "<"}]]
+MIXED = [[KG], [KG | {"units": "[lb_av]"}], [None]]
+
+
+def load_weights(portal, sqlite, rows, *mapping):
+    return portal.load(sqlite, list(mapping), rows, job={"columns": ["w"]}, error_limit=None)
+
+
+@pytest.mark.parametrize(
+    "mapped", [{"type": "DOUBLE"}, {"from": "w.magnitude", "type": "DECIMAL(4,1)"}, {"from": "w.magnitude"}]
+)
+def test_a_magnitude_keeps_its_meaning(portal, sqlite, mapped):
+    weight = {"column": "w", **mapped}
+    assert counts(load_weights(portal, sqlite, BOUNDED, weight)) == ("completed_with_errors", 3, 2, 1)
+    assert "magnitude_status" in portal.reasons()[0][0][1]
+    assert "mixed units ([lb_av], kg)" in load_weights(portal, sqlite, MIXED, weight)["error"]
+
+    status, units = {"column": "s", "from": "w.magnitude_status"}, {"column": "u", "from": "w.units"}
+    whole = {"column": "whole", "from": "w", "type": "JSON"}
+    for rows, beside in [(BOUNDED, status), (MIXED, units), (BOUNDED, whole), (MIXED, whole)]:
+        assert counts(load_weights(portal, sqlite, rows, weight, beside)) == ("succeeded", 3, 3, 0)
+
+
+def test_a_unit_rejects_the_others(portal, sqlite):
+    step = load_weights(portal, sqlite, [*MIXED, [70]], {"column": "w", "type": "DOUBLE", "unit": "kg"})
+    assert counts(step) == ("completed_with_errors", 4, 2, 2)
+    assert portal.reasons() == [[("w", "is not in the unit kg")]] * 2
+
+
+@pytest.fixture
+def clinic(portal):
+    with SampleServer(sample_repository()) as portal.server:
+        portal.source["url"] = portal.server.ehrbase_url
+        yield portal
+
+
+def test_a_bare_magnitude_keeps_its_meaning_too(clinic, sqlite):
+    def load(columns, *mapping):
+        sets = [{"name": "all", "error_limit": None}]
+        clinic.define(sqlite, {"query": f"SELECT {columns} {LABS}", "mapping": list(mapping), "parameter_sets": sets})
+        return clinic.step()
+
+    result = {"column": "result", "type": "DOUBLE"}
+    assert "mixed units" in load(f"{RESULT}/magnitude AS result", result)["error"]
+    step = load(f"{RESULT}/magnitude AS result, {RESULT}/units AS units", result, {"column": "units"})
+    assert counts(step) == ("completed_with_errors", 285, 267, 18)
+    assert clinic.details()[0]["record"].endswith("::sample.etlportal::1")
+
+
+def test_a_magnitude_that_cannot_be_checked_is_reported(clinic, sqlite):
+    clinic.server.faults.before_query = lambda _, request: Reply(400) if "magnitude_status" in request["q"] else None
+    clinic.define(sqlite, {"query": f"SELECT {RESULT}/magnitude AS result {LABS}"})
+    assert "were not checked" in clinic.step()["warnings"][0]
+
+
+def stored_mapping():
+    return [(m.column, m.source, m.type) for m in Job.objects.get().mapping.all()]
+
+
+def test_a_mapping_is_generated_once_and_unfolds_objects(portal, postgres):
+    row = {
+        "weight": KG,
+        "ratio": {"numerator": 1, "denominator": 4, "type": 0},
+        "problem": CODED,
+        "count": {"magnitude": 3},
+        "seen": {"_type": "DV_DATE_TIME", "value": "2024-01-01T10:00:00Z"},
+        "onset": "2019-01",
+        "whole": 120,
+        "id": {"id": "007", "issuer": "ward"},
+    }
+    job = portal.job([], [list(row.values())], columns=list(row))
+    del job["mapping"]
+    portal.define(postgres, job)
+    assert portal.run("--dry-run")["status"] == "succeeded"
+    assert stored_mapping() == []
+    assert counts(portal.step()) == ("succeeded", 1, 1, 0)
+    generated = [
+        ("weight", "weight.magnitude", "DOUBLE"),
+        ("weight_units", "weight.units", "STRING"),
+        ("weight_status", "weight.magnitude_status", "STRING"),
+        ("ratio_numerator", "ratio.numerator", "DOUBLE"),
+        ("ratio_denominator", "ratio.denominator", "DOUBLE"),
+        ("ratio_type", "ratio.type", "INTEGER"),
+        ("problem", "problem.value", "STRING"),
+        ("problem_code", "problem.defining_code.code_string", "STRING"),
+        ("problem_terminology", "problem.defining_code.terminology_id.value", "STRING"),
+        ("count", "count.magnitude", "INTEGER"),
+        ("count_status", "count.magnitude_status", "STRING"),
+        ("seen", "", "TIMESTAMP"),
+        ("onset", "", "STRING"),
+        ("whole", "", "DOUBLE"),
+        ("id", "", "JSON"),
+    ]
+    assert stored_mapping() == generated
+    assert "No changes" in portal.apply(portal.project_file(postgres, job)).out
+
+    portal.define(postgres, job | {"query": job["query"].replace(" FROM", ", c/new AS new FROM")})
+    portal.serve([*row, "new"], [[*row.values(), "x"]])
+    assert "Not loaded, because the mapping leaves them out: new." in portal.step()["warnings"]
+
+    applied = portal.apply(portal.project_file(postgres, job | {"query": job["query"].replace("AS onset", "AS began")}))
+    assert (applied.code, "does not fit" in applied.err) == (0, True)
+    assert 'The query has no column "onset"' in portal.step()["error"]
+    assert (stored_mapping(), postgres.rows("weight, problem_code")) == (generated, [(70.5, "J45")])
