@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint lock reference
 
 demo: .venv/requirements.installed
 	ETLPORTAL_HOME="$${ETLPORTAL_HOME:-$(CURDIR)/.demo}" $(BIN)/etlportal demo --port $(PORT)
@@ -16,6 +16,9 @@ lint: .venv/requirements-dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+reference: .venv/requirements.installed
+	$(BIN)/python -m etlportal.project_files.reference > docs/reference.md
 
 # Needs uv. Versions that are already locked stay, unless pyproject.toml rules them out.
 COMPILE := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate

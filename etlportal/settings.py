@@ -80,6 +80,7 @@ FILE_UPLOAD_PERMISSIONS = 0o600
 
 TIME_ZONE = "UTC"
 USE_I18N = False
+FORMAT_MODULE_PATH = "etlportal.formats"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

@@ -46,7 +46,7 @@ class PlanAdmin(DefinedAdmin):
 class StepRunInline(ReadOnly, admin.TabularInline):
     model = StepRun
     verbose_name_plural = "Steps"
-    fields = readonly_fields = [
+    fields = readonly_fields = (
         "name",
         "outcome",
         "seconds",
@@ -54,7 +54,7 @@ class StepRunInline(ReadOnly, admin.TabularInline):
         "rows_loaded",
         "rows_rejected",
         "notes",
-    ]
+    )
 
     @admin.display(description="Status")
     def outcome(self, step: StepRun) -> str:
@@ -82,15 +82,15 @@ class ExecutionAdmin(ProjectRecordAdmin):
     list_filter = ["status", "project", "dry_run"]
     search_fields = ["plan_name"]
     ordering = ["-id"]
-    fields = readonly_fields = [
+    fields = readonly_fields = (
         "project",
         "plan_name",
         "status",
         "triggered_by",
-        "dry_run",
+        "kind",
         "started_at",
         "seconds",
-    ]
+    )
     inlines = [StepRunInline]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Execution]:
@@ -98,6 +98,9 @@ class ExecutionAdmin(ProjectRecordAdmin):
 
     def rows_loaded(self, execution: Execution) -> str:
         return "dry run" if execution.dry_run else f"{sum(step.rows_loaded for step in execution.steps.all()):,}"
+
+    def kind(self, execution: Execution) -> str:
+        return "Dry run: nothing was written" if execution.dry_run else "Load"
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self.details_view)

@@ -15,7 +15,7 @@ AnyConnection = Annotated[SerializeAsAny[ConnectionDefinition], BeforeValidator(
 
 
 class StepDefinition(Definition):
-    job: Name
+    job: Name = Field(description="A job's name.")
     parameter_set: Name | None = Field(None, description="May be left out where the job has only one.")
     name: Name | None = Field(None, description="Unique in the plan. Left out: the job's.")
 
@@ -25,9 +25,9 @@ class StepDefinition(Definition):
 
 
 class PlanDefinition(Definition):
-    name: Name
+    name: Name = Field(description="Unique in the project.")
     stop_on_failure: bool = Field(True, description="Skips the remaining steps once one has failed.")
-    steps: list[StepDefinition] = Field(max_length=1000)
+    steps: list[StepDefinition] = Field(max_length=1000, description="They run in this order.")
 
     @field_validator("steps")
     @classmethod

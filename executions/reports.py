@@ -29,7 +29,9 @@ def execution_report(execution: Execution) -> dict[str, Any]:
 
 
 def step_notes(step: StepRun) -> list[str]:
-    causes = [f"{each['rows']:,} rejected: {Reason(each['column'], each['cause'])}" for each in step.causes]
+    reasons = {str(Reason(each["column"], each["cause"])): each["rows"] for each in step.causes}
+    is_told = len(reasons) == 1 and all(reason in step.error for reason in reasons)
+    causes = [] if is_told else [f"{rows:,} rejected: {reason}" for reason, rows in reasons.items()]
     return [note for note in (step.phase, step.error, *causes, *step.warnings) if note]
 
 

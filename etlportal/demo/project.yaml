@@ -5,7 +5,7 @@ project: {slug: sample, name: Sample project, time_zone: Europe/Ljubljana}
 connections:
   - name: sample-server
     type: openehr
-    comment: A sample server with synthetic patients. It runs only while `etlportal demo` does.
+    comment: A sample server with synthetic patients. It runs only while the demo does.
     url: ${SAMPLE_SERVER_URL}
     auth: basic
     username: sample

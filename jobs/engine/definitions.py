@@ -24,7 +24,7 @@ def _in_capitals(text: Any) -> Any:
 
 
 class MappedColumn(Definition):
-    column: Name
+    column: Name = Field(description="The name in the table.")
     source: str = Field(
         "",
         alias="from",
@@ -112,7 +112,7 @@ def _values(values: Any) -> Any:
 
 
 class ParameterSetDefinition(Definition):
-    name: Name
+    name: Name = Field(description="Unique in the job.")
     values: Annotated[dict[str, Any] | list[dict[str, Any]], BeforeValidator(_values)] = Field(
         {}, description="The query's parameters. With a list, the query runs for each and is published once."
     )
@@ -134,7 +134,7 @@ def _table(text: str) -> str:
 
 
 class JobDefinition(Definition):
-    name: Name
+    name: Name = Field(description="Unique in the project.")
     source: Name = Field(description="A connection's name.")
     query: str = Field(description="AQL, with parameters as $name or :name.")
     target: Name = Field(description="A connection's name.")

@@ -19,9 +19,9 @@ class ConnectionDefinition(Definition):
     # Where secrets are sent. A stored secret is not used once one of these has changed.
     address_fields: ClassVar[tuple[str, ...]] = ()
 
-    name: Name
-    type: str
-    comment: str = Field("", max_length=2000)
+    name: Name = Field(description="Jobs refer to the connection by it.")
+    type: str = Field(description="One of the types below.")
+    comment: str = Field("", max_length=2000, description="Free text.")
 
     @classmethod
     def secret_fields(cls) -> list[str]:
@@ -77,7 +77,7 @@ class HttpConnection(ConnectionDefinition):
         None, description="Left out: oauth2 if there is a token_url, basic if there is a username, else none."
     )
     username: Text = Field("", description="With oauth2, a username selects the password grant.")
-    password: Secret = None
+    password: Secret = Field(None, description="For basic, and for the password grant.")
     token_url: HttpUrl | None = Field(None, description="For oauth2: the token endpoint.")
     client_id: Text = Field("", description="For oauth2.")
     client_secret: Secret = Field(None, description="For oauth2. The client credentials grant needs it.")

@@ -56,7 +56,7 @@ def _date_and_clock(text: str, partial_dates: bool) -> tuple[date, timedelta, ti
         if clock:
             raise ValueError
         if not partial_dates:
-            raise Unfit("is a partial date: partial_dates: start on the column accepts it as its first day")
+            raise Unfit("is a partial date (to load its first day, set partial_dates: start on the column)")
     return (day, *_clock(clock[0])) if clock else (day, timedelta(), None)
 
 

@@ -17,8 +17,8 @@ class PostgresConnection(ConnectionDefinition):
     """PostgreSQL 9.6 or later."""
 
     url: Text = Field(description="A JDBC string or a postgresql:// URL. A password in it is moved to `password`.")
-    username: Text = ""
-    password: Secret = None
+    username: Text = Field("", description="Left out: the one in the URL.")
+    password: Secret = Field(None, description="The user's password.")
     work_schema: Text = Field("", description="Where receipts and locks are kept. Left out: beside each table.")
 
     @model_validator(mode="before")

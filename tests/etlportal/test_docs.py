@@ -1,0 +1,40 @@
+import re
+from pathlib import Path
+
+from etlportal.cli import USAGE
+from etlportal.demo.sample_server import Login, SampleServer, sample_repository
+from etlportal.project_files.reference import reference_page
+
+CHECKOUT = Path(__file__).parents[2]
+DOCS = CHECKOUT / "docs"
+
+
+def test_the_readmes_example_loads_a_table(portal, postgres, monkeypatch):
+    [example] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)
+    with SampleServer(sample_repository(), login=Login("etl", "secret")) as server:
+        monkeypatch.setenv("CDR_URL", server.ehrbase_url)
+        monkeypatch.setenv("CDR_PASSWORD", "secret")
+        monkeypatch.setenv("DWH_URL", postgres.connection["url"])
+        monkeypatch.setenv("DWH_PASSWORD", postgres.server.password)
+        assert portal.apply(example).code == 0
+        assert portal.command("run", "cardiology", "nightly").code == 0
+    assert postgres.rows("COUNT(systolic), COUNT(DISTINCT ehr_id)", "blood_pressure") == [(358, 50)]
+
+
+def test_the_reference_page_is_current():
+    assert (DOCS / "reference.md").read_text() == reference_page(), "Run: make reference"
+
+
+def test_every_command_and_setting_is_documented():
+    page = (DOCS / "running.md").read_text()
+    commands = [path.stem for path in (CHECKOUT / "etlportal/management/commands").glob("[a-z]*.py")]
+    assert [name for name in commands if f"`etlportal {name}" not in page or f"\n  {name} " not in USAGE] == []
+    settings = re.findall(r'env\.\w+\("(\w+)"', (CHECKOUT / "etlportal/settings.py").read_text())
+    assert [name for name in settings if f"`{name}`" not in page] == []
+
+
+def test_links_and_named_tests_exist():
+    for page in [CHECKOUT / "README.md", *DOCS.glob("*.md")]:
+        targets = [page.parent / link for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
+        targets += [CHECKOUT / "tests" / path for path in re.findall(r"`([\w/]+/test_\w+\.py)`", page.read_text())]
+        assert [target for target in targets if not target.exists()] == []
