@@ -24,6 +24,8 @@ def main() -> None:
     if not arguments or arguments[0] in ("-h", "--help"):
         print(USAGE)
         return
+    # An exported file must be readable again, whatever the locale.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "etlportal.settings")
     # Start-up makes many objects that live for good, and looking through them for garbage only costs time.
     gc.set_threshold(200_000)

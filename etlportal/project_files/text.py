@@ -4,6 +4,7 @@ Only null, true, false and JSON's numbers have a type of their own. So NO, 007, 
 the text that was typed, where YAML 1.1 would turn them into something else.
 """
 
+import json
 import re
 from dataclasses import dataclass
 from decimal import Decimal
@@ -52,7 +53,7 @@ class Document:
             raise Unreadable(f"The file is larger than {MAX_BYTES >> 20} MB.")
         self._lines = text.splitlines()
         self._anchors: dict[str, _Node] = {}
-        self._events = yaml.parse(text, Loader=yaml.CSafeLoader)
+        self._events = yaml.parse(_with_pairs_joined(text), Loader=yaml.CSafeLoader)
         roots = []
         try:
             for event in self._events:
@@ -126,6 +127,14 @@ class Document:
             else:
                 fields[key.event.value] = (key.event, value)
         return _Node(start, inherited | fields, size, levels)
+
+
+def _with_pairs_joined(text: bytes) -> bytes:
+    """JSON escapes a character beyond U+FFFF as a pair, the one thing in it that YAML does not read."""
+    if not re.match(rb"(\xef\xbb\xbf)?\s*\{", text):
+        return text
+    escapes = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+    return escapes.sub(lambda found: json.loads(b'"%b"' % found[1]).encode() if found[1] else found[0], text)
 
 
 def _scalar(event: yaml.ScalarEvent) -> Any:

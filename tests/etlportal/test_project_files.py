@@ -17,7 +17,7 @@ from tests.harness import squeezed
 
 FILE = """\
 format: 1
-project: {slug: ward, name: Ward č, time_zone: Europe/Ljubljana}
+project: {slug: ward, name: Ward č🫀, time_zone: Europe/Ljubljana}
 connections:
   - name: cdr
     type: openehr
@@ -93,7 +93,7 @@ def test_apply_is_repeatable_and_export_gives_a_file_that_changes_nothing(portal
         ("https://cdr", "cdr", "6:5: connections[0].url: Expected an address such as"),
         ("https://cdr", "https://u:planted@cdr", "6:5: connections[0].url: Put the login into username and password"),
         ("{CDR_PASSWORD}", "{UNSET}", "8:5: connections[0].password: The environment variable UNSET is not set."),
-        ("Ljubljana", "Ljubjana", '2:37: project.time_zone: Unknown time zone. Did you mean "Europe/Ljubljana"?'),
+        ("Ljubljana", "Ljubjana", '2:38: project.time_zone: Unknown time zone. Did you mean "Europe/Ljubljana"?'),
         ("source: cdr", "source: cdt", '12:5: jobs[0].source: There is no connection named "cdt". Did you mean "cdr"?'),
         ("target: warehouse", "target: cdr", '17:5: jobs[0].target: "cdr" is of type openehr, which is not a target.'),
         ("CONTAINS", "CONTIANS", "15:18: jobs[0].query: Line 2, column 12 of the query: Expected"),
@@ -250,7 +250,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
     ("content", "words"),
     [
         (b"", "is empty"),
-        (FILE.encode("cp1250"), "2:1: This is not UTF-8"),
+        (FILE.encode("cp1250", errors="replace"), "2:1: This is not UTF-8"),
         (b"[" * 100 + b"]" * 100, "nested more than 30"),
         (b"[" * 1_000_000, "nest"),
         (BOMB.encode(), "expands to more than"),

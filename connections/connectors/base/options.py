@@ -3,13 +3,13 @@
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, Field, SecretStr, StringConstraints
 
 from connections.connectors.base.names import TableName
 from projects.definition import Definition, Name, printable
 from projects.problems import Problem
 
-Text = Annotated[str, Field(max_length=2000), AfterValidator(printable)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000), AfterValidator(printable)]
 Secret = Annotated[SecretStr | None, Field(exclude=True)]
 
 
@@ -53,17 +53,17 @@ class ConnectionDefinition(Definition):
 
 def _http_url(url: str) -> str:
     try:
-        parts = urlsplit(url.strip())
+        parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
-    if not usable or " " in url.strip():
+    if not usable or " " in url:
         raise ValueError("Expected an address such as https://server.example.org/path.")
     if parts.username or parts.password:
         raise ValueError("Put the login into username and password, not into the address.")
     if parts.query or parts.fragment:
         raise ValueError("The address cannot have a part after ? or #.")
-    return url.strip()
+    return url
 
 
 HttpUrl = Annotated[Text, AfterValidator(_http_url)]
