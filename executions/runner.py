@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import OutcomeUnknown, StepError, Stopped
+from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped
 from executions import leases
 from executions.definitions import FrozenPlan
 from executions.details import details_keep
@@ -54,6 +54,9 @@ class _Attempt:
         except Stopped:
             self._keep_report()
             self._finish(Status.STOPPED, "The step was stopped. The table is as it was.")
+        except Safeguard as error:
+            self._keep_report()
+            self._finish(Status.FAILED, str(error))
         except StepError as error:
             self._fail(str(error), error.detail)
         except Exception as error:

@@ -21,7 +21,9 @@ class Plan(Defined):
         jobs = Job.objects.filter(pk__in=self.steps.values("job")).select_related("source", "target")
         jobs = jobs.prefetch_related("mapping", "parameter_sets")
         connections = {connection for job in jobs for connection in (job.source, job.target)}
-        sets = ParameterSet.objects.filter(job__project=self.project).values_list("job__name", "name")
+        # A job that no plan runs may be what `apply` has kept of one that was renamed.
+        in_use = PlanStep.objects.filter(plan__project=self.project).values("job")
+        sets = ParameterSet.objects.filter(job__in=in_use).values_list("job__name", "name")
         return FrozenPlan(
             slug=self.project.slug,
             time_zone=self.project.time_zone,

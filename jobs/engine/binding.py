@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from connections.connectors.base.source import Fields, Pick, QueryShape
+from connections.connectors.base.source import MAIN_FIELDS, Fields, Pick, QueryShape
 from connections.connectors.base.types import Kind
 from jobs.engine.definitions import MappedColumn
 from projects.problems import InvalidDefinition, Problem, nearest, one_of
@@ -37,16 +37,14 @@ def bind(mapping: Sequence[MappedColumn], shape: QueryShape) -> list[BoundColumn
     kept_whole = tuple(f"{address}/" for address, kind in zip(addresses, kinds, strict=True) if kind is Kind.JSON)
     bound = []
     for mapped, (position, fields), address, kind in zip(mapping, places, addresses, kinds, strict=True):
-        quantity = address.removesuffix("/magnitude")
-        # A number type finds a magnitude in a quantity, or in the value of an element.
+        # The object whose field is picked is this one, the one around it or, in an element, the one inside.
+        parent, _, last = address.rpartition("/")
+        objects = [address, f"{address}/value", *([parent] if last in MAIN_FIELDS else [])]
         keeps_units, keeps_status = (
-            f"{quantity}/{name}" in addresses
-            or f"{quantity}/value/{name}" in addresses
-            or f"{quantity}/{name}".startswith(kept_whole)
+            any(f"{each}/{name}" in addresses or f"{each}/{name}".startswith(kept_whole) for each in objects)
             for name in ("units", "magnitude_status")
         )
-        may_be_magnitude = kind.is_number or quantity != address
-        measured = may_be_magnitude and bool(mapped.unit or not keeps_units or not keeps_status)
+        measured = bool(mapped.unit or not keeps_units or not keeps_status)
         bound.append(BoundColumn(mapped, Pick(position, fields, kind, measured), keeps_units, keeps_status))
     return bound
 

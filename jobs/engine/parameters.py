@@ -30,6 +30,12 @@ def resolve(
             )
         # The same values twice would load every row twice.
         runs[json.dumps(values, sort_keys=True)] = values
+    varying = [name for name in overrides if len({repr(stored.get(name)) for stored in parameter_set.runs}) > 1]
+    if varying and len(runs) > 1:
+        raise StepError(
+            f'The parameter set "{parameter_set.name}" has several values for {varying[0]}. Overriding it would make '
+            "their rows overlap and load them twice. Override every parameter that differs between them."
+        )
     return list(runs.values())
 
 

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from connections.connectors.base.batch import Batch, SourceBatch
 from connections.connectors.base.control import Control, read_ahead
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.errors import Safeguard, StepError
 from connections.connectors.base.source import QueryShape, Source
 from connections.connectors.base.spool import Spool
 from connections.connectors.base.target import Layout, Publication, TargetColumn
@@ -54,6 +54,8 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
     columns = [TargetColumn(b.mapped.column, b.mapped.column_type, b.mapped.required) for b in bound]
     target = step.destination.open(control)
     layout = target.prepare(columns)
+    if layout.unmapped:
+        report.warn(f"The table has columns that the mapping leaves empty: {', '.join(layout.unmapped)}.")
     mapper = Mapper(bound, layout.columns, cast(ZoneInfo, step.now.tzinfo))
     limit = step.parameter_set.error_limit
 
@@ -159,7 +161,7 @@ def _check_totals(step: Step, publication: Publication, report: Report) -> None:
             f"{report.rows_rejected:,} rejected. This is a fault in etlportal."
         )
     if publication.rows_replaced and not publication.rows_written and not step.parameter_set.allow_empty:
-        raise StepError(
+        raise Safeguard(
             f"There are no rows to load, and {publication.rows_replaced:,} would be removed from the table. "
             "If that is right, set allow_empty: true on the parameter set."
         )

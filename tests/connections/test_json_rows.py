@@ -2,7 +2,7 @@ import json
 from zoneinfo import ZoneInfo
 
 import msgspec
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from connections.connectors.base.cells import decode_exactly, pick_one_by_one
@@ -39,13 +39,15 @@ def outcome(cells, pick):
     ]
 
 
+@example([[{"value": 7}], [{"value": 7, "magnitude": 2**70}]], [Pick(0, kind=Kind.DOUBLE)], False)
+@example([[{"magnitude": 7}], [{"value": "7"}]], [Pick(0, ("magnitude",))], False)
 @settings(max_examples=1500)
 @given(st.lists(st.lists(CELLS, max_size=3), max_size=4), st.lists(PICKS, min_size=1, max_size=2), st.booleans())
 def test_pages_decode_as_single_cells_do_whatever_came_before(pages, picks, keyed):
     decoder = RowDecoder(["a"], keyed, picks, lambda body, row: msgspec.json.decode(body, type=list[row]))
     for cells in pages:
         rows = [({} if cell is None else {"a": cell}) if keyed else [cell] for cell in cells]
-        one_by_one = [pick_one_by_one(decode_exactly(msgspec.json.encode(cells)), pick) for pick in picks]
+        one_by_one = pick_one_by_one(decode_exactly(msgspec.json.encode(cells)), picks)
         assert list(map(outcome, decoder.decode(msgspec.json.encode(rows)), picks)) == list(
             map(outcome, one_by_one, picks)
         )

@@ -91,6 +91,7 @@ def test_reads(written, text, value):
         *(("DOUBLE", text, "not a number") for text in ["nan", "inf", "<5"]),
         ("DOUBLE", "1e400", "too large"),
         ("DOUBLE", "9007199254740993", "more digits"),
+        ("DOUBLE", "9007199254740993.0", "more digits"),
         ("DECIMAL(5,2)", "999.995", "too large for DECIMAL(5,2)"),
         ("DECIMAL(5,2)", "1000", "too large"),
         ("BOOLEAN", "2", "not true or false"),

@@ -91,7 +91,7 @@ MIXED = [[KG], [KG | {"units": "[lb_av]"}], [None]]
 
 
 def load_weights(portal, sqlite, rows, *mapping):
-    return portal.load(sqlite, list(mapping), rows, job={"columns": ["w"]}, error_limit=None)
+    return portal.load(sqlite, list(mapping), rows, job={"columns": ["w"]}, error_limit=None, action="DROP")
 
 
 @pytest.mark.parametrize(
@@ -109,6 +109,24 @@ def test_a_magnitude_keeps_its_meaning(portal, sqlite, mapped):
         assert counts(load_weights(portal, sqlite, rows, weight, beside)) == ("succeeded", 3, 3, 0)
 
 
+@pytest.mark.parametrize(
+    ("cell", "mapped"),
+    [({"numerator": 70, "denominator": 100}, {"from": "w.numerator"}), ({"value": "2024-01-01"}, {"type": "DATE"})],
+)
+def test_other_bounded_values_keep_their_meaning(portal, sqlite, cell, mapped):
+    step = load_weights(portal, sqlite, [[cell], [cell | {"magnitude_status": "<"}]], {"column": "w", **mapped})
+    assert counts(step) == ("completed_with_errors", 2, 1, 1)
+
+
+def test_a_text_among_quantities_is_not_loaded_as_nothing(portal, sqlite):
+    rows = [[KG], [{"value": "too heavy for the scales"}], [None]]
+    weight = {"column": "w", "from": "w.magnitude", "type": "DOUBLE"}
+    assert counts(load_weights(portal, sqlite, rows, weight)) == ("completed_with_errors", 3, 2, 1)
+    assert "another kind" in portal.reasons()[0][0][1]
+    assert load_weights(portal, sqlite, rows, weight, {"column": "note", "from": "w.value"})["status"] == "succeeded"
+    assert sqlite.rows() == [(70.5, None), (None, "too heavy for the scales"), (None, None)]
+
+
 def test_a_unit_rejects_the_others(portal, sqlite):
     step = load_weights(portal, sqlite, [*MIXED, [70]], {"column": "w", "type": "DOUBLE", "unit": "kg"})
     assert counts(step) == ("completed_with_errors", 4, 2, 2)
@@ -122,10 +140,11 @@ def clinic(portal):
         yield portal
 
 
-def test_a_bare_magnitude_keeps_its_meaning_too(clinic, sqlite):
+@pytest.mark.parametrize("select", ["SELECT", "SELECT DISTINCT c/uid/value, a/items[at0024]/value/value,"])
+def test_a_bare_magnitude_keeps_its_meaning_too(clinic, sqlite, select):
     def load(columns, *mapping):
         sets = [{"name": "all", "error_limit": None}]
-        clinic.define(sqlite, {"query": f"SELECT {columns} {LABS}", "mapping": list(mapping), "parameter_sets": sets})
+        clinic.define(sqlite, {"query": f"{select} {columns} {LABS}", "mapping": list(mapping), "parameter_sets": sets})
         return clinic.step()
 
     result = {"column": "result", "type": "DOUBLE"}
@@ -169,6 +188,7 @@ def test_a_mapping_is_generated_once_and_unfolds_objects(portal, postgres):
         ("ratio_numerator", "ratio.numerator", "DOUBLE"),
         ("ratio_denominator", "ratio.denominator", "DOUBLE"),
         ("ratio_type", "ratio.type", "INTEGER"),
+        ("ratio_status", "ratio.magnitude_status", "STRING"),
         ("problem", "problem.value", "STRING"),
         ("problem_code", "problem.defining_code.code_string", "STRING"),
         ("problem_terminology", "problem.defining_code.terminology_id.value", "STRING"),

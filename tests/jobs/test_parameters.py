@@ -51,6 +51,11 @@ def test_values_that_an_override_makes_equal_run_once():
     assert resolved([{"p": 1}, {"p": 2}], p="3") == [{"p": 3}]
 
 
+def test_an_override_that_would_make_values_overlap_is_refused():
+    with pytest.raises(StepError, match="load them twice"):
+        resolved([{"p": 1, "until": 2}, {"p": 2, "until": 3}], p="0")
+
+
 def test_a_missing_or_mistyped_value_is_named():
     with pytest.raises(StepError, match="needs a value for p"):
         resolved({})

@@ -1,13 +1,13 @@
 """What a pick takes from one JSON cell. These are the rules; `json_rows` applies them in bulk."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
 
 from connections.connectors.base.batch import Cells
-from connections.connectors.base.source import Fields, Pick
+from connections.connectors.base.source import MAIN_FIELDS, Fields, Pick
 from connections.connectors.base.types import Kind
 
 # Fractions stay as they were written. A float would round them.
@@ -16,12 +16,19 @@ _SHAPES: dict[type, str] = {list: "a list", dict: "an object"}
 
 
 class Found(NamedTuple):
-    """`path` leads from the cell to `value`. If that is a magnitude, `quantity` is the object around it."""
+    """`path` leads from the cell to `value`, and `parent` is the object that has it, or would have."""
 
     value: Any
     path: Fields = ()
-    quantity: dict[str, Any] | None = None
+    parent: dict[str, Any] | None = None
     problem: str | None = None
+
+
+def fields_beside(pick: Pick, path: Fields) -> dict[str, str]:
+    """What gives the value at `path` its meaning, by the field of `Cells` that takes it."""
+    if not pick.measured or not path or path[-1] not in MAIN_FIELDS:
+        return {}
+    return {"status": "magnitude_status", **({"units": "units"} if path[-1] == "magnitude" else {})}
 
 
 def find(cell: Any, pick: Pick) -> Found:
@@ -50,19 +57,36 @@ def find(cell: Any, pick: Pick) -> Found:
             return Found(value, problem="is an object with no value: pick one of its fields, or use JSON")
     if isinstance(value, list) and pick.kind not in (Kind.JSON, Kind.STRING):
         return Found(value, problem="is a list: pick one item, or use JSON")
-    return Found(value, path, parent if path[-1:] == ("magnitude",) else None)
+    return Found(value, path, parent)
 
 
-def pick_one_by_one(cells: Iterable[Any], pick: Pick) -> Cells:
-    found = [find(cell, pick) for cell in cells]
-    values = _texts((each.value for each in found), quoted=pick.kind is Kind.JSON)
-    problems = {row: each.problem for row, each in enumerate(found) if each.problem}
-    if not pick.measured or not any(each.quantity for each in found):
-        return Cells(values, problems)
-    units, status = (
-        _texts(each.quantity and each.quantity.get(name) for each in found) for name in ("units", "magnitude_status")
-    )
-    return Cells(values, problems, units, status)
+def pick_one_by_one(cells: Sequence[Any], picks: Sequence[Pick]) -> list[Cells]:
+    """All picks of one column. One `Cells` for each."""
+    found = [[find(cell, pick) for cell in cells] for pick in picks]
+    taken = []
+    for pick, finds in zip(picks, found, strict=True):
+        problems = {row: each.problem for row, each in enumerate(finds) if each.problem}
+        if pick.fields and pick.fields[-1] in MAIN_FIELDS:
+            # An element may hold a text where others hold a quantity. Null would say that it holds nothing.
+            for row, each in enumerate(finds):
+                lacks_it = each.parent and not each.parent.keys() & {each.path[-1], "null_flavour"}
+                if lacks_it and all(other[row].value is None for other in found):
+                    problems[row] = f'is an object of another kind, with no "{each.path[-1]}": map its fields too'
+        beside = [(each.parent or {}, fields_beside(pick, each.path)) for each in finds]
+        meanings = {
+            name: _texts(parent.get(fields.get(name, "")) for parent, fields in beside)
+            for name in {name for _, fields in beside for name in fields}
+        }
+        values = _texts((each.value for each in finds), quoted=pick.kind is Kind.JSON)
+        taken.append(Cells(values, problems, **meanings))
+    return taken
+
+
+def values_in(cells: Sequence[Any], fields: Sequence[str]) -> Sequence[Any]:
+    """The values at `fields`, of the cells that have one."""
+    for name in fields:
+        cells = [cell[name] for cell in cells if isinstance(cell, dict) and cell.get(name) is not None]
+    return cells
 
 
 def _texts(values: Iterable[Any], quoted: bool = False) -> pa.Array:

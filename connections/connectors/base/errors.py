@@ -8,8 +8,6 @@ class StepError(Exception):
     Servers and drivers quote values, so their text goes into `detail`, which is stored encrypted.
     """
 
-    transient = False
-
     def __init__(self, message: str, *, detail: str = "") -> None:
         super().__init__(message)
         self.detail = detail
@@ -18,7 +16,9 @@ class StepError(Exception):
 class TransientError(StepError):
     """A failure that may pass if the same thing is tried again."""
 
-    transient = True
+
+class Safeguard(StepError):
+    """A refusal that protects the table's rows. It never leads to the table being deleted."""
 
 
 class OutcomeUnknown(StepError):

@@ -99,4 +99,4 @@ class RowDecoder:
                 self._shapes[position] = shape
                 return decoded
         whole = decode_exactly(b"[%b]" % b",".join(cells))
-        return [pick_one_by_one(whole, pick) for pick in picks]
+        return pick_one_by_one(whole, picks)

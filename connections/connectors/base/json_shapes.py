@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from connections.connectors.base.batch import Cells
-from connections.connectors.base.cells import decode_exactly, find
-from connections.connectors.base.source import Fields, Pick
+from connections.connectors.base.cells import decode_exactly, fields_beside, find
+from connections.connectors.base.source import MAIN_FIELDS, Fields, Pick
 from connections.connectors.base.types import Kind
 
 _EXAMPLES = 50
@@ -36,6 +36,7 @@ class _Leaf:
 
 
 _TEXT = _Leaf(str | None, pa.string())
+_ABSENT = _Leaf(Annotated[str, msgspec.Meta(min_length=1, max_length=0)], pa.null())
 _JSON = _Leaf(Raw, pa.string())
 _AS_WRITTEN = _Leaf(Raw, pa.string())  # a number or a boolean, as its text
 _NATIVE = {
@@ -89,8 +90,8 @@ class Shape:
 
     def __init__(self, picks: Sequence[Pick], cells: Sequence[Raw], native: bool) -> None:
         self.root = Node()
-        # For each pick: its values, then their units and status if they are magnitudes.
-        self._places: list[list[_Place]] = []
+        # For each pick, where each field of its `Cells` is.
+        self._places: list[dict[str, _Place]] = []
         filled = (cell for cell in cells if cell != _NULL) if picks else iter(())
         examples = [decode_exactly(cell) for cell in islice(filled, _EXAMPLES)]
         for pick in picks:
@@ -103,10 +104,13 @@ class Shape:
                 leaf = _TEXT
             else:
                 leaf = _NATIVE.get(pick.kind, _AS_WRITTEN) if native else _AS_WRITTEN
-            places = [(self.root.add(path, leaf, len(pick.fields)), leaf)]
-            if pick.measured and path[-1:] == ("magnitude",):
-                beside = [(*path[:-1], "units"), (*path[:-1], "magnitude_status")]
-                places += [(self.root.add(each, _TEXT, len(each)), _TEXT) for each in beside]
+            ends_in_main_field = bool(pick.fields) and pick.fields[-1] in MAIN_FIELDS
+            places = {"values": (self.root.add(path, leaf, len(pick.fields) - ends_in_main_field), leaf)}
+            for name, beside in fields_beside(pick, path).items():
+                places[name] = (self.root.add((*path[:-1], beside), _TEXT, len(path)), _TEXT)
+            for depth in range(len(pick.fields), len(path)):
+                if pick.kind.is_number and path[depth] == "value":  # which a magnitude would go before
+                    self.root.add((*path[:depth], "magnitude"), _ABSENT, depth + 1)
             self._places.append(places)
         self._decoder = msgspec.json.Decoder(list[self.root.type()])  # type: ignore[misc]
 
@@ -120,9 +124,9 @@ class Shape:
         """From cells that were decoded with `root`'s type, or from objects that have them at `to_cell`."""
         arrays = {
             (attributes, leaf): _array(values_at(*to_cell, *attributes)(decoded, _missing(leaf)), leaf)
-            for attributes, leaf in {place for places in self._places for place in places}
+            for attributes, leaf in {place for places in self._places for place in places.values()}
         }
-        return [Cells(arrays[value], {}, *(arrays[each] for each in beside)) for value, *beside in self._places]
+        return [Cells(**{name: arrays[place] for name, place in places.items()}) for places in self._places]
 
 
 @lru_cache(maxsize=4096)

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 Values = Mapping[str, Any]
 Fields = tuple[str | int, ...]
 
+# The fields that carry an object's main content. A `magnitude_status` beside one changes what it means.
+MAIN_FIELDS = ("magnitude", "numerator", "value")
+
 
 @dataclass(frozen=True)
 class SourceColumn:
@@ -38,7 +41,7 @@ class Pick:
     """One value to take from every row: the cell at `position`, then `fields` inside it.
 
     `kind` decides what an object gives. For JSON, the source gives valid JSON text. With `measured`, it
-    also gives the units and status of the values that are magnitudes.
+    also gives the status that stands beside a value, and the units of a magnitude.
     """
 
     position: int

@@ -41,7 +41,7 @@ class TargetColumn:
 class Load:
     """One step's claim on one table. `id` is the key of its receipt.
 
-    `origin` stands for the job and parameter set, and `known_origins` for all that the project has now.
+    `origin` stands for the job and parameter set, and `known_origins` for all that the project's plans use.
     """
 
     id: str
@@ -56,10 +56,14 @@ class Load:
 
 @dataclass(frozen=True)
 class Layout:
-    """The columns as the table will hold them, and whether writing leaves other users undisturbed."""
+    """The columns as the table will hold them, and whether writing leaves other users undisturbed.
+
+    `unmapped` names the table's other columns that will be left empty.
+    """
 
     columns: tuple[TargetColumn, ...]
     writes_unseen: bool
+    unmapped: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ read of that key alone. So ties, short pages and commits during the read cannot 
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import pairwise
 from uuid import UUID
@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.errors import TransientError
 from connections.connectors.openehr.offsets import read_verified
 from connections.connectors.openehr.server import AqlServer, Refused
 from connections.connectors.openehr.statement import Statement
@@ -21,7 +22,7 @@ from connections.connectors.openehr.statement import Statement
 _KEY = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}($|::)"
 _UUID_LENGTH = 36
 _END = 2**128
-_ATTEMPTS_AT_ONE_KEY = 10
+_ATTEMPTS = 10
 
 
 class KeysetReader:
@@ -61,26 +62,39 @@ class KeysetReader:
         return [self._read(low, high, first if low == 0 else None) for low, high in pairwise(edges)]
 
     def _read(self, start: int, end: int, page: SourceBatch | None) -> Iterator[SourceBatch]:
+        stalls = 0
         while start < end:
             if page is None:
                 page = self._page(start, end, self._server.page_size)
-            if not len(page):
+            rows = 0
+            if len(page):
+                # The last key may have more rows than this page holds, so it is left for the next.
+                start = self._key_at(page, -1)
+                uuids = _uuids(page)
+                if rows := pc.index(uuids, uuids[-1]).as_py():
+                    yield page.head(rows)
+                elif rows := (yield from self._read_one(start)):
+                    start += 1
+            elif self._is_finished(start, end):
                 return
-            # The last key may have more rows than this page holds, so it is left for the next.
-            start = self._key_at(page, -1)
-            uuids = _uuids(page)
-            if whole_rows := pc.index(uuids, uuids[-1]).as_py():
-                yield page.head(whole_rows)
-            else:
-                yield from self._read_one(start)
-                start += 1
-            page = None
+            page, stalls = None, 0 if rows else stalls + 1
+            if stalls == _ATTEMPTS:
+                raise TransientError(f"{self._server.name} keeps sending empty pages where there must be rows.")
 
-    def _read_one(self, key: int) -> Iterator[SourceBatch]:
-        for sent, body in read_verified(self._server, self._between(key, key + 1), _ATTEMPTS_AT_ONE_KEY):
+    def _is_finished(self, start: int, end: int) -> bool:
+        """An empty page may be a server's fault. Proof is a row: the last one before `end`."""
+        last = self._page(0, end, 1, descending=True)
+        return bool(len(last)) and self._key_at(last, 0) < start
+
+    def _read_one(self, key: int) -> Generator[SourceBatch, None, int]:
+        """Returns how many rows the key had."""
+        rows = 0
+        for sent, body in read_verified(self._server, self._between(key, key + 1), _ATTEMPTS):
             batch = self._server.read_body(body, partial(self._decode, sent))
             self._check_keys(batch, key, key + 1)
+            rows += len(batch)
             yield batch
+        return rows
 
     def _between(self, start: int, end: int) -> Statement:
         low, high = (None if bound in (0, _END) else str(UUID(int=bound)) for bound in (start, end))

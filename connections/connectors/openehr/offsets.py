@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from connections.connectors.base.cells import values_in
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.spool import Spool
 from connections.connectors.openehr.aql.syntax import Path
@@ -112,18 +113,20 @@ def _read_at_once(server: AqlServer, statement: Statement) -> tuple[list[Raw], b
     fetch = min(server.page_size, limit)
     while True:
         rows = server.raw_rows(statement, offset, fetch)
-        if len(rows) in (0, limit):
+        if len(rows) == limit:
             return rows, True
         if len(rows) < fetch:
             break
         if fetch >= server.largest_fetch or fetch * server.bytes_per_row > PAGE_BYTES:
             return rows, False
-        fetch = min(4 * fetch, limit, server.largest_fetch)
-    if server.raw_rows(statement, offset + len(rows), 1):
+        fetch = min(max(4 * fetch, server.page_size), limit, server.largest_fetch)
+    # Everything is asked twice: rows may go between two requests, and an answer may be empty by a fault.
+    if rows and server.raw_rows(statement, offset + len(rows), 1):
         return rows, False
-    # The first answer could have been cut, with rows removed just before the look past its end.
     again = server.raw_rows(statement, offset, fetch)
-    return (again, True) if len(again) == len(rows) else (rows, False)
+    if len(again) != len(rows) or (rows and server.raw_rows(statement, offset + len(rows), 1)):
+        return rows or again, False
+    return again, True
 
 
 def _totally_ordered(server: AqlServer, statement: Statement, sample: list[Raw]) -> Statement:
@@ -153,9 +156,8 @@ def _is_plain(value: Any) -> bool:
 
 
 def _is_plain_in_all(cells: list[Any], path: str) -> bool:
-    for name in path.split("/"):
-        cells = [cell[name] for cell in cells if isinstance(cell, dict) and name in cell]
-    return bool(cells) and all(map(_is_plain, cells))
+    values = values_in(cells, path.split("/"))
+    return bool(values) and all(map(_is_plain, values))
 
 
 def _pages(server: AqlServer, statement: Statement, edges_to_avoid: set[int]) -> Iterator[list[Raw]]:

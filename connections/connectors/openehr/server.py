@@ -20,7 +20,7 @@ T = TypeVar("T")
 Row = TypeVar("Row")
 
 PAGE_BYTES = 8 * 2**20
-_FIRST_PAGE_ROWS = 1000
+_FIRST_PAGE_ROWS = 50
 
 
 class Refused(StepError):
@@ -37,6 +37,7 @@ class _Answer(msgspec.Struct, Generic[Row], gc=False):
     q: Any = None
     aql: Any = None
     error: Any = None
+    message: Any = None
 
 
 class AqlServer:
@@ -48,6 +49,7 @@ class AqlServer:
         self.name = self._http.server
         self.largest_fetch = 100_000
         self.bytes_per_row = 0.0
+        self.answers_with_rows = 0
 
     def close(self) -> None:
         self._http.close()
@@ -77,6 +79,7 @@ class AqlServer:
             page = self.read_body(self.pack([]) if body is None else body, read)
             if size(page) > fetch:
                 raise Refused(f"{self.name} sent more rows than were asked for, so it cannot be paged.")
+            self.answers_with_rows += size(page) > 0
             if body and size(page) >= min(fetch, 20) > 1:
                 self.bytes_per_row = len(body) / size(page)
             return page
@@ -135,7 +138,9 @@ class AqlServer:
         if self._connection.is_native:
             rows, other = other, rows
         # Missing rows mean "no more", so anything that is not clearly a result set must not pass as one.
-        is_result = rows is not None or answer.columns or answer.meta or answer.q or answer.aql
+        is_result = rows is not None or (
+            not answer.message and (answer.columns or answer.meta or answer.q or answer.aql)
+        )
         if answer.error or other or not is_result:
             raise StepError(
                 f"{self.name} sent JSON that is not an AQL result. Check the connection's type and url.",

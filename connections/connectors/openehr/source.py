@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.control import Control, read_ahead
-from connections.connectors.base.json_rows import RowDecoder
+from connections.connectors.base.errors import TransientError
 from connections.connectors.base.source import Pick, Source, SuggestedColumn, Values
 from connections.connectors.openehr.aql.parser import parse
 from connections.connectors.openehr.aql.syntax import classes_in
+from connections.connectors.openehr.decoding import Decoding, meanings
 from connections.connectors.openehr.keyset import KeysetReader
 from connections.connectors.openehr.offsets import read_verified
 from connections.connectors.openehr.options import AqlConnection
@@ -22,47 +21,6 @@ from connections.connectors.openehr.suggestion import suggest_mapping
 from connections.connectors.openehr.versions import VersionWatch
 
 _SAMPLE_ROWS = 1000
-
-
-class _Decoding:
-    """A statement with the columns that its picks need, and the reading of its pages."""
-
-    def __init__(
-        self,
-        server: AqlServer,
-        statement: Statement,
-        picks: Sequence[Pick],
-        key: str | None,
-        with_units: bool,
-    ) -> None:
-        # A query that selects a bare magnitude has left behind what it means, so that is selected too.
-        self._beside = _bare_magnitudes(statement, picks) if with_units else {}
-        added = [*chain.from_iterable(self._beside.values()), *filter(None, [key])]
-        self.statement = statement.selecting(*added)
-        self._picks = [*picks, *(Pick(self.statement.paths.index(path)) for path in added)]
-        self._wanted = len(picks)
-        self._is_keyed = key is not None
-        self._server = server
-        self._decoders: dict[tuple[str, ...], RowDecoder] = {}
-
-    def decode(self, sent: Statement, body: bytes) -> SourceBatch:
-        if sent.names not in self._decoders:
-            self._decoders[sent.names] = self._server.decoder(sent, self._picks)
-        decoded = self._decoders[sent.names].decode(body)
-        cells, added = decoded[: self._wanted], (each.values for each in decoded[self._wanted :])
-        for number in self._beside:
-            cells[number] = replace(cells[number], units=next(added), status=next(added))
-        return SourceBatch(cells, next(added) if self._is_keyed else None)
-
-
-def _bare_magnitudes(statement: Statement, picks: Sequence[Pick]) -> dict[int, tuple[str, str]]:
-    """The paths of units and status, by the number of each pick that needs them."""
-    found = {}
-    for number, pick in enumerate(picks):
-        quantity, _, attribute = statement.paths[pick.position].rpartition("/")
-        if pick.measured and attribute == "magnitude":
-            found[number] = (f"{quantity}/units", f"{quantity}/magnitude_status")
-    return found
 
 
 class AqlSource(Source):
@@ -88,48 +46,47 @@ class AqlSource(Source):
                 for batch in self._read_statement(statement, picks):
                     if is_watched and batch.records is not None:
                         watch.add(batch.records)
-                    if len(batch):
-                        yield batch
+                    yield batch
             watch.check()
 
     def _read_statement(self, statement: Statement, picks: Sequence[Pick]) -> Iterator[SourceBatch]:
-        has_bare_magnitudes = bool(_bare_magnitudes(statement, picks))
-        # More columns would change what DISTINCT and aggregates fold together.
-        can_add_units = has_bare_magnitudes and not statement.select.folds_rows
-        ways = [
-            (read, with_units)
-            for with_units in ([True, False] if can_add_units else [False])
-            for read in (self._by_key, self._by_offset)
-        ]
-        for read, with_units in ways:
+        if any(column.is_aggregate and "/magnitude" in column.text for column in statement.select.columns):
+            self.warn("The server aggregates magnitudes whatever their units and status, which were not checked.")
+        lacks_meanings = not set(meanings(statement, picks).values()) <= set(statement.paths)
+        choices = [True, False] if lacks_meanings else [False]
+        ways = [(read, add_meanings) for add_meanings in choices for read in (self._by_key, self._by_offset)]
+        answers_before = self._server.answers_with_rows
+        for read, add_meanings in ways:
             try:
-                batches = read(statement, picks, with_units)
+                batches = filter(len, read(statement, picks, add_meanings))
                 first = next(batches, None)
+                break
             except Refused:
-                if (read, with_units) == ways[-1]:
+                if (read, add_meanings) == ways[-1]:
                     raise
-                continue
-            if first is not None:
-                if has_bare_magnitudes and not with_units:
-                    self.warn(
-                        "Units and status could not be read beside the query's magnitudes, so they were not "
-                        "checked. Select the whole quantity instead of its /magnitude."
-                    )
-                yield first
-                yield from batches
+        if first is None:
+            if self._server.answers_with_rows > answers_before:
+                raise TransientError(f"{self._server.name} gave rows at first and then none for the same query.")
             return
+        if lacks_meanings and not add_meanings:
+            self.warn(
+                "The server would not give units and status beside the query's magnitudes, so they were not "
+                "checked. Select the whole quantity instead of its /magnitude."
+            )
+        yield first
+        yield from batches
 
-    def _by_key(self, statement: Statement, picks: Sequence[Pick], with_units: bool) -> Iterator[SourceBatch]:
+    def _by_key(self, statement: Statement, picks: Sequence[Pick], add_meanings: bool) -> Iterator[SourceBatch]:
         keyed = statement.keyed()
         if keyed is None:
             raise Refused("Bounds on a key would change this query's result.")
         statement, key = keyed
-        decoding = _Decoding(self._server, statement, picks, key, with_units)
+        decoding = Decoding(self._server, statement, picks, key, add_meanings)
         ranges = KeysetReader(self._server, decoding.statement, key, decoding.decode).ranges(self.connection.readers)
         return read_ahead(ranges, self.control)
 
-    def _by_offset(self, statement: Statement, picks: Sequence[Pick], with_units: bool) -> Iterator[SourceBatch]:
-        decoding = _Decoding(self._server, statement, picks, None, with_units)
+    def _by_offset(self, statement: Statement, picks: Sequence[Pick], add_meanings: bool) -> Iterator[SourceBatch]:
+        decoding = Decoding(self._server, statement, picks, statement.selected_uid, add_meanings)
         for sent, body in read_verified(self._server, decoding.statement):
             yield self._server.read_body(body, partial(decoding.decode, sent))
 
@@ -137,11 +94,18 @@ class AqlSource(Source):
         statements = self._statements(query, runs)
         samples: list[list[Any]] = [[] for _ in statements[0].names]
         for statement in statements:
-            select = statement.select
-            fetch = min(_SAMPLE_ROWS - len(samples[0]), self._server.page_size, select.limit or _SAMPLE_ROWS)
-            if fetch > 0:
-                read = self._server.decoder(statement, []).columns
-                columns = self._server.page(statement, select.offset, fetch, read, lambda page: len(page[0]))
-                for sample, cells in zip(samples, columns, strict=True):
-                    sample += cells
+            for sample, cells in zip(samples, self._sample(statement, _SAMPLE_ROWS - len(samples[0])), strict=True):
+                sample += cells
+        if not samples[0]:
+            self.warn("The mapping was generated with no row to go by, so most of its columns are text. Check it.")
         return suggest_mapping(statements[0].select, samples)
+
+    def _sample(self, statement: Statement, most: int) -> list[list[Any]]:
+        select, read = statement.select, self._server.decoder(statement, []).columns
+        columns: list[list[Any]] = [[] for _ in statement.names]
+        asked = 0
+        # The first page is small, until the width of a row is known.
+        while len(columns[0]) == asked < (fetch := min(most, self._server.page_size, select.limit or most)):
+            columns = self._server.page(statement, select.offset, fetch, read, lambda page: len(page[0]))
+            asked = fetch
+        return columns

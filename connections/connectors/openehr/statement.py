@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from connections.connectors.base.source import Values
-from connections.connectors.openehr.aql.syntax import RmClass, Select, classes_in
+from connections.connectors.openehr.aql.syntax import Path, RmClass, Select, classes_in
 
 _KEY_PATHS = {"COMPOSITION": "uid/value", "EHR": "ehr_id/value"}
+_ONLY_IN_COMPOSITIONS = ("SECTION", "ENTRY", "OBSERVATION", "EVALUATION", "INSTRUCTION", "ACTION")
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Statement:
 
     @classmethod
     def of(cls, select: Select, marker: str, values: Values) -> "Statement":
-        paths = {column.alias: column.text for column in select.columns}
+        paths = {column.alias: column.text for column in select.columns if isinstance(column.value, Path)}
         # Without a limit the order chooses no rows, and a table keeps none.
         ordering = select.order_by if select.limit is not None or select.offset else ()
         order = tuple(paths.get(o.text, o.text) + (" DESC" if o.descending else "") for o in ordering)
@@ -46,13 +47,18 @@ class Statement:
         clauses = [
             "SELECT",
             "DISTINCT" if select.distinct else "",
-            f"TOP {select.limit} BACKWARD" if select.backward else "",
+            f"TOP {select.backward} BACKWARD" if select.backward else "",
             ", ".join([*columns, *self.added_columns]),
             f"FROM {self.from_text}",
             conditions and f"WHERE {conditions}",
             f"ORDER BY {', '.join(self.order)}" if self.order else "",
         ]
         return " ".join(filter(None, clauses))
+
+    @property
+    def selected_uid(self) -> str | None:
+        uids = (f"{each.variable}/uid/value" for each in _in_every_row(self.select) if each.type == "COMPOSITION")
+        return next((uid for uid in uids if uid in self.paths), None)
 
     def selecting(self, *paths: str) -> "Statement":
         """With these paths among its columns."""
@@ -87,11 +93,14 @@ class Statement:
         if select.limit is not None or select.offset or any(each.top is not None for each in classes):
             return None
         spare = _unused("etl_key", {each.variable or "" for each in classes} | set(select.column_names))
-        candidates = []
+        chain, text, candidates = _in_every_row(select), self.from_text, []
+        below_ehr = next((each for each in chain if each.type != "EHR"), None)
+        if below_ehr and below_ehr.type.endswith(_ONLY_IN_COMPOSITIONS):
+            start = below_ehr.type_end - len(below_ehr.type)
+            candidates.append((f"{text[:start]}COMPOSITION {spare} CONTAINS {text[start:]}", f"{spare}/uid/value"))
         for rm_type, attribute in _KEY_PATHS.items():
-            if found := next((each for each in _in_every_row(select) if each.type == rm_type), None):
-                text, end = self.from_text, found.type_end
-                named = text if found.variable else f"{text[:end]} {spare}{text[end:]}"
+            if found := next((each for each in chain if each.type == rm_type), None):
+                named = text if found.variable else f"{text[: found.type_end]} {spare}{text[found.type_end :]}"
                 candidates.append((named, f"{found.variable or spare}/{attribute}"))
         if not any(each.type == "EHR" for each in classes):
             candidates.append((f"EHR {spare} CONTAINS {self.from_text}", f"{spare}/ehr_id/value"))

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from connections.connectors.base.cells import values_in
 from connections.connectors.base.names import RESERVED_PREFIX
 from connections.connectors.base.source import SuggestedColumn
 from connections.connectors.base.types import ColumnType, Kind
@@ -27,7 +28,12 @@ _KIND_BY_TEXT = {
 _UNFOLDINGS = {
     "units": {"": "magnitude", "_units": "units", "_status": "magnitude_status"},
     "magnitude": {"": "magnitude", "_status": "magnitude_status"},
-    "numerator": {"_numerator": "numerator", "_denominator": "denominator", "_type": "type"},
+    "numerator": {
+        "_numerator": "numerator",
+        "_denominator": "denominator",
+        "_type": "type",
+        "_status": "magnitude_status",
+    },
     "defining_code": {
         "": "value",
         "_code": "defining_code.code_string",
@@ -89,24 +95,18 @@ def _unfold(column: Column, cells: list[Any]) -> Iterator[tuple[str, str, Kind]]
             for ending, field in fields.items():
                 # A count is whole by definition, as a proportion's type and an ordinal's value are.
                 path = "" if mark == "magnitude" else "/" + field.replace(".", "/")
-                values = _values_at(cells, field)
+                values = values_in(cells, field.split("."))
                 is_whole = values and all(type(value) is int for value in values)
                 counted = is_whole and (mark == "magnitude" or field in ("type", "value"))
                 yield ending, field, Kind.INTEGER if counted else _kind(path, values)
             return
     if all(cell.keys() - _TYPE_KEYS == {"value"} for cell in cells):
-        yield "", "", _kind(column.text, _values_at(cells, "value"))
+        yield "", "", _kind(column.text, values_in(cells, ["value"]))
     else:
         yield "", "", Kind.JSON
 
 
-def _values_at(cells: list[Any], field: str) -> list[Any]:
-    for name in field.split("."):
-        cells = [cell[name] for cell in cells if isinstance(cell, dict) and cell.get(name) is not None]
-    return cells
-
-
-def _kind(path: str, values: list[Any]) -> Kind:
+def _kind(path: str, values: Sequence[Any]) -> Kind:
     by_path = next((kind for pattern, kind in _KIND_BY_PATH.items() if re.search(pattern, path)), Kind.STRING)
     types = {type(value) for value in values}
     if not values:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.errors import Safeguard
 from connections.connectors.base.names import ORIGIN_COLUMN, TableName
 from connections.connectors.base.target import Action, Layout, Load, TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
@@ -21,9 +21,9 @@ _IN_ANY_NUMERIC = {
 
 @dataclass(frozen=True)
 class Rows:
-    """Some rows of the table, as the end of a statement."""
+    """Some rows of the table, or all."""
 
-    where: str = ""
+    condition: str = "1 = 1"
     values: tuple[str, ...] = ()
 
 
@@ -39,11 +39,11 @@ class TableState:
         self._recorded = ledger.entry()
 
     def has(self, rows: Rows) -> bool:
-        sql = f"SELECT 1 WHERE EXISTS (SELECT 1 FROM {{table}} {rows.where})"
+        sql = f"SELECT 1 WHERE EXISTS (SELECT 1 FROM {{table}} WHERE {rows.condition})"
         return bool(self.stored and self.database.query(sql, *rows.values, table=self.database.own_rows(self.table)))
 
     def count(self, rows: Rows) -> int:
-        sql = f"SELECT COUNT(*) FROM {{table}} {rows.where}"
+        sql = f"SELECT COUNT(*) FROM {{table}} WHERE {rows.condition}"
         return int(self.database.query(sql, *rows.values, table=self.database.own_rows(self.table))[0][0])
 
     @cached_property
@@ -72,19 +72,19 @@ class TableState:
         if self.stored is None or self.is_ours or self.load.adopt_table:
             return
         if self._recorded.project not in ("", self.load.project):
-            raise StepError(
+            raise Safeguard(
                 f'The table "{self.table}" is loaded by another project. Choose another table, or set '
                 "adopt_table: true on the job to take it over."
             )
         if self.has_rows:
-            raise StepError(
+            raise Safeguard(
                 f'The table "{self.table}" has rows that this project never loaded. Choose another table, '
                 "or set adopt_table: true on the job to let it change them."
             )
 
     def check_no_cascade(self) -> None:
         if self.stored and self.stored.cascades_into:
-            raise StepError(
+            raise Safeguard(
                 f'Deleting rows of "{self.table}" would cascade into {", ".join(self.stored.cascades_into)}, '
                 "through a foreign key with ON DELETE CASCADE, SET NULL or SET DEFAULT. Remove that clause, "
                 "or use the action KEEP."
@@ -92,7 +92,7 @@ class TableState:
 
     def check_droppable(self) -> None:
         if self.stored and self.stored.needed_by:
-            raise StepError(
+            raise Safeguard(
                 f'The table "{self.table}" cannot be dropped, because {", ".join(self.stored.needed_by)} '
                 "depends on it. The action TRUNCATE replaces its rows and keeps views and keys."
             )
@@ -115,15 +115,17 @@ class Change:
         self.marks_origin = self._load.action is Action.REPLACE_SET or ORIGIN_COLUMN in self._existing
         self.written = [*columns, ORIGIN] if self.marks_origin else columns
         self.added = [column for column in self.written if self._fold(column.name) not in self._existing]
-        self._check_unmapped_columns()
+        left_empty = self._unmapped_columns()
         changes_table = state.stored is not None and bool(self.added)
         self.layout = Layout(
             tuple(map(self._as_stored, self.written))[: len(columns)],
             writes_unseen=state.database.writes_unseen and not changes_table,
+            unmapped=tuple(column.name for column in left_empty),
         )
         self.replaced = self._replaced_rows()
         if self.replaced and not self.creates:
             state.check_no_cascade()
+            self._check_no_renaming(left_empty, self.replaced)
 
     def entry_afterwards(self, stored: StoredTable, has_written: bool) -> Entry:
         before, origin = self.state.entry, {self._load.origin}
@@ -143,7 +145,7 @@ class Change:
             return column
         if stored.type is None or not column.type.can_go_into(stored.type):
             fitting = f"Map it as {stored.type.kind}, change" if stored.type else "Change"
-            raise StepError(
+            raise Safeguard(
                 f'The column "{column.name}" of "{self._table}" has the type {stored.declared}, and loading '
                 f"{column.type} into it could lose data. {fitting} the column in the database, or recreate "
                 "the table with the action DROP."
@@ -153,20 +155,33 @@ class Change:
             held_as = _IN_ANY_NUMERIC.get(column.type.kind, column.type)
         return replace(column, type=held_as, required=stored.required)
 
-    def _check_unmapped_columns(self) -> None:
+    def _unmapped_columns(self) -> list[StoredColumn]:
+        """Those that will be left empty."""
         written = {self._fold(column.name) for column in self.written}
         added = {column.name.casefold(): column.name for column in self.added}
         unmapped: list[StoredColumn] = [c for name, c in self._existing.items() if name not in written]
         for column in unmapped:
             if twin := added.get(column.name.casefold()):
-                raise StepError(
+                raise Safeguard(
                     f'The mapping has "{twin}", but the table "{self._table}" has "{column.name}". '
                     "Spell the column as the table does."
                 )
             if column.required and not column.has_default:
-                raise StepError(
+                raise Safeguard(
                     f'The column "{column.name}" of "{self._table}" must have a value, but is not mapped. '
                     "Map it, give it a default, or recreate the table with the action DROP."
+                )
+        return [column for column in unmapped if not column.has_default]
+
+    def _check_no_renaming(self, left_empty: list[StoredColumn], replaced: Rows) -> None:
+        added = [column.name for column in self.added if column is not ORIGIN]
+        for column in left_empty if added else []:
+            name = self.state.database.quote(column.name).replace("{", "{{").replace("}", "}}")
+            if self.state.has(Rows(f"({replaced.condition}) AND {name} IS NOT NULL", replaced.values)):
+                raise Safeguard(
+                    f'The mapping adds "{added[0]}" and leaves out "{column.name}", whose values in "{self._table}" '
+                    "would be lost. Rename or drop that column in the database, or recreate the table with the "
+                    "action DROP."
                 )
 
     def _replaced_rows(self) -> Rows | None:
@@ -175,7 +190,7 @@ class Change:
         if self._load.action is Action.REPLACE_SET:
             return self._rows_of_this_set()
         if self.state.entry.execution == self._load.execution:
-            raise StepError(
+            raise Safeguard(
                 f'{self._load.action} would empty "{self._table}", which an earlier step of this execution '
                 "has loaded. Use KEEP or REPLACE_SET for the later step."
             )
@@ -184,21 +199,21 @@ class Change:
     def _rows_of_this_set(self) -> Rows | None:
         entry, origin = self.state.entry, self._load.origin
         has_column = ORIGIN_COLUMN in self._existing
-        unmarked = Rows(f"WHERE {ORIGIN_COLUMN} IS NULL" if has_column else "")
+        unmarked = Rows(f"{ORIGIN_COLUMN} IS NULL") if has_column else Rows()
         if origin in entry.unmarked and self.state.has(unmarked):
             if entry.unmarked != {origin}:
-                raise StepError(
+                raise Safeguard(
                     f'This parameter set loaded rows into "{self._table}" before it used REPLACE_SET, and they '
                     "cannot be told from the others. Empty the table, then load each set again."
                 )
-            return Rows(f"{unmarked.where} OR {ORIGIN_COLUMN} = {{}}", (origin,)) if has_column else unmarked
+            return Rows(f"{unmarked.condition} OR {ORIGIN_COLUMN} = {{}}", (origin,)) if has_column else unmarked
 
         if origin not in entry.marked and not self._load.adopt_table:
             # A renamed job or set cannot be told from a new one, and would load its rows a second time.
             for gone in sorted((entry.marked | entry.unmarked) - self._load.known_origins - {FOREIGN_ROWS}):
                 if self.state.has(_marked(gone) if gone in entry.marked and has_column else unmarked):
-                    raise StepError(
-                        f'The table "{self._table}" has rows from "{gone}", which no longer exists. If that '
+                    raise Safeguard(
+                        f'The table "{self._table}" has rows from "{gone}", which is no longer in use. If that '
                         "was renamed, its rows would be doubled: delete them, or restore the name. To keep "
                         "them, set adopt_table: true on the job."
                     )
@@ -206,4 +221,4 @@ class Change:
 
 
 def _marked(origin: str) -> Rows:
-    return Rows(f"WHERE {ORIGIN_COLUMN} = {{}}", (origin,))
+    return Rows(f"{ORIGIN_COLUMN} = {{}}", (origin,))

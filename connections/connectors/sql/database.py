@@ -110,6 +110,9 @@ class Database(ABC):
     def hold(self, table: TableName) -> None:  # noqa: B027
         """Keeps others from changing the table's columns until the transaction ends."""
 
+    def mark(self, table: TableName) -> None:  # noqa: B027
+        """Gives the table an identity, where the database gives it none."""
+
     def check_each_row_at_once(self, table: TableName) -> None:  # noqa: B027
         """Makes the table's deferred constraints judge each write instead of the commit."""
 

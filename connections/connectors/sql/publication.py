@@ -32,6 +32,7 @@ class SqlPublication(Publication):
         self.rows_written = 0
         self.rows_replaced = self._clear()
         self._shape_table()
+        self._database.mark(self._table)
         stored = self._database.describe(self._table)
         assert stored is not None
         self._stored = stored
@@ -48,7 +49,9 @@ class SqlPublication(Publication):
         if replaced is None:
             return 0
         table = self._database.own_rows(self._table)
-        rows = self._database.execute(f"DELETE FROM {{table}} {replaced.where}", *replaced.values, table=table)
+        rows = self._database.execute(
+            f"DELETE FROM {{table}} WHERE {replaced.condition}", *replaced.values, table=table
+        )
         if state.has(replaced):
             raise StepError(f'A trigger or rule of "{self._table}" kept rows that were to be replaced.')
         return rows

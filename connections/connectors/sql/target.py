@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from connections.connectors.base.errors import TransientError
+from connections.connectors.base.errors import Safeguard, TransientError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.target import Counts, Layout, Publication, Target, TargetColumn
 from connections.connectors.sql.change import Change, TableState
@@ -64,6 +64,8 @@ class SqlTarget(Target):
         with self._locked() as (state, _):
             if state.stored is None or not (state.is_ours or self.load.adopt_table):
                 return False
+            if state.entry.execution == self.load.execution:
+                raise Safeguard("An earlier step of this execution has loaded it.")
             state.check_droppable()
             state.database.execute("DROP TABLE {table}", table=state.database.qualify(state.table))
             state.database.commit()

@@ -28,7 +28,7 @@ class Command(PortalCommand):
             metavar="NAME=VALUE",
             help="override a parameter in every step",
         )
-        parser.add_argument("--dry-run", action="store_true", help="read and check every row, and write nothing")
+        parser.add_argument("--dry-run", action="store_true", help="read and convert every row, and write nothing")
         parser.add_argument("--json", action="store_true", help="print only the execution, as JSON")
 
     def handle(self, *args: Any, **options: Any) -> None:

@@ -25,15 +25,16 @@ class Unfit(Exception):
 
 def read(text: str, kind: Kind, zone: ZoneInfo, partial_dates: bool) -> date | time | datetime:
     try:
-        if kind is Kind.TIME:
-            return _time(text, zone)
+        if kind is Kind.TIME and not _SEPARATOR.search(text[1:]):
+            return _time_alone(text, zone)
         day, since_midnight, offset = _date_and_clock(text, partial_dates)
         if kind is Kind.DATE:
             return day
         written = datetime.combine(day, time(), offset) + since_midnight
-        if kind is Kind.LOCAL_TIMESTAMP:
-            return written.astimezone(zone).replace(tzinfo=None) if offset else written
-        return (written if offset else _in_zone(written, zone)).astimezone(UTC)
+        if kind is Kind.TIMESTAMP:
+            return (written if offset else _in_zone(written, zone)).astimezone(UTC)
+        wall = written.astimezone(zone).replace(tzinfo=None) if offset else written
+        return wall.time() if kind is Kind.TIME else wall
     except (ValueError, OverflowError):
         raise Unfit(f"is not a valid ISO 8601 {'time' if kind is Kind.TIME else 'date or time'}") from None
 
@@ -88,12 +89,8 @@ def _in_zone(wall: datetime, zone: ZoneInfo) -> datetime:
     return earlier
 
 
-def _time(text: str, zone: ZoneInfo) -> time:
+def _time_alone(text: str, zone: ZoneInfo) -> time:
     """A TIME is a wall time in the project's zone. Without a date, another offset cannot be converted."""
-    if _SEPARATOR.search(text[1:]):
-        day, since_midnight, offset = _date_and_clock(text, partial_dates=False)
-        written = datetime.combine(day, time(), offset) + since_midnight
-        return (written.astimezone(zone) if offset else written).time()
     since_midnight, offset = _clock(text.removeprefix("T"))
     seasons = (datetime.now(UTC).replace(month=month, day=1) for month in (1, 7))
     if offset and all(season.astimezone(zone).utcoffset() != offset.utcoffset(None) for season in seasons):

@@ -93,7 +93,7 @@ def _double(number: Decimal, rule: Rule) -> float:
     if math.isinf(value):
         raise Unfit("is too large for DOUBLE")
     # Fractions are approximate by nature. A whole number that would become another one is not.
-    must_survive = rule.exact or number.as_tuple().exponent == 0
+    must_survive = rule.exact or (number == number.to_integral_value() and int(number.as_tuple().exponent) <= 0)
     if must_survive and number not in (Decimal(repr(value)), Decimal(value)):
         raise Unfit("has more digits than DOUBLE keeps")
     if rule.type.bits == 32:

@@ -1,6 +1,7 @@
 """What each SQL target promises."""
 
 import json
+from contextlib import closing
 
 import pytest
 
@@ -107,7 +108,8 @@ def test_rows_that_the_project_never_loaded_need_adopt_table(portal, warehouse, 
 def test_replacing_rows_with_none_needs_allow_empty(portal, warehouse, action, rows):
     assert portal.load(warehouse, N, [], action=action)["status"] == "succeeded"
     portal.load(warehouse, N, [[1]], action=action)
-    assert "allow_empty" in portal.load(warehouse, N, rows, action=action, error_limit=None)["error"]
+    step = portal.load(warehouse, N, rows, action=action, error_limit=None, delete_table_after_fail=True)
+    assert "allow_empty" in step["error"]
     assert warehouse.column() == [1]
     portal.load(warehouse, N, rows, action=action, error_limit=None, allow_empty=True)
     assert warehouse.column() == []
@@ -152,7 +154,7 @@ def test_replace_set_stops_where_its_earlier_rows_cannot_be_told_apart(portal, w
 
 def test_a_renamed_set_does_not_double_its_rows(portal, warehouse):
     load_set(portal, warehouse, "a", [1])
-    assert '"ward/job/a", which no longer exists' in load_set(portal, warehouse, "c", [1], sets=["c"])["error"]
+    assert '"ward/job/a", which is no longer in use' in load_set(portal, warehouse, "c", [1], sets=["c"])["error"]
     assert warehouse.column() == [1]
     load_set(portal, warehouse, "c", [2], sets=["c"], adopt_table=True)
     assert warehouse.column() == [1, 2]
@@ -236,3 +238,42 @@ def test_a_dry_run_counts_and_writes_nothing(portal, warehouse):
     portal.define(warehouse, portal.job(N, [[1], ["bad"], [2]], {"error_limit": 1}))
     assert counts(portal.step("--dry-run")) == ("completed_with_errors", 3, 2, 1)
     assert warehouse.tables() == []
+
+
+def test_a_table_that_somebody_has_made_again_is_no_longer_ours(portal, warehouse):
+    portal.load(warehouse, N, [[1]])
+    for statement in ("DROP TABLE readings", "CREATE TABLE readings (n BIGINT)", "INSERT INTO readings VALUES (7)"):
+        warehouse.sql(statement)
+    assert "adopt_table" in portal.step()["error"]
+    assert warehouse.column() == [7]
+
+
+def test_a_job_that_is_renamed_in_the_file_does_not_double_its_rows(portal, warehouse):
+    portal.load(warehouse, N, [[1]], {"name": "old"}, action="REPLACE_SET")
+    assert "no longer in use" in portal.load(warehouse, N, [[1]], {"name": "new"}, action="REPLACE_SET")["error"]
+    assert warehouse.column() == [1]
+
+
+def test_a_renamed_column_stops_the_step_and_a_removed_one_is_reported(portal, warehouse):
+    portal.load(warehouse, {"n": "INTEGER", "old": "INTEGER"}, [[1, 2]])
+    assert 'leaves out "old"' in portal.load(warehouse, {"n": "INTEGER", "new": "INTEGER"}, [[1, 2]])["error"]
+    assert warehouse.rows() == [(1, 2)]
+    assert portal.load(warehouse, N, [[3]])["warnings"] == ["The table has columns that the mapping leaves empty: old."]
+
+
+def test_a_failed_step_does_not_delete_what_an_earlier_one_loaded(portal, warehouse):
+    second = portal.job({"n": "BOOLEAN"}, [], {"action": "KEEP", "delete_table_after_fail": True}, name="second")
+    second["mapping"] = [{"column": "flag", "from": "n", "type": "BOOLEAN"}]
+    portal.define(warehouse, portal.job(N, [[7]]), second)
+    assert "The table was not deleted" in portal.run()["steps"][1]["error"]
+    assert warehouse.column() == [7]
+
+
+def test_the_wait_for_somebody_elses_lock_has_an_end(portal, warehouse, monkeypatch):
+    monkeypatch.setattr("connections.connectors.sql.postgresql.database.TABLE_LOCK_SECONDS", 0.2)
+    monkeypatch.setattr("connections.connectors.sql.sqlite.database.LOCK_SECONDS", 0.2)
+    portal.load(warehouse, N, [[1]])
+    with closing(warehouse.connect()) as other:
+        other.execute("BEGIN")
+        other.execute("ALTER TABLE readings ADD note TEXT")
+        assert "lock" in portal.step()["error"]

@@ -68,13 +68,6 @@ def test_another_projects_table_is_refused(portal, postgres):
     assert postgres.column() == [1]
 
 
-def test_a_table_that_somebody_has_made_again_is_no_longer_ours(portal, postgres):
-    portal.load(postgres, N, [[1]])
-    postgres.sql("DROP TABLE readings; CREATE TABLE readings AS SELECT 7::bigint AS n")
-    assert "adopt_table" in portal.step()["error"]
-    assert postgres.column() == [7]
-
-
 def test_a_restored_database_is_still_ours(portal, postgres):
     portal.load(postgres, N, [[1]])
     for table in ("readings", "etlportal_tables"):

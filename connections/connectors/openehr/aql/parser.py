@@ -167,7 +167,7 @@ class _Builder(Transformer):
             order_by=order_by or (),
             limit=limit,
             offset=offset,
-            backward=backward,
+            backward=count if backward else None,
         )
 
     def top(self, count: Token, direction: Token | None) -> tuple[int, bool]:

@@ -115,7 +115,7 @@ class Ordering:
 
 @dataclass(frozen=True)
 class Select:
-    """TOP, LIMIT and FETCH all set `limit`; `backward` is TOP n BACKWARD."""
+    """TOP, LIMIT and FETCH all set `limit`; `backward` is the n of TOP n BACKWARD."""
 
     columns: tuple[Column, ...]
     distinct: bool
@@ -126,7 +126,7 @@ class Select:
     order_by: tuple[Ordering, ...]
     limit: int | None
     offset: int
-    backward: bool
+    backward: int | None
 
     @property
     def column_names(self) -> list[str]:

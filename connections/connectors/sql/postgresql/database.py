@@ -65,6 +65,7 @@ class Postgres(Database):
         self._connection.close()
 
     def locate(self, table: TableName) -> TableName:
+        self.execute(f"SET lock_timeout = '{TABLE_LOCK_SECONDS}s'")
         if self._schema_path:
             self.query("SELECT set_config('search_path', {}, false)", self._schema_path)
         schema = table.schema or self.query("SELECT current_schema()::text")[0][0]
@@ -123,6 +124,8 @@ class Postgres(Database):
         self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
         # A policy must give an error, not hide rows from the DELETE.
         self.execute("SET LOCAL row_security = off")
+        # Until `hold`, the only wait is for other loads of the table, which may take long.
+        self.execute("SET LOCAL lock_timeout = 0")
 
     def _rollback(self) -> None:
         with suppress(psycopg.Error):

@@ -2,6 +2,8 @@
 
 import re
 import sqlite3
+import time
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,10 +14,12 @@ import pyarrow as pa
 from connections.connectors.base.batch import as_text
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError, TransientError
-from connections.connectors.base.names import TableName
+from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.sql.database import Database, RowsRefused, StoredColumn, StoredTable
 from connections.connectors.sql.target import SqlTarget
+
+LOCK_SECONDS = 600
 
 _NATIVE_KINDS = {Kind.STRING, Kind.INTEGER, Kind.DOUBLE, Kind.BOOLEAN, Kind.BINARY}
 _REFUSALS = {
@@ -110,13 +114,23 @@ class Sqlite(Database):
             )
             for name, declared, required, has_default, in_key in self.query(sql, table.name)
         }
-        return StoredTable(columns, cascades_into=[name for (name,) in self.query(_CASCADES, table.name)])
+        return StoredTable(columns, self._mark_of(table), [name for (name,) in self.query(_CASCADES, table.name)])
+
+    def mark(self, table: TableName) -> None:
+        # A trigger that never fires, and is dropped with its table.
+        if not self._mark_of(table):
+            sql = "CREATE TRIGGER {name} AFTER UPDATE ON {table} WHEN 0 BEGIN SELECT 1; END"
+            self.execute(sql, name=RESERVED_PREFIX + uuid.uuid4().hex, table=self.qualify(table))
+
+    def _mark_of(self, table: TableName) -> str:
+        sql = "SELECT min(name) FROM sqlite_master WHERE tbl_name = {} COLLATE NOCASE AND name GLOB {} AND type = {}"
+        return self.query(sql, table.name, f"{RESERVED_PREFIX}*", "trigger")[0][0] or ""
 
     def _column_type(self, declared: str) -> ColumnType:
         """Our own names first, then SQLite's rules for what a column does to a value."""
         name, sizes = declared.partition("(")[0].strip(), [int(size) for size in re.findall(r"\d+", declared)]
         kinds = {sql: kind for kind, sql in self.type_names.items()}
-        kind = (kinds | {"TIMESTAMP": Kind.LOCAL_TIMESTAMP, "BOOL": Kind.BOOLEAN, "JSON": Kind.JSON}).get(name)
+        kind = (kinds | {"TIMESTAMP": Kind.LOCAL_TIMESTAMP, "BOOL": Kind.BOOLEAN}).get(name)
         if kind is Kind.DECIMAL and len(sizes) == 2:
             return ColumnType(kind, precision=sizes[0], scale=sizes[1])
         if kind:
@@ -161,12 +175,15 @@ class Sqlite(Database):
         return f"?{number}"
 
     def _run(self, sql: str, values: tuple, fetch: bool) -> tuple[list[tuple], int]:
+        deadline = time.monotonic() + LOCK_SECONDS
         while True:
             try:
                 with self._statement():
                     cursor = self._connection.execute(sql, values)
                     return cursor.fetchall(), cursor.rowcount
             except _Busy:
+                if time.monotonic() > deadline:
+                    raise
                 self._control.sleep(0.02)
 
     @contextmanager
