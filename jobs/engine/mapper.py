@@ -47,6 +47,15 @@ class Rejected:
         ]
 
 
+@dataclass(frozen=True)
+class Mapped:
+    """Rows to write, and what the report has yet to count."""
+
+    batch: Batch
+    rows_read: int = 0
+    rejected: Rejected | None = None
+
+
 class _ColumnMapper:
     def __init__(self, bound: BoundColumn, stored: TargetColumn, zone: ZoneInfo) -> None:
         self.name = bound.mapped.column
@@ -105,7 +114,7 @@ class Mapper:
     def empty_columns(self) -> list[str]:
         return [column.name for column in self._columns if self._rows_seen and not column.has_values]
 
-    def map(self, source: SourceBatch) -> tuple[Batch, Rejected | None]:
+    def map(self, source: SourceBatch) -> Mapped:
         numbers = pa.arange(self._rows_seen + 1, self._rows_seen + 1 + len(source))
         self._rows_seen += len(source)
         records = pa.nulls(len(source), pa.string()) if source.records is None else source.records
@@ -119,11 +128,11 @@ class Mapper:
                 reasons[row].append(Reason(column.name, cause))
         batch = Batch(pa.table(arrays, names=self._names), identity)
         if not reasons:
-            return batch, None
+            return Mapped(batch, len(source))
         as_found = Batch(pa.table([cells.values for cells in source.cells], names=self._names), identity)
         rejected = set_aside(as_found, reasons, [Kind.STRING] * len(arrays))
         kept = pc.invert(pc.is_in(numbers, rejected.rows.identity["number"].combine_chunks()))
-        return Batch(batch.data.filter(kept), identity.filter(kept)), rejected
+        return Mapped(Batch(batch.data.filter(kept), identity.filter(kept)), len(source), rejected)
 
 
 def set_aside(

@@ -1,8 +1,8 @@
 """Runs one step: read, map, and publish all rows or none. Reading, mapping and writing overlap."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import chain
 from typing import cast
 from zoneinfo import ZoneInfo
@@ -12,11 +12,11 @@ from connections.connectors.base.control import Control, read_ahead
 from connections.connectors.base.errors import Safeguard, StepError
 from connections.connectors.base.source import QueryShape, Source
 from connections.connectors.base.spool import Spool
-from connections.connectors.base.target import Layout, Publication, TargetColumn
+from connections.connectors.base.target import Layout, Publication, Refusal, TargetColumn
 from connections.connectors.registry import inspect_query, kind_named
 from jobs.engine.binding import BoundColumn, bind
 from jobs.engine.definitions import MappedColumn
-from jobs.engine.mapper import Mapper, Rejected, set_aside
+from jobs.engine.mapper import Mapped, Mapper, set_aside
 from jobs.engine.parameters import resolve
 from jobs.engine.report import Reason, Report
 from jobs.engine.step import Step
@@ -57,22 +57,25 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
     if layout.unmapped:
         report.warn(f"The table has columns that the mapping leaves empty: {', '.join(layout.unmapped)}.")
     mapper = Mapper(bound, layout.columns, cast(ZoneInfo, step.now.tzinfo))
-    limit = step.parameter_set.error_limit
+    report.error_limit = step.parameter_set.error_limit
 
     report.phase = "reading"
-    with ExitStack() as stack:
-        spool = stack.enter_context(closing(Spool()))
-        source = stack.enter_context(_open_source(step, control, report))
+    with closing(Spool()) as spool, _open_source(step, control, report) as source:
         found = _regrouped(source.read(step.job.query, runs, [column.pick for column in bound]))
-        mapped = read_ahead([((len(batch), *mapper.map(batch)) for batch in found)], control, _BATCHES_AHEAD)
-        accepted = _accounted(stack.enter_context(closing(mapped)), report, limit)
-        batches = _hold_back(accepted, spool, layout, step.dry_run)
+        mapped = read_ahead([map(mapper.map, found)], source.control, _BATCHES_AHEAD)
+        if not step.dry_run:
+            _hold_back(mapped, spool, layout, report)
+        held = (Mapped(Batch.from_bytes(stored)) for stored in spool)
 
         report.phase = "waiting for the table"
         with target.publish(columns, layout, rehearsal=step.dry_run) as publication:
             report.phase = "loading"
-            for batch in batches:
-                _write(batch, publication, layout, report, limit)
+            encoded = ((each, publication.encode(each.batch.data)) for each in chain(held, mapped))
+            for each, ready in read_ahead([encoded], source.control, 1):
+                _account_for(each, report)
+                if len(each.batch):
+                    refusals = publication.write(each.batch.data, ready, report.rejects_left)
+                    _account_for(_refused(each.batch, refusals, layout), report)
             _check_totals(step, publication, report)
             if empty := mapper.empty_columns:
                 report.warn(f"No row has a value in: {', '.join(empty)}.")
@@ -107,29 +110,20 @@ def _open_source(step: Step, control: Control, report: Report) -> Iterator[Sourc
         reading.stop()
 
 
-def _accounted(
-    mapped: Iterable[tuple[int, Batch, Rejected | None]], report: Report, limit: int | None
-) -> Generator[Batch, None, None]:
-    for rows_read, batch, rejected in mapped:
-        report.rows_read += rows_read
-        if rejected:
-            report.reject(rejected.reasons, rejected.spell_out)
-            report.check_limit(limit)
-        if len(batch):
-            yield batch
+def _account_for(mapped: Mapped, report: Report) -> None:
+    report.rows_read += mapped.rows_read
+    if mapped.rejected:
+        report.reject(mapped.rejected.reasons, mapped.rejected.spell_out)
 
 
-def _hold_back(batches: Iterator[Batch], spool: Spool, layout: Layout, dry_run: bool) -> Iterator[Batch]:
+def _hold_back(mapped: Iterator[Mapped], spool: Spool, layout: Layout, report: Report) -> None:
     """Reads on until the source ends, or proves fast enough to be written as it is read."""
-    if dry_run:
-        return batches
-    deadline, rows = time.monotonic() + FAST_SOURCE_SECONDS, 0
-    for batch in batches:
-        spool.append(batch.to_bytes())
-        rows += len(batch)
-        if layout.writes_unseen and rows >= FAST_SOURCE_ROWS and time.monotonic() < deadline:
-            break
-    return chain(map(Batch.from_bytes, spool), batches)
+    deadline = time.monotonic() + FAST_SOURCE_SECONDS
+    for each in mapped:
+        _account_for(each, report)
+        spool.append(each.batch.to_bytes())
+        if layout.writes_unseen and report.rows_read >= FAST_SOURCE_ROWS and time.monotonic() < deadline:
+            return
 
 
 def _regrouped(batches: Iterable[SourceBatch]) -> Iterator[SourceBatch]:
@@ -145,13 +139,10 @@ def _regrouped(batches: Iterable[SourceBatch]) -> Iterator[SourceBatch]:
         yield SourceBatch.join(group)
 
 
-def _write(batch: Batch, publication: Publication, layout: Layout, report: Report, limit: int | None) -> None:
-    if refusals := publication.write(batch.data, None if limit is None else limit - report.rows_rejected):
-        reasons = {refusal.position: [Reason(refusal.column, refusal.cause)] for refusal in refusals}
-        kinds = [column.type.kind for column in layout.columns]
-        rejected = set_aside(batch, reasons, kinds, [refusal.detail for refusal in refusals])
-        report.reject(rejected.reasons, rejected.spell_out)
-        report.check_limit(limit)
+def _refused(batch: Batch, refusals: list[Refusal], layout: Layout) -> Mapped:
+    reasons = {refusal.position: [Reason(refusal.column, refusal.cause)] for refusal in refusals}
+    kinds, details = [column.type.kind for column in layout.columns], [refusal.detail for refusal in refusals]
+    return Mapped(batch, rejected=set_aside(batch, reasons, kinds, details) if refusals else None)
 
 
 def _check_totals(step: Step, publication: Publication, report: Report) -> None:

@@ -37,6 +37,7 @@ class Reject:
 @dataclass
 class Report:
     phase: str = "starting"
+    error_limit: int | None = 0
     rows_read: int = 0
     rows_loaded: int = 0
     rows_rejected: int = 0
@@ -51,12 +52,19 @@ class Report:
         names = ("rows_read", "rows_loaded", "rows_rejected", "rows_replaced")
         return {name: getattr(self, name) for name in names}
 
+    @property
+    def rejects_left(self) -> int | None:
+        return None if self.error_limit is None else self.error_limit - self.rows_rejected
+
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
 
     def reject(self, reasons: Sequence[list[Reason]], spell_out: Callable[[int], list[Reject]]) -> None:
-        """Counts every row, and asks `spell_out` for as many of the first ones as there is room for."""
+        """Counts every row, and asks `spell_out` for as many of the first ones as there is room for.
+
+        Raises once there are more than the error limit allows.
+        """
         self.rows_rejected += len(reasons)
         for of_row in reasons:
             self.causes.update(of_row)
@@ -65,9 +73,7 @@ class Report:
                 self._kept_characters += sum(len(value or "") for value in reject.values.values())
                 if self._kept_characters < MAX_KEPT_CHARACTERS:
                     self.rejects.append(reject)
-
-    def check_limit(self, error_limit: int | None) -> None:
-        if error_limit is not None and self.rows_rejected > error_limit:
+        if self.error_limit is not None and self.rows_rejected > self.error_limit:
             rows = "A row was" if self.rows_rejected == 1 else f"{self.rows_rejected:,} rows were"
             causes = "; ".join(str(reason) for reason, _ in self.causes.most_common(3))
-            raise StepError(f"{rows} rejected, and error_limit allows {error_limit or 'none'}: {causes}.")
+            raise StepError(f"{rows} rejected, and error_limit allows {self.error_limit or 'none'}: {causes}.")

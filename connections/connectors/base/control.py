@@ -29,8 +29,12 @@ class Control:
             for interrupt in self._interrupts:
                 interrupt()
 
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped.is_set()
+
     def check(self) -> None:
-        if self._stopped.is_set():
+        if self.is_stopped:
             raise Stopped
 
     def sleep(self, seconds: float) -> None:
@@ -65,7 +69,7 @@ def read_ahead(producers: Sequence[Iterable[T]], control: Control, most: int = 2
     abandoned = threading.Event()
 
     def offer(item: list[T], error: BaseException | None = None) -> bool:
-        while not abandoned.is_set():
+        while not abandoned.is_set() and not control.is_stopped:
             with suppress(queue.Full):
                 items.put((item, error), timeout=_POLL_SECONDS)
                 return True

@@ -122,11 +122,19 @@ class Shape:
 
     def take(self, decoded: list[Any], *to_cell: str) -> list[Cells]:
         """From cells that were decoded with `root`'s type, or from objects that have them at `to_cell`."""
-        arrays = {
-            (attributes, leaf): _array(values_at(*to_cell, *attributes)(decoded, _missing(leaf)), leaf)
-            for attributes, leaf in {place for places in self._places for place in places.values()}
-        }
-        return [Cells(**{name: arrays[place] for name, place in places.items()}) for places in self._places]
+        arrays: dict[_Place, pa.Array] = {}
+        taken = []
+        for places in self._places:
+            found = {}
+            for name, (attributes, leaf) in places.items():
+                if (attributes, leaf) not in arrays:
+                    values = values_at(*to_cell, *attributes)(decoded, _missing(leaf))
+                    if name != "values" and values.count(None) == len(values):
+                        continue
+                    arrays[attributes, leaf] = _array(values, leaf)
+                found[name] = arrays[attributes, leaf]
+            taken.append(Cells(**found))
+        return taken
 
 
 @lru_cache(maxsize=4096)

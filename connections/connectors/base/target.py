@@ -82,8 +82,12 @@ class Publication(ABC):
     rows_replaced: int
     rows_written: int
 
+    def encode(self, data: pa.Table) -> Any:
+        """The work of a write that needs no connection. Another thread does it, ahead of `write`."""
+        return data
+
     @abstractmethod
-    def write(self, data: pa.Table, most_refusals: int | None) -> list[Refusal]:
+    def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
         """Writes every row but those returned. May give up once there are more than `most_refusals`."""
 
     @abstractmethod

@@ -128,9 +128,13 @@ class Database(ABC):
     @abstractmethod
     def describe(self, table: TableName) -> StoredTable | None: ...
 
+    def encode(self, data: pa.Table, columns: list[StoredColumn]) -> Any:
+        """For `insert`, without using the connection. Each column has exactly its stored column's Arrow type."""
+        return data
+
     @abstractmethod
-    def insert(self, table: TableName, data: pa.Table, columns: list[StoredColumn]) -> int:
-        """Each column of `data` has exactly its stored column's Arrow type. Returns the rows added."""
+    def insert(self, table: TableName, encoded: Any, columns: list[StoredColumn]) -> int:
+        """Returns how many rows were added."""
 
     @abstractmethod
     def close(self) -> None: ...

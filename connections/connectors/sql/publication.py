@@ -1,5 +1,7 @@
 """The one transaction in which a table's old rows go, and its new rows and their receipt arrive."""
 
+from typing import Any
+
 import pyarrow as pa
 
 from connections.connectors.base.errors import OutcomeUnknown, StepError, Stopped, TransientError
@@ -15,7 +17,7 @@ class Rehearsal(Publication):
         self.rows_replaced = change.state.count(change.replaced) if change.replaced else 0
         self.rows_written = 0
 
-    def write(self, data: pa.Table, most_refusals: int | None) -> list[Refusal]:
+    def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
         self.rows_written += len(data)
         return []
 
@@ -71,16 +73,19 @@ class SqlPublication(Publication):
             for definition in definitions:
                 database.execute("ALTER TABLE {table} ADD {column}", table=table, column=definition)
 
-    def write(self, data: pa.Table, most_refusals: int | None) -> list[Refusal]:
-        """A database names no row when it refuses many, so the rest is tried in ever smaller pieces."""
+    def encode(self, data: pa.Table) -> Any:
         if self._change.marks_origin:
             data = data.append_column(ORIGIN_COLUMN, pa.repeat(self._change.state.load.origin, len(data)))
+        return self._database.encode(data, self._columns)
+
+    def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
+        """A database names no row when it refuses many, so the rest is tried in ever smaller pieces."""
         refusals: list[Refusal] = []
         start, size = 0, len(data)
         while start < len(data) and (most_refusals is None or len(refusals) <= most_refusals):
             piece = data.slice(start, size)
             try:
-                self._insert(piece)
+                self._insert(encoded if len(piece) == len(data) else self.encode(piece), len(piece))
             except RowsRefused as refused:
                 if len(piece) == 1:
                     refusals.append(Refusal(start, refused.column, refused.cause, refused.detail))
@@ -90,16 +95,16 @@ class SqlPublication(Publication):
                 start, size = start + len(piece), 2 * size
         return refusals
 
-    def _insert(self, data: pa.Table) -> None:
+    def _insert(self, encoded: Any, rows: int) -> None:
         self._database.execute("SAVEPOINT etlportal_rows")
         try:
-            inserted = self._database.insert(self._table, data, self._columns)
+            inserted = self._database.insert(self._table, encoded, self._columns)
         except RowsRefused:
             self._database.execute("ROLLBACK TO SAVEPOINT etlportal_rows")
             self._database.execute("RELEASE SAVEPOINT etlportal_rows")
             raise
         self._database.execute("RELEASE SAVEPOINT etlportal_rows")
-        if inserted != len(data):
+        if inserted != rows:
             raise StepError(f'A trigger or rule of "{self._table}" dropped rows without an error.')
         self.rows_written += inserted
 

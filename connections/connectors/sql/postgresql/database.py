@@ -108,15 +108,18 @@ class Postgres(Database):
             self._session_name,
         )
 
-    def insert(self, table: TableName, data: pa.Table, columns: list[StoredColumn]) -> int:
-        names, is_jsonb = [column.name for column in columns], [column.base == "jsonb" for column in columns]
+    def encode(self, data: pa.Table, columns: list[StoredColumn]) -> list[bytes | memoryview]:
+        is_jsonb = [column.base == "jsonb" for column in columns]
+        rows = (binary_copy.encode_rows(batch, is_jsonb) for batch in data.to_batches())
+        return [binary_copy.HEADER, *rows, binary_copy.TRAILER]
+
+    def insert(self, table: TableName, encoded: list[bytes | memoryview], columns: list[StoredColumn]) -> int:
+        names = [column.name for column in columns]
         sql = f"COPY {self.qualify(table)} ({', '.join(map(self.quote, names))}) FROM STDIN (FORMAT binary)"
         with self._cursor(names) as cursor:
             with cursor.copy(sql) as copy:
-                copy.write(binary_copy.HEADER)
-                for rows in data.to_batches():
-                    copy.write(binary_copy.encode_rows(rows, is_jsonb))
-                copy.write(binary_copy.TRAILER)
+                for part in encoded:
+                    copy.write(part)
             return cursor.rowcount
 
     def _begin(self) -> None:

@@ -141,14 +141,14 @@ class Sqlite(Database):
             return ColumnType(Kind.STRING, length=sizes[0] if sizes else None)
         return ColumnType(Kind.DOUBLE)
 
-    def insert(self, table: TableName, data: pa.Table, columns: list[StoredColumn]) -> int:
+    def insert(self, table: TableName, encoded: pa.Table, columns: list[StoredColumn]) -> int:
         names = [column.name for column in columns]
         # OR ABORT overrides a constraint's own REPLACE or IGNORE, which would lose a row in silence.
         sql = (
             f"INSERT OR ABORT INTO {self.qualify(table)} ({', '.join(map(self.quote, names))}) "
             f"VALUES ({', '.join('?' * len(names))})"
         )
-        rows = zip(*map(_bindable, data.columns, columns), strict=True)
+        rows = zip(*map(_bindable, encoded.columns, columns), strict=True)
         with self._statement(names):
             inserted = self._connection.executemany(sql, rows).rowcount
         if self._orphans is not None and self._count_orphans(table) > self._orphans:
