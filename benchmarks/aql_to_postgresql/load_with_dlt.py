@@ -5,11 +5,12 @@ dlt has no UUID type, so `ehr_id` lands as text.
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import dlt
 import msgspec
+import orjson
 import pyarrow as pa
 import urllib3
 
@@ -20,9 +21,22 @@ SETTINGS = {
     # Several files, which dlt loads over several connections at once.
     "data_writer.file_max_items": 250_000,
 }
+SCHEMA = pa.schema(
+    {
+        "ehr_id": pa.string(),
+        "composition_id": pa.string(),
+        "start_time": pa.string(),
+        "composer_role": pa.string(),
+        "systolic": pa.float64(),
+        "body_position": pa.string(),
+        "saturation": pa.float64(),
+        "pain_score": pa.int64(),
+        "irregular": pa.bool_(),
+        "comment": pa.string(),
+    }
+)
 
 
-# Typed decoding with msgspec is faster than orjson here.
 class Quantity(msgspec.Struct, gc=False):
     magnitude: float
 
@@ -48,32 +62,47 @@ class Page(msgspec.Struct):
     rows: list[Row]
 
 
-def to_arrow(rows: list[Row]) -> pa.Table:
-    text, double = pa.string(), pa.float64()
-    return pa.table(
-        {
-            "ehr_id": pa.array([row.ehr_id for row in rows], text),
-            "composition_id": pa.array([row.composition_id for row in rows], text),
-            "start_time": pa.array([row.start_time for row in rows], text).cast(pa.timestamp("us", "UTC")),
-            "composer_role": pa.array([row.composer_role for row in rows], text),
-            "systolic": pa.array([row.systolic and row.systolic.magnitude for row in rows], double),
-            "body_position": pa.array([row.body_position and row.body_position.value for row in rows], text),
-            "saturation": pa.array([row.saturation for row in rows], double),
-            "pain_score": pa.array([row.pain_score for row in rows], pa.int64()),
-            "irregular": pa.array([row.irregular for row in rows], pa.bool_()),
-            "comment": pa.array([row.comment for row in rows], text),
-        }
-    )
+DECODER = msgspec.json.Decoder(Page)
 
 
-def pages(source_url: str, query: str) -> Iterator[pa.Table]:
+def with_msgspec(body: bytes) -> list[Sequence]:
+    """Types written by hand for this one query: the fastest way that we found."""
+    rows = DECODER.decode(body).rows
+    return [
+        [row.ehr_id for row in rows],
+        [row.composition_id for row in rows],
+        [row.start_time for row in rows],
+        [row.composer_role for row in rows],
+        [row.systolic and row.systolic.magnitude for row in rows],
+        [row.body_position and row.body_position.value for row in rows],
+        [row.saturation for row in rows],
+        [row.pain_score for row in rows],
+        [row.irregular for row in rows],
+        [row.comment for row in rows],
+    ]
+
+
+def with_orjson(body: bytes) -> list[Sequence]:
+    """The JSON library that dlt itself uses."""
+    rows = orjson.loads(body)["rows"]
+    columns = [[row[position] for row in rows] for position in range(len(SCHEMA))]
+    columns[4] = [cell and cell["magnitude"] for cell in columns[4]]
+    columns[5] = [cell and cell["value"] for cell in columns[5]]
+    return list(columns)
+
+
+def to_arrow(columns: list[Sequence]) -> pa.Table:
+    table = pa.Table.from_arrays([pa.array(c, f.type) for c, f in zip(columns, SCHEMA, strict=True)], schema=SCHEMA)
+    return table.set_column(2, "start_time", table["start_time"].cast(pa.timestamp("us", "UTC")))
+
+
+def pages(source_url: str, query: str, decoder: str) -> Iterator[pa.Table]:
     http = urllib3.PoolManager()
-    decoder = msgspec.json.Decoder(Page)
+    decode = {"msgspec": with_msgspec, "orjson": with_orjson}[decoder]
 
     def read(offset: int) -> pa.Table:
         request = {"q": query, "offset": offset, "fetch": PAGE_ROWS}
-        data = http.request("POST", f"{source_url}/query/aql", json=request).data
-        return to_arrow(decoder.decode(data).rows)
+        return to_arrow(decode(http.request("POST", f"{source_url}/query/aql", json=request).data))
 
     # The next page is read while dlt writes this one.
     with ThreadPoolExecutor(1) as pool:
@@ -85,12 +114,12 @@ def pages(source_url: str, query: str) -> Iterator[pa.Table]:
             yield page
 
 
-def main(source_url: str, query: str, database_url: str, table: str) -> None:
+def main(source_url: str, query: str, database_url: str, table: str, decoder: str) -> None:
     gc.set_threshold(1_000_000)
     for name, value in SETTINGS.items():
         dlt.config[name] = value
     pipeline = dlt.pipeline("benchmark", destination=dlt.destinations.postgres(database_url), dataset_name="public")
-    resource = dlt.resource(pages(source_url, query), name=table, write_disposition="replace")
+    resource = dlt.resource(pages(source_url, query, decoder), name=table, write_disposition="replace")
     pipeline.run(resource, loader_file_format="parquet")
 
 

@@ -21,7 +21,7 @@ HEADINGS = [
     "Reload, s",
     "CPU, s (first / reload)",
     "Peak RSS, MB",
-    "Speed against dlt (first / reload)",
+    "Speed against dlt with msgspec (first / reload)",
 ]
 
 

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks import peers
@@ -77,10 +78,10 @@ def prepare_etlportal(setup: Setup) -> Command:
     return Command([script, "run", "benchmark", "load", "--json"], setup.folder, environment)
 
 
-def prepare_dlt(setup: Setup) -> Command:
+def prepare_dlt(decoder: str, setup: Setup) -> Command:
     query = f"{QUERY} ORDER BY c/uid/value"
     return Command(
-        [peers.python(), "-P", HERE / "load_with_dlt.py", setup.source_url, query, setup.database_url, TABLE],
+        [peers.python(), "-P", HERE / "load_with_dlt.py", setup.source_url, query, setup.database_url, TABLE, decoder],
         setup.folder,
         {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": str(setup.folder / "state")},
     )
@@ -94,6 +95,7 @@ def prepare_copy(setup: Setup) -> Command:
 
 TOOLS = {
     "etlportal": Tool("etlportal", prepare_etlportal),
-    "dlt": Tool("Tuned dlt", prepare_dlt, uuid_type="text"),
+    "dlt": Tool("Tuned dlt, msgspec", partial(prepare_dlt, "msgspec"), uuid_type="text"),
+    "dlt-orjson": Tool("Tuned dlt, orjson", partial(prepare_dlt, "orjson"), uuid_type="text"),
     "copy": Tool("Bare binary COPY", prepare_copy),
 }
