@@ -16,13 +16,18 @@ usage: etlportal COMMAND [--help]
 
 `etlportal help` lists Django's commands too, such as createsuperuser and migrate."""
 
-_WITHOUT_DATABASE = {"check", "help", "makemigrations", "migrate", "showmigrations", "version"}
+_WITHOUT_DATABASE = {"check", "help", "makemigrations", "migrate", "showmigrations"}
 
 
 def main() -> None:
     arguments = sys.argv[1:]
     if not arguments or arguments[0] in ("-h", "--help"):
         print(USAGE)
+        return
+    if arguments[0] in ("--version", "version"):
+        from importlib.metadata import version
+
+        print("etlportal", version("etlportal"))
         return
     # An exported file must be readable again, whatever the locale.
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
@@ -42,5 +47,9 @@ def main() -> None:
             make_ready()
     except ImproperlyConfigured as error:
         sys.exit(str(error))
-    execute_from_command_line(["etlportal", *arguments])
+    try:
+        execute_from_command_line(["etlportal", *arguments])
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os._exit(1)
     gc.freeze()

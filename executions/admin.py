@@ -1,3 +1,4 @@
+import shlex
 from typing import Any
 
 from django.contrib import admin
@@ -32,12 +33,16 @@ class PlanStepInline(admin.TabularInline):
 @admin.register(Plan)
 class PlanAdmin(DefinedAdmin):
     list_display = ["name", "project", "steps", "stop_on_failure"]
-    fields = ["project", "name", "stop_on_failure"]
+    fields = ["project", "name", "stop_on_failure", "run_with"]
+    readonly_fields = ["run_with"]
     inlines = [PlanStepInline]
     save_on_top = False
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Plan]:
         return super().get_queryset(request).prefetch_related("steps__job")
+
+    def run_with(self, plan: Plan) -> str:
+        return shlex.join(["etlportal", "run", plan.project.slug, plan.name]) if plan.pk else "-"
 
     def steps(self, plan: Plan) -> str:
         return " → ".join(map(str, plan.steps.all()))

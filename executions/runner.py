@@ -78,10 +78,13 @@ class _Attempt:
         step = step_of(self._run, self._frozen)
         if step.job.mapping:
             return step
-        mapping = suggest_mapping(step, self._control, self._report)
+        mapping, has_seen_rows = suggest_mapping(step, self._control, self._report)
         job = step.job.model_copy(update={"mapping": mapping})
         if problems := step.destination.connection.table_problems(job.table_name, [m.column for m in mapping]):
             raise StepError(f"A column of the query needs another alias. {problems[0].message}")
+        if not has_seen_rows:
+            self._report.warn("There was no row to make a mapping from, so none was saved.")
+            return replace(step, job=job)
         # Later steps of the same job load the same columns.
         self._frozen.jobs[job.name] = job
         Execution.objects.filter(pk=self._run.execution_id).update(definition=self._frozen.dump())

@@ -5,6 +5,8 @@ from django.contrib import admin
 from django.db import models
 from django.http import HttpRequest
 
+from connections.connectors.registry import kinds
+from connections.models import Connection
 from jobs.models import Job, MappingColumn, ParameterSet
 from jobs.services import job_save
 from projects.admin_base import DefinedAdmin, narrow_to_project
@@ -16,8 +18,14 @@ class MappingInline(admin.TabularInline):
     verbose_name_plural = "Mapping (if empty, the first run makes one)"
 
 
+class ParameterSetForm(forms.ModelForm):
+    def clean_values(self) -> Any:
+        return {} if self.cleaned_data["values"] is None else self.cleaned_data["values"]
+
+
 class ParameterSetInline(admin.TabularInline):
     model = ParameterSet
+    form = ParameterSetForm
     extra = 0
     formfield_overrides = {models.JSONField: {"widget": forms.Textarea({"rows": 2, "class": "code"})}}
 
@@ -34,8 +42,11 @@ class JobAdmin(DefinedAdmin):
     }
 
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        field = super().formfield_for_foreignkey(db_field, request, **kwargs)
-        return field if db_field.name == "project" else narrow_to_project(field, request, Job)
+        if db_field.name == "project":
+            return super().formfield_for_foreignkey(db_field, request, **kwargs)
+        types = [kind.name for kind in kinds().values() if getattr(kind, db_field.name)]
+        kwargs["queryset"] = Connection.objects.filter(type__in=types)
+        return narrow_to_project(super().formfield_for_foreignkey(db_field, request, **kwargs), request, Job)
 
     def check_saved(self, obj: Any) -> None:
         super().check_saved(obj)

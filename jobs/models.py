@@ -73,7 +73,7 @@ class MappingColumn(models.Model):
 class ParameterSet(models.Model):
     job = models.ForeignKey(Job, models.CASCADE, related_name="parameter_sets")
     name = models.CharField(max_length=NAME_LENGTH)
-    values = models.JSONField(default=dict, blank=True, help_text='{"since": "2024-01-01"}, or a list of such.')
+    values = models.JSONField(default=dict, blank=True, help_text='JSON: {"since": "2024-01-01"}, or a list of such.')
     action = models.CharField(max_length=20, default="TRUNCATE", choices={each.value: each.value for each in Action})
     error_limit = models.PositiveIntegerField(
         null=True, blank=True, default=0, help_text="How many rejects are allowed. Empty: any number."
@@ -88,5 +88,4 @@ class ParameterSet(models.Model):
         return self.name
 
     def written(self) -> dict[str, Any]:
-        options = fields_of(self, "name", "action", "error_limit", "delete_table_after_fail", "allow_empty")
-        return {**options, "values": {} if self.values is None else self.values}
+        return fields_of(self, "name", "values", "action", "error_limit", "delete_table_after_fail", "allow_empty")

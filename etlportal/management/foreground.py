@@ -84,6 +84,9 @@ def summary(execution: Execution) -> str:
         lines += [line, *(f"    {note}" for note in step_notes(step))]
     ending = " This was a dry run: nothing was written." if execution.dry_run else ""
     lines.append(f"{execution}: {_in_words(execution.status)}, in {execution.seconds or 0:.1f} s.{ending}")
+    for definition in execution.frozen().connections.values():
+        if (path := definition.path_in(execution.project.folder)) and path.exists():
+            lines.append(f'The tables of "{definition.name}" are in {path}')
     if any(step.details_id for step in steps):
         lines.append(f"For rejects and server messages: etlportal details {execution.project.slug} {execution.pk}")
     return "\n".join(lines)

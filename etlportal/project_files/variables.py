@@ -16,6 +16,8 @@ def substitute(data: Any, variables: Mapping[str, str]) -> Any:
         for name in _VARIABLE.findall(text):
             if name and name not in variables:
                 advice = "Set it or, if it is a secret that is already stored, leave the field out."
+                if location[-1:] == ("query",):
+                    advice = f"A parameter is written ${name}."
                 problems.append(Problem(location, f"The environment variable {name} is not set. {advice}"))
         return _VARIABLE.sub(lambda found: variables.get(found[1], "") if found[1] else "${", text)
 

@@ -45,7 +45,7 @@ class Plan(Defined):
 
 class PlanStep(models.Model):
     plan = models.ForeignKey(Plan, models.CASCADE, related_name="steps")
-    position = models.PositiveIntegerField(help_text="Steps run in this order.")
+    position = models.PositiveIntegerField(default=1, help_text="Steps run in this order, and equal ones as listed.")
     job = models.ForeignKey(Job, models.RESTRICT, related_name="steps")
     parameter_set = models.CharField(
         max_length=NAME_LENGTH, blank=True, help_text="May be empty where the job has only one."

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.target import Action
 from connections.connectors.base.types import ColumnType, Kind
-from jobs.engine.relative_times import check_relative
+from jobs.engine.relative_times import check_relative, is_relative
 from projects.definition import Definition, Name, invalid, printable, refuse_repeats
 from projects.problems import Problem
 
@@ -85,6 +85,8 @@ def _plain_value(value: Any) -> Any:
 def _parameter_value(value: Any) -> Any:
     if isinstance(value, dict) and value.keys() == {"relative"}:
         return {"relative": check_relative(str(value["relative"]))}
+    if isinstance(value, str) and " " in value.strip() and is_relative(value):
+        raise ValueError(f'This would be sent as text. For a time, write {{relative: "{value}"}}.')
     return [_plain_value(item) for item in value] if isinstance(value, list) else _plain_value(value)
 
 

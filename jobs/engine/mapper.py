@@ -80,22 +80,27 @@ class _ColumnMapper:
     def _lost_meanings(self, cells: Cells) -> Iterator[tuple[int, str]]:
         bound, unit = self._bound, self._bound.mapped.unit
         if cells.status is not None and not bound.keeps_status and cells.status.null_count < len(cells.status):
-            cause = 'is a bound or an estimate (such as "<5"): map its magnitude_status too, to load it'
+            cause = 'is a bound or an estimate (such as "<5"): to load it, select and map its magnitude_status too'
             yield from ((row, cause) for row in _rows(pc.not_equal(cells.status, "="), cells.values))
         if unit:
             units = pa.nulls(len(cells.values), pa.string()) if cells.units is None else cells.units
-            others = pc.not_equal(units, unit).fill_null(True)
-            yield from ((row, f"is not in the unit {unit}") for row in _rows(others, cells.values))
+            rows = _rows(pc.not_equal(units, unit).fill_null(True), cells.values)
+            for row, other in zip(rows, units.take(pa.array(rows, pa.int64())).to_pylist(), strict=True):
+                yield row, f"is in the unit {other}, not {unit}" if _is_unit(other) else f"is not in the unit {unit}"
         elif cells.units is not None and not bound.keeps_units:
             units = cells.units.filter(cells.values.is_valid()) if cells.values.null_count else cells.units
             self._units.update(filter(None, pc.unique(units).to_pylist()))
             if len(self._units) > 1:
-                # Anything that does not look like a unit could be a patient's value.
-                shown = [name for name in sorted(self._units) if re.fullmatch(r"\S{1,15}", name)][:5]
+                shown = list(filter(_is_unit, sorted(self._units)))[:5]
                 raise StepError(
-                    f'The column "{self.name}" has magnitudes in mixed units ({", ".join(shown)}). Map its '
+                    f'The column "{self.name}" has magnitudes in mixed units ({", ".join(shown)}). Select and map its '
                     "units as a column too, or set unit: on it to reject the others."
                 )
+
+
+def _is_unit(text: str | None) -> bool:
+    """Anything that does not look like one could be a patient's value, and is kept out of messages."""
+    return bool(text and re.fullmatch(r"\S{1,15}", text))
 
 
 def _rows(mask: pa.Array, with_value_in: pa.Array | None = None) -> list[int]:

@@ -9,7 +9,7 @@ from typing import Any
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import QueryShape, Values
 from jobs.engine.definitions import ParameterSetDefinition
-from jobs.engine.relative_times import resolve_relative
+from jobs.engine.relative_times import is_relative, resolve_relative
 
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 
@@ -20,9 +20,11 @@ def resolve(
     """One set of values for each time that the query is to run."""
     runs: dict[str, Values] = {}
     for stored in parameter_set.runs:
-        values = {name: _absolute(value, now) for name, value in stored.items()}
-        for name in {*shape.parameters, *stored} & overrides.keys():
-            values[name] = _typed(name, overrides[name], values.get(name))
+        given = {
+            name: _typed(name, overrides[name], stored.get(name))
+            for name in {*shape.parameters, *stored} & overrides.keys()
+        }
+        values = {name: _absolute(value, now) for name, value in (stored | given).items()}
         if missing := [name for name in shape.parameters if name not in values]:
             raise StepError(
                 f'The query needs a value for {", ".join(missing)}, and the parameter set "{parameter_set.name}" '
@@ -41,7 +43,10 @@ def resolve(
 
 def _absolute(value: Any, now: datetime) -> Any:
     if isinstance(value, dict):
-        return resolve_relative(value["relative"], now).isoformat(timespec="seconds")
+        try:
+            return resolve_relative(value["relative"], now).isoformat(timespec="seconds")
+        except ValueError as error:
+            raise StepError(f"A relative time cannot be used. {error}") from None
     return value
 
 
@@ -49,7 +54,9 @@ def _typed(name: str, text: str, stored: Any) -> Any:
     """Servers compare "140" as text, so an override takes the type of the value that it replaces."""
     if isinstance(stored, list):
         return [_typed(name, item.strip(), stored[0] if stored else None) for item in text.split(",")]
-    if isinstance(stored, str):
+    if isinstance(stored, dict) and is_relative(text):
+        return {"relative": text}
+    if isinstance(stored, str | dict):
         return text
     value = json.loads(text) if _JSON_SCALAR.fullmatch(text) else text
     if stored is not None and (isinstance(value, str) or isinstance(value, bool) != isinstance(stored, bool)):

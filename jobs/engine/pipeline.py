@@ -13,6 +13,7 @@ from connections.connectors.base.errors import Safeguard, StepError
 from connections.connectors.base.source import QueryShape, Source
 from connections.connectors.base.spool import Spool
 from connections.connectors.base.target import Layout, Publication, Refusal, TargetColumn
+from connections.connectors.base.types import Kind
 from connections.connectors.registry import inspect_query, kind_named
 from jobs.engine.binding import BoundColumn, bind
 from jobs.engine.definitions import MappedColumn
@@ -35,15 +36,16 @@ _BATCH_SECONDS = 0.5
 _BATCHES_AHEAD = 8
 
 
-def suggest_mapping(step: Step, control: Control, report: Report) -> list[MappedColumn]:
+def suggest_mapping(step: Step, control: Control, report: Report) -> tuple[list[MappedColumn], bool]:
+    """The mapping, and whether there was any row to go by."""
     runs = resolve(step.parameter_set, inspect_query(step.job.query, step.source), step.overrides, step.now)
     with _open_source(step, control, report) as source:
         # In a thread, so that a stop does not wait for the server.
         [suggested] = read_ahead([map(source.suggest_mapping, [step.job.query], [runs])], control)
     return [
         MappedColumn.parse({"column": c.name, "from": "" if c.source == c.name else c.source, "type": str(c.type)})
-        for c in suggested
-    ]
+        for c in suggested.columns
+    ], suggested.has_seen_rows
 
 
 def run_step(step: Step, control: Control, report: Report, before_commit: Callable[[], None]) -> None:
@@ -56,6 +58,9 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
     layout = target.prepare(columns)
     if layout.unmapped:
         report.warn(f"The table has columns that the mapping leaves empty: {', '.join(layout.unmapped)}.")
+    for column, stored in zip(columns, layout.columns, strict=True):
+        if stored.type.kind is Kind.STRING and column.type.kind is not Kind.STRING:
+            report.warn(f'The table keeps "{column.name}" as text. A run with the action DROP makes it {column.type}.')
     mapper = Mapper(bound, layout.columns, cast(ZoneInfo, step.now.tzinfo))
     report.error_limit = step.parameter_set.error_limit
 

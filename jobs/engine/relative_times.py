@@ -14,6 +14,10 @@ _STEPS = {"yesterday": -1, "last": -1, "tomorrow": 1, "next": 1}
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 
 
+def is_relative(text: str) -> bool:
+    return bool(_EXPRESSION.fullmatch(text.strip().lower()))
+
+
 def check_relative(expression: str) -> str:
     resolve_relative(expression, datetime.now(UTC))
     return expression

@@ -75,6 +75,12 @@ def test_a_job_is_checked_as_a_whole_and_keeps_what_was_typed(ward, admin_client
     assert errors(taken) == ["This name is taken in the project."]
 
 
+def test_a_parameter_sets_values_may_be_left_empty(ward, admin_client):
+    sets = rows("parameter_sets", {"name": "all", "values": "", "action": "KEEP", "error_limit": 0})
+    assert admin_client.post(url(Job, "add"), job_form(ward, **sets)).status_code == 302
+    assert Job.objects.get(name="new").definition().dump()["parameter_sets"] == [{"name": "all", "action": "KEEP"}]
+
+
 def test_objects_of_another_project_cannot_be_used(ward, admin_client):
     other = Project.objects.create(slug="other", name="Other")
     response = admin_client.post(url(Job, "add"), job_form(ward, project=other.pk))

@@ -53,6 +53,14 @@ def test_run_shows_progress_on_a_terminal(process, sqlite):
     assert (running.wait(30), b"job: reading, 0 rows read" in shown) == (0, True)
 
 
+def test_output_that_is_cut_off_ends_quietly(process, sqlite):
+    process.load(sqlite, N, [["bad"]] * 2000, error_limit=None)
+    printing = process.start("details", "ward", 1)
+    assert "bad" in printing.stdout.readline()
+    printing.stdout.close()
+    assert printing.stderr.read() == ""
+
+
 def test_the_portal_can_live_in_postgresql(process, postgres):
     process.environment["DATABASE_URL"] = postgres.server.url(postgres.server.create_database())
     assert "Run: etlportal migrate" in process.command("export", "ward").err

@@ -134,6 +134,7 @@ def test_apply_is_repeatable_and_export_gives_a_file_that_changes_nothing(portal
             "set: resent",
             '27:22: plans[0].steps[0].parameter_set: The job "pulse" has no parameter set "resent". Did',
         ),
+        ("2024-01-01", "today - 2 years", "23:33: jobs[0].parameter_sets[0].values.since: This would be sent as text"),
         ("format: 1", "format: 2", "1:1: format: This version of etlportal reads format 1."),
         ("    table: pulse\n", "    table: a\n    table: b\n", '19:5: The field "table" is given twice.'),
         ("    table:", "\ttable:", "18:1: This is not valid YAML or JSON"),

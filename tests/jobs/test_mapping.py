@@ -130,7 +130,7 @@ def test_a_text_among_quantities_is_not_loaded_as_nothing(portal, sqlite):
 def test_a_unit_rejects_the_others(portal, sqlite):
     step = load_weights(portal, sqlite, [*MIXED, [70]], {"column": "w", "type": "DOUBLE", "unit": "kg"})
     assert counts(step) == ("completed_with_errors", 4, 2, 2)
-    assert portal.reasons() == [[("w", "is not in the unit kg")]] * 2
+    assert portal.reasons() == [[("w", "is in the unit [lb_av], not kg")], [("w", "is not in the unit kg")]]
 
 
 @pytest.fixture
@@ -210,3 +210,17 @@ def test_a_mapping_is_generated_once_and_unfolds_objects(portal, postgres):
     assert (applied.code, "does not fit" in applied.err) == (0, True)
     assert 'The query has no column "onset"' in portal.step()["error"]
     assert (stored_mapping(), postgres.rows("weight, problem_code")) == (generated, [(70.5, "J45")])
+
+
+def test_short_pages_do_not_change_a_generated_mapping(clinic, sqlite):
+    clinic.server.faults.row_cap = 1
+    clinic.define(sqlite, {"query": "SELECT d/data[at0001]/items[at0077]/value AS onset FROM EVALUATION d"})
+    assert (clinic.step()["rows_loaded"], stored_mapping()) == (67, [("onset", "", "STRING")])
+
+
+def test_a_mapping_is_not_saved_without_a_row_to_go_by(portal, sqlite):
+    assert "none was saved" in portal.load(sqlite, [], [], job={"columns": ["w"]})["warnings"][0]
+    assert (stored_mapping(), sqlite.rows()) == ([], [])
+    portal.serve(["w"], [[KG]])
+    assert 'The table keeps "w" as text' in portal.step()["warnings"][0]
+    assert stored_mapping()[0] == ("w", "w.magnitude", "DOUBLE")

@@ -39,6 +39,8 @@ def test_relative_times_count_in_the_projects_zone(expression, moment):
         ({"p": 1}, "140", 140),
         ({"p": "a"}, "140", "140"),
         ({"p": [1]}, "1, 2.5", [1, 2.5]),
+        ({"p": {"relative": "now"}}, "today - 1 year", "2023-03-31T00:00:00+02:00"),
+        ({"p": {"relative": "now"}}, "2020-01-01", "2020-01-01"),
         ({}, "007", "007"),
         ({}, "true", True),
     ],

@@ -1,5 +1,6 @@
 """What every kind of connection has, and the options that HTTP connections share."""
 
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
@@ -41,6 +42,10 @@ class ConnectionDefinition(Definition):
     def problems(self) -> list[Problem]:
         """What is still lacking once stored secrets are filled in."""
         return []
+
+    def path_in(self, folder: Path) -> Path | None:
+        """The file that it keeps in the project's folder, if any."""
+        return None
 
     def table_problems(self, table: TableName, columns: list[str]) -> list[Problem]:
         """Names that this target cannot take, located as in a job."""

@@ -57,6 +57,12 @@ class SuggestedColumn:
     type: ColumnType
 
 
+@dataclass(frozen=True)
+class Suggestion:
+    columns: list[SuggestedColumn]
+    has_seen_rows: bool
+
+
 class Source(ABC):
     def __init__(self, connection: Any, control: Control, warn: Callable[[str], None]) -> None:
         self.connection = connection
@@ -68,7 +74,7 @@ class Source(ABC):
         """Every row of the query exactly once for each of `runs`, in any order, or an error."""
 
     @abstractmethod
-    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> list[SuggestedColumn]:
+    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         """A mapping that suits the query's first rows."""
 
     @abstractmethod

@@ -94,6 +94,9 @@ class AqlServer:
                     self.largest_fetch = int(limit[1])
                 elif error.status in (400, 422, 501):
                     raise Refused(f"{error} It refused the query.", detail=error.detail) from None
+                elif error.status in (404, 405):
+                    ending = "/rest/v1" if self._connection.is_native else "/rest/openehr/v1"
+                    raise StepError(f"{error} It usually ends in {ending}.", detail=error.detail) from None
                 else:
                     raise
 

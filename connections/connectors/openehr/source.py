@@ -8,19 +8,20 @@ from typing import Any
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.control import Control, read_ahead
 from connections.connectors.base.errors import TransientError
-from connections.connectors.base.source import Pick, Source, SuggestedColumn, Values
+from connections.connectors.base.source import Pick, Source, Suggestion, Values
 from connections.connectors.openehr.aql.parser import parse
 from connections.connectors.openehr.aql.syntax import classes_in
 from connections.connectors.openehr.decoding import Decoding, meanings
 from connections.connectors.openehr.keyset import KeysetReader
 from connections.connectors.openehr.offsets import read_verified
 from connections.connectors.openehr.options import AqlConnection
-from connections.connectors.openehr.server import AqlServer, Refused
+from connections.connectors.openehr.server import PAGE_BYTES, AqlServer, Refused
 from connections.connectors.openehr.statement import Statement
 from connections.connectors.openehr.suggestion import suggest_mapping
 from connections.connectors.openehr.versions import VersionWatch
 
 _SAMPLE_ROWS = 1000
+_SAMPLE_PAGES = 50
 
 
 class AqlSource(Source):
@@ -42,12 +43,16 @@ class AqlSource(Source):
         classes = [each for statement in statements for each in classes_in(statement.select.containment)]
         is_watched = len(statements) > 1 and all(each.versions != "ALL_VERSIONS" for each in classes)
         with closing(VersionWatch()) as watch:
-            for statement in statements:
+            for number, statement in enumerate(statements):
                 for batch in self._read_statement(statement, picks):
                     if is_watched and batch.records is not None:
-                        watch.add(batch.records)
+                        watch.add(batch.records, run=number * len(runs) // len(statements))
                     yield batch
-            watch.check()
+            if shared := watch.check():
+                self.warn(
+                    f"{shared:,} records were selected by more than one of the parameter set's values. "
+                    "If the values overlap, their rows are in the table twice."
+                )
 
     def _read_statement(self, statement: Statement, picks: Sequence[Pick]) -> Iterator[SourceBatch]:
         if any(column.is_aggregate and "/magnitude" in column.text for column in statement.select.columns):
@@ -90,22 +95,25 @@ class AqlSource(Source):
         for sent, body in read_verified(self._server, decoding.statement):
             yield self._server.read_body(body, partial(decoding.decode, sent))
 
-    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> list[SuggestedColumn]:
+    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         statements = self._statements(query, runs)
-        samples: list[list[Any]] = [[] for _ in statements[0].names]
+        samples: list[list[Any]] = [[] for _ in statements[0].select.columns]
         for statement in statements:
             for sample, cells in zip(samples, self._sample(statement, _SAMPLE_ROWS - len(samples[0])), strict=True):
                 sample += cells
-        if not samples[0]:
-            self.warn("The mapping was generated with no row to go by, so most of its columns are text. Check it.")
-        return suggest_mapping(statements[0].select, samples)
+        return Suggestion(suggest_mapping(statements[0].select, samples), has_seen_rows=bool(samples[0]))
 
     def _sample(self, statement: Statement, most: int) -> list[list[Any]]:
         select, read = statement.select, self._server.decoder(statement, []).columns
         columns: list[list[Any]] = [[] for _ in statement.names]
-        asked = 0
-        # The first page is small, until the width of a row is known.
-        while len(columns[0]) == asked < (fetch := min(most, self._server.page_size, select.limit or most)):
-            columns = self._server.page(statement, select.offset, fetch, read, lambda page: len(page[0]))
-            asked = fetch
-        return columns
+        most = min(most, select.limit or most)
+        for _ in range(_SAMPLE_PAGES):
+            rows = len(columns[0])
+            if rows >= most or rows * self._server.bytes_per_row >= PAGE_BYTES:
+                break
+            fetch = min(most - rows, self._server.page_size)
+            page = self._server.page(statement, select.offset + rows, fetch, read, lambda page: len(page[0]))
+            if not page[0]:
+                break
+            columns = [sample + cells for sample, cells in zip(columns, page, strict=True)]
+        return columns[: len(select.columns)]

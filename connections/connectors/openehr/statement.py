@@ -27,7 +27,13 @@ class Statement:
         # Without a limit the order chooses no rows, and a table keeps none.
         ordering = select.order_by if select.limit is not None or select.offset else ()
         order = tuple(paths.get(o.text, o.text) + (" DESC" if o.descending else "") for o in ordering)
-        return cls(select, marker, values, select.from_text, order=order)
+        statement = cls(select, marker, values, select.from_text, order=order)
+        if marker != "$" or select.folds_rows:
+            return statement
+        # EHRbase orders only by a path that is selected, or leads to one that is.
+        selected = [c.value.steps for c in select.columns if isinstance(c.value, Path)]
+        others = (o for o in ordering if all(steps[: len(o.path.steps)] != o.path.steps for steps in selected))
+        return statement.selecting(*(paths.get(o.text, o.text) for o in others))
 
     @property
     def paths(self) -> list[str]:

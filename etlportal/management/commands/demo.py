@@ -59,7 +59,6 @@ class Command(PortalCommand):
                 for row in rows:
                     table.add_row(*(Text("" if value is None else str(value)) for value in row))
                 console.print(f"\n{name}: {count} rows", table, highlight=False)
-        self.stdout.write(f"\nThe tables are in {path}")
 
     def _serve(self, port: int) -> None:
         password = secrets.token_urlsafe(12)

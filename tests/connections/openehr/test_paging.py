@@ -88,6 +88,7 @@ def test_every_row_arrives_once(ward, face, faults):
         f"SELECT {SYSTOLIC}/magnitude {FROM_PRESSURES} ORDER BY {SYSTOLIC}/magnitude DESC LIMIT 33 OFFSET 9",
         f"SELECT TOP 30 {SYSTOLIC}/magnitude AS s {FROM_PRESSURES} ORDER BY s",
         f"SELECT {SYSTOLIC} {FROM_PRESSURES} LIMIT 500",
+        f"SELECT {SYSTOLIC} {FROM_PRESSURES} ORDER BY {SYSTOLIC}/magnitude DESC LIMIT 40",
         f"SELECT {SYSTOLIC} {FROM_PRESSURES} UNION ALL SELECT {DIASTOLIC} {FROM_PRESSURES}",
     ],
     ids=lambda query: query.replace(SYSTOLIC, "s").replace(DIASTOLIC, "d").replace(FROM_PRESSURES, "…"),

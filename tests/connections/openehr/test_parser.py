@@ -133,7 +133,7 @@ def test_every_valid_public_query_parses_and_survives_rewriting(conformance):
         for select in parse(query).selects:
             statement = Statement.of(select, "$", {})
             [again] = parse(statement.text).selects
-            assert [c.value for c in again.columns] == [c.value for c in select.columns], query
+            assert [c.value for c in again.columns[: len(select.columns)]] == [c.value for c in select.columns], query
             assert (again.from_text, again.where, again.distinct) == (select.from_text, select.where, select.distinct)
             if keyed := statement.keyed():
                 [bounded] = parse(keyed[0].between(keyed[1], "a", "b").text).selects

@@ -63,7 +63,7 @@ def check(portal, postgres, cases):
                 source = mapped.source or mapped.column
                 name = max((n for n in names if source == n or source.startswith(f"{n}.")), key=len)
                 picks.append((names.index(name), source[len(name) :].split(".")[1:], mapped.type))
-            assert {names[position] for position, _, _ in picks} == set(names)
+            assert {names[position] for position, _, _ in picks} == set(names if rows else [])
             wanted = [[expected(row[position], *how) for position, *how in picks] for row in rows[: select.limit]]
             found = [list(row) for row in database.execute(f"SELECT * FROM {job['table']}")]
             found = [[v.astimezone(UTC) if isinstance(v, datetime) else v for v in row] for row in found]
