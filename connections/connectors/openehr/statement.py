@@ -31,8 +31,8 @@ class Statement:
         if marker != "$" or select.folds_rows:
             return statement
         # EHRbase orders only by a path that is selected, or leads to one that is.
-        selected = [c.value.steps for c in select.columns if isinstance(c.value, Path)]
-        others = (o for o in ordering if all(steps[: len(o.path.steps)] != o.path.steps for steps in selected))
+        selected = tuple(_route(column.value) for column in select.columns if isinstance(column.value, Path))
+        others = (o for o in ordering if not any(route.startswith(_route(o.path)) for route in selected))
         return statement.selecting(*(paths.get(o.text, o.text) for o in others))
 
     @property
@@ -115,6 +115,10 @@ class Statement:
             if key in self.paths or not select.folds_rows:
                 return replace(self.selecting(key), from_text=from_text), key
         return None
+
+
+def _route(path: Path) -> str:
+    return "".join(f"{step.name}/" for step in path.steps)
 
 
 def _in_every_row(select: Select) -> list[RmClass]:
