@@ -4,6 +4,7 @@ from pathlib import Path
 
 import environ
 
+from etlportal.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
 from etlportal.home import open_home, stored_key
 
 env = environ.Env()
@@ -15,6 +16,9 @@ SECRET_KEY = env.str("ETLPORTAL_SECRET_KEY", "") or stored_key(HOME / "secret.ke
 ENCRYPTION_KEYS = env.list("ETLPORTAL_ENCRYPTION_KEYS", default=[]) or stored_key(HOME / "encryption.key").split()
 KEEP_REJECTS_DAYS = env.int("ETLPORTAL_KEEP_REJECTS_DAYS", 30)
 ALLOWED_HOSTS = env.list("ETLPORTAL_ALLOWED_HOSTS", default=["localhost", "127.0.0.1", "[::1]"])
+# Where connections may lead: networks and host names. Empty: anywhere that is not refused outright.
+OUTBOUND_ALLOW = env.list("ETLPORTAL_OUTBOUND_ALLOW", default=[])
+REDIS_URL = env.str("REDIS_URL", "")
 DEBUG = False
 
 if env.str("DATABASE_URL", ""):
@@ -39,6 +43,9 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "rest_framework",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

@@ -9,7 +9,7 @@ from django.conf import settings
 
 from executions.models import StepRun
 from jobs.engine.report import Reject
-from projects.services import audit_record
+from projects.audit import audit_record
 from projects.store import file_delete, file_read, file_store
 
 

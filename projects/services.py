@@ -3,7 +3,7 @@ from typing import TypeVar
 from django.db.models import Manager
 
 from projects.definitions import ProjectDefinition
-from projects.models import AuditEntry, Defined, Project
+from projects.models import Defined, Project
 from projects.problems import InvalidDefinition, Location, Problem, one_of
 
 D = TypeVar("D", bound=Defined)
@@ -13,10 +13,6 @@ def project_save(*, definition: ProjectDefinition) -> Project:
     given = definition.model_dump(exclude_none=True)
     new = {"name": definition.slug, **given}
     return Project.objects.update_or_create(slug=definition.slug, defaults=given, create_defaults=new)[0]
-
-
-def audit_record(*, project: Project, actor: str, action: str, subject: str) -> None:
-    AuditEntry.objects.create(project=project, actor=actor, action=action, subject=subject)
 
 
 def references_resolve(candidates: "Manager[D]", names: dict[Location, str]) -> list[D]:

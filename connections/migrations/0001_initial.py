@@ -15,6 +15,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=100)),
+                ("version", models.PositiveIntegerField(default=0, editable=False)),
                 ("type", models.CharField(max_length=50)),
                 ("comment", models.TextField(blank=True)),
                 ("options", models.JSONField(default=dict)),

@@ -3,6 +3,8 @@ import uuid
 import django.db.models.deletion
 from django.db import migrations, models
 
+import executions.models.history
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -18,6 +20,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=100)),
+                ("version", models.PositiveIntegerField(default=0, editable=False)),
                 (
                     "stop_on_failure",
                     models.BooleanField(default=True, help_text="Skips the remaining steps once one has failed."),
@@ -65,6 +68,13 @@ class Migration(migrations.Migration):
                 ("dry_run", models.BooleanField(default=False)),
                 ("triggered_by", models.CharField(max_length=200)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "idempotency_key",
+                    models.CharField(
+                        default=executions.models.history._random_key, editable=False, max_length=64, unique=True
+                    ),
+                ),
+                ("stop_requested", models.BooleanField(default=False)),
                 ("lease_holder", models.CharField(blank=True, max_length=300)),
                 ("lease_expires_at", models.DateTimeField(null=True)),
                 (

@@ -34,6 +34,10 @@ class Run(models.Model):
         return round((self.finished_at - self.started_at).total_seconds(), 3)
 
 
+def _random_key() -> str:
+    return uuid.uuid4().hex
+
+
 class Execution(Run):
     """It outlives its plan. While it runs, a process holds its lease and keeps renewing it."""
 
@@ -46,6 +50,9 @@ class Execution(Run):
     dry_run = models.BooleanField(default=False)
     triggered_by = models.CharField(max_length=200)
     created_at = models.DateTimeField(auto_now_add=True)
+    # The project and the client's key, hashed, or something random where there was no key.
+    idempotency_key = models.CharField(max_length=64, unique=True, default=_random_key, editable=False)
+    stop_requested = models.BooleanField(default=False)
     lease_holder = models.CharField(max_length=300, blank=True)
     lease_expires_at = models.DateTimeField(null=True)
 

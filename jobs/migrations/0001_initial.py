@@ -16,6 +16,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=100)),
+                ("version", models.PositiveIntegerField(default=0, editable=False)),
                 ("query", models.TextField(help_text="AQL, with parameters as $name or :name.")),
                 ("table", models.CharField(help_text="table, or schema.table", max_length=300)),
                 (

@@ -36,6 +36,7 @@ class Defined(models.Model):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="%(class)ss")
     name = models.CharField(max_length=NAME_LENGTH)
+    version = models.PositiveIntegerField(default=0, editable=False)
 
     class Meta:
         abstract = True
@@ -70,21 +71,6 @@ class StoredFile(models.Model):
 
     def __str__(self) -> str:
         return str(self.file)
-
-
-class AuditEntry(models.Model):
-    project = models.ForeignKey(Project, models.CASCADE, related_name="audit_entries")
-    at = models.DateTimeField(auto_now_add=True)
-    actor = models.CharField(max_length=200)
-    action = models.CharField(max_length=100)
-    subject = models.CharField(max_length=300)
-
-    class Meta:
-        ordering = ["-id"]
-        verbose_name_plural = "audit entries"
-
-    def __str__(self) -> str:
-        return f"{self.actor} {self.action} {self.subject}"
 
 
 def fields_of(source: object, *names: str) -> dict[str, Any]:

@@ -1,0 +1,57 @@
+"""Who has which role. Every change is audited."""
+
+from collections.abc import Iterable
+
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from projects.audit import audit_record
+from projects.models import GroupRole, Membership, Project, ProviderGroup, Role
+
+_PROVIDER = "The identity provider"
+
+
+@transaction.atomic
+def member_set(*, project: Project, user: User, role: Role | None, actor: str, from_group: bool = False) -> None:
+    """None removes the membership."""
+    which = {"project": project, "user": user, "from_group": from_group}
+    if Membership.objects.filter(**which).values_list("role", flat=True).first() == role:
+        return
+    if role is None:
+        Membership.objects.filter(**which).delete()
+        audit_record(project=project, actor=actor, action="removed", subject=f'the member "{user}"')
+    else:
+        Membership.objects.update_or_create(**which, defaults={"role": role})
+        audit_record(project=project, actor=actor, action=f"gave the role {role} to", subject=f'the member "{user}"')
+
+
+@transaction.atomic
+def group_role_set(*, project: Project, group: str, role: Role | None, actor: str) -> None:
+    """None removes it. The group's users gain or lose the role at once."""
+    if role is None:
+        project.group_roles.filter(group=group).delete()
+    else:
+        project.group_roles.update_or_create(group=group, defaults={"role": role})
+    action = "removed the role of" if role is None else f"gave the role {role} to"
+    audit_record(project=project, actor=actor, action=action, subject=f'the group "{group}"')
+    for user in User.objects.filter(provider_groups__name=group):
+        _apply_groups(user, actor)
+
+
+def user_groups_set(*, user: User, groups: Iterable[str]) -> None:
+    """With all the groups that the identity provider now names for the user. Writes nothing if they are known."""
+    names = {name for name in groups if len(name) <= 200}
+    if names != set(user.provider_groups.values_list("name", flat=True)):
+        with transaction.atomic():
+            user.provider_groups.all().delete()
+            ProviderGroup.objects.bulk_create(ProviderGroup(user=user, name=name) for name in names)
+            _apply_groups(user, _PROVIDER)
+
+
+def _apply_groups(user: User, actor: str) -> None:
+    roles: dict[Project, Role | None] = {each.project: None for each in user.memberships.filter(from_group=True)}
+    granted = GroupRole.objects.filter(group__in=user.provider_groups.values("name")).select_related("project")
+    for each in sorted(granted, key=lambda each: list(Role).index(Role(each.role))):
+        roles[each.project] = Role(each.role)
+    for project, role in roles.items():
+        member_set(project=project, user=user, role=role, actor=actor, from_group=True)

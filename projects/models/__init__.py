@@ -1,0 +1,17 @@
+from projects.models.history import AuditEntry, Version
+from projects.models.members import GroupRole, Membership, ProviderGroup, Role, Token
+from projects.models.tenants import Defined, Project, StoredFile, fields_of
+
+__all__ = [
+    "AuditEntry",
+    "Defined",
+    "GroupRole",
+    "Membership",
+    "Project",
+    "ProviderGroup",
+    "Role",
+    "StoredFile",
+    "Token",
+    "Version",
+    "fields_of",
+]

@@ -1,0 +1,83 @@
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from projects.models.tenants import Project
+
+
+class Role(models.TextChoices):
+    """Each may do all that those before it may."""
+
+    VIEWER = "viewer"
+    ANALYST = "analyst"
+    ADMIN = "admin"
+
+    @property
+    def and_above(self) -> list["Role"]:
+        roles = list(Role)
+        return roles[roles.index(self) :]
+
+
+class Membership(models.Model):
+    """A user can have one that was given by hand and one from a group. The higher role counts."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="memberships")
+    role = models.CharField(max_length=10, choices=Role)
+    from_group = models.BooleanField(default=False, editable=False)
+
+    class Meta:
+        ordering = ["id"]
+        verbose_name = "member"
+        constraints = [models.UniqueConstraint(fields=["project", "user", "from_group"], name="one_membership")]
+
+    def __str__(self) -> str:
+        return f"{self.user} as {self.role}"
+
+
+class GroupRole(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="group_roles")
+    group = models.CharField(max_length=200, help_text="As the identity provider names it.")
+    role = models.CharField(max_length=10, choices=Role)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["project", "group"], name="one_role_for_a_group")]
+
+    def __str__(self) -> str:
+        return f"{self.group} as {self.role}"
+
+
+class ProviderGroup(models.Model):
+    """A group that the identity provider last named for a user."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="provider_groups")
+    name = models.CharField(max_length=200, db_index=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Token(models.Model):
+    """Only a hash of its secret is stored. It never has more rights than its user has at the time."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="tokens")
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="tokens")
+    role = models.CharField(max_length=10, choices=Role)
+    name = models.CharField(max_length=100, blank=True, help_text="What it is for.")
+    prefix = models.CharField(max_length=12, editable=False)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField(null=True, blank=True, help_text="Empty: never.")
+    revoked_at = models.DateTimeField(null=True, editable=False)
+    last_used_at = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.prefix}… of {self.user} as {self.role}"
+
+    @property
+    def is_valid(self) -> bool:
+        return self.revoked_at is None and (self.expires_at is None or self.expires_at > timezone.now())
