@@ -1,24 +1,32 @@
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
 
 from connections.connectors.registry import kinds
+from connections.diagnosis import connection_test
 from connections.forms import form_for
 from connections.models import Connection
 from connections.services import connection_save
-from projects.admin_base import DefinedAdmin
+from projects.admin.base import PROJECT_FILTER
+from projects.admin.defined import DefinedAdmin
 
 
 @admin.register(Connection)
 class ConnectionAdmin(DefinedAdmin):
     list_display = ["name", "project", "kind", "address", "used_by"]
-    list_filter = ["project", "type"]
+    list_filter = [PROJECT_FILTER, "type"]
+    readonly_fields = ["kind", "used_by"]
+    actions = ["test", "duplicate", "export"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Connection]:
         return super().get_queryset(request).prefetch_related("jobs_reading", "jobs_writing")
+
+    def get_search_results(self, request: HttpRequest, queryset: QuerySet, search_term: str) -> Any:
+        if (use := request.GET.get("field_name")) in ("source", "target"):  # a job's autocomplete
+            queryset = queryset.filter(type__in=[kind.name for kind in kinds().values() if getattr(kind, use)])
+        return super().get_search_results(request, queryset, search_term)
 
     @admin.display(description="Type", ordering="type")
     def kind(self, connection: Connection) -> str:
@@ -26,20 +34,16 @@ class ConnectionAdmin(DefinedAdmin):
 
     def address(self, connection: Connection) -> str:
         definition = connection.definition()
-        return str(getattr(definition, "url", None) or definition.address[-1])
+        return str(getattr(definition, "url", None) or getattr(definition, "file", ""))
 
     def used_by(self, connection: Connection) -> str:
-        jobs = {job.name for job in (*connection.jobs_reading.all(), *connection.jobs_writing.all())}
-        return ", ".join(sorted(jobs)) or "-"
+        return ", ".join(connection.job_names) or "-"
 
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
         if request.GET.get("type") in kinds():
             return super().add_view(request, form_url, {"subtitle": kinds()[request.GET["type"]].label})
-        context = {"title": "Add connection", "kinds": kinds().values(), "opts": self.opts}
-        return TemplateResponse(
-            request,
-            "admin/connections/connection/choose_type.html",
-            self.admin_site.each_context(request) | context,
+        return self.page(
+            request, "admin/connections/connection/choose_type.html", title="Add connection", kinds=kinds().values()
         )
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
@@ -48,10 +52,15 @@ class ConnectionAdmin(DefinedAdmin):
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         options = self.get_form(request, obj).declared_fields
-        return ["project", "name", *(["kind"] if obj else []), *options, "comment"]
+        return ["project", "name", *(["kind", "used_by", "history"] if obj else []), *options, "comment"]
 
-    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return [*super().get_readonly_fields(request, obj), "kind"]
-
-    def save_model(self, request: HttpRequest, obj: Connection, form: Any, change: bool) -> None:
+    def store(self, obj: Connection, form: Any) -> None:
         connection_save(project=obj.project, definition=form.definition(), connection=obj)
+
+    @admin.action(description="Test connection")
+    def test(self, request: HttpRequest, rows: QuerySet[Connection]) -> None:
+        for connection in rows:
+            found = connection_test(connection=connection)
+            outcome = "works" if found.ok else f"failed ({found.failed})"
+            level = messages.SUCCESS if found.ok else messages.ERROR
+            self.message_user(request, f'"{connection}" {outcome}. {found.message}', level)

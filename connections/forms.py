@@ -8,6 +8,7 @@ from pydantic.fields import FieldInfo
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.registry import ConnectionKind
 from connections.models import Connection
+from projects.forms import DefinedForm
 
 _FIELDS: dict[str, type[forms.Field]] = {
     "integer": forms.IntegerField,
@@ -16,7 +17,7 @@ _FIELDS: dict[str, type[forms.Field]] = {
 }
 
 
-class ConnectionForm(forms.ModelForm):
+class ConnectionForm(DefinedForm):
     kind: ConnectionKind
 
     class Meta:
@@ -31,7 +32,7 @@ class ConnectionForm(forms.ModelForm):
     def definition(self) -> ConnectionDefinition:
         """Raises `InvalidDefinition`. A field left empty takes its default, and a secret stays as stored."""
         entered = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
-        entered.pop("project", None)
+        entered = {name: value for name, value in entered.items() if name not in ("project", "based_on")}
         return self.kind.definition_class.parse({**entered, "type": self.kind.name})
 
 
@@ -39,14 +40,14 @@ def form_for(kind: ConnectionKind) -> type[ConnectionForm]:
     definition = kind.definition_class
     schemas = definition.model_json_schema()["properties"]
     fields = {
-        name: _field(info, schemas[name])
+        name: _field(name, info, schemas[name])
         for name, info in definition.model_fields.items()
         if name not in ConnectionDefinition.model_fields
     }
     return type("ConnectionForm", (ConnectionForm,), {**fields, "kind": kind})
 
 
-def _field(info: FieldInfo, schema: dict[str, Any]) -> forms.Field:
+def _field(name: str, info: FieldInfo, schema: dict[str, Any]) -> forms.Field:
     schema = schema.get("anyOf", [schema])[0]
     common: dict[str, Any] = {
         "required": info.is_required(),
@@ -57,6 +58,8 @@ def _field(info: FieldInfo, schema: dict[str, Any]) -> forms.Field:
         return forms.CharField(**common, strip=False, widget=forms.PasswordInput({"autocomplete": "new-password"}))
     if not info.is_required():
         common["initial"] = info.default
+    if name == "ca_certificate":
+        return forms.CharField(**common, widget=forms.Textarea({"rows": 3, "class": "code"}))
     if "enum" in schema:
         blank = [("", "automatic")] if info.default is None else []
         return forms.ChoiceField(**common, choices=[*blank, *((choice, choice) for choice in schema["enum"])])

@@ -10,6 +10,8 @@ from projects.problems import Problem
 
 
 class Connection(Defined):
+    save_service = "connections.services:connection_save"
+
     type = models.CharField(max_length=50)
     comment = models.TextField(blank=True)
     options = models.JSONField(default=dict)
@@ -18,6 +20,10 @@ class Connection(Defined):
     @property
     def kind(self) -> ConnectionKind:
         return kind_named(self.type)
+
+    @property
+    def job_names(self) -> list[str]:
+        return sorted({job.name for job in (*self.jobs_reading.all(), *self.jobs_writing.all())})
 
     def definition(self) -> ConnectionDefinition:
         """Without its secrets."""

@@ -26,6 +26,7 @@ def connection_save(
         raise InvalidDefinition(Problem((name,), "The address has changed, so give this again.") for name in kept)
 
     secrets = {name: value for name, value in (kept | given).items() if value}
+    connection.changed_secrets = tuple(name for name in secrets | stored if secrets.get(name) != stored.get(name))
     if secrets != stored:
         connection.sealed_secrets = encrypt(json.dumps(secrets).encode()).decode() if secrets else ""
     connection.name, connection.type, connection.comment = (

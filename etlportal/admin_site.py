@@ -1,20 +1,41 @@
 from typing import Any
 
 from django.contrib.admin import AdminSite
-from django.http import HttpRequest
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import reverse
 
-_IN_WORKING_ORDER = ["projects", "connections", "jobs", "executions"]
+_IN_WORKING_ORDER = ["connections", "jobs", "executions", "projects"]
 
 
 class PortalAdminSite(AdminSite):
+    """Models are imported late, because Django makes the site while it loads them."""
+
     site_header = "etlportal"
     site_title = "etlportal"
     index_title = "Administration"
     site_url = None
 
     def has_permission(self, request: HttpRequest) -> bool:
-        # These screens show every project.
-        return super().has_permission(request) and getattr(request.user, "is_superuser", False)
+        from projects.access import Access
+        from projects.models import Role
+
+        return Access.of(request).allows_somewhere(Role.ADMIN)
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        from django.contrib.auth.views import redirect_to_login
+
+        index = reverse("admin:index")
+        if not request.user.is_authenticated:
+            return redirect_to_login(request.GET.get("next", index))
+        if not self.has_permission(request):
+            raise PermissionDenied("The admin site is for the admins of a project.")
+        return HttpResponseRedirect(index)
+
+    def autocomplete_view(self, request: HttpRequest) -> HttpResponse:
+        from projects.admin.autocomplete import Autocomplete
+
+        return Autocomplete.as_view(admin_site=self)(request)  # type: ignore[return-value]
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
         rank = {label: position for position, label in enumerate(_IN_WORKING_ORDER)}

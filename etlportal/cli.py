@@ -13,6 +13,9 @@ usage: etlportal COMMAND [--help]
   run PROJECT PLAN         run a plan in the foreground
   details PROJECT NUMBER   print an execution's rejects, and what servers said
   web                      serve the site
+  token PROJECT            print a new API token
+  rotate_key               encrypt secrets and rejects with a new key
+  execute NUMBER           run an execution that the site has queued
 
 `etlportal help` lists Django's commands too, such as createsuperuser and migrate."""
 

@@ -6,14 +6,15 @@ from django.core.paginator import Paginator
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
-from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
 
 from executions.details import details_show
+from executions.dispatch import execution_start, execution_stop
 from executions.models import Execution, Plan, PlanStep, StepRun
 from executions.reports import step_notes
-from projects.admin_base import DefinedAdmin, ProjectRecordAdmin, ReadOnly, narrow_to_project
+from projects.admin.base import PROJECT_FILTER, GatedInline, ReadOnly, RecordAdmin, actor_of
+from projects.admin.defined import DefinedAdmin
 from projects.encryption import WrongKey
 
 
@@ -22,24 +23,30 @@ def coloured_status(run: Execution | StepRun) -> str:
     return format_html('<span class="status status-{}">{}</span>', run.status, run.get_status_display())
 
 
-class PlanStepInline(admin.TabularInline):
+class PlanStepInline(GatedInline):
     model = PlanStep
-    extra = 0
-
-    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        return narrow_to_project(super().formfield_for_foreignkey(db_field, request, **kwargs), request, Plan)
+    autocomplete_fields = ["job"]
 
 
 @admin.register(Plan)
 class PlanAdmin(DefinedAdmin):
     list_display = ["name", "project", "steps", "stop_on_failure"]
-    fields = ["project", "name", "stop_on_failure", "run_with"]
+    fields = ["project", "name", "stop_on_failure", "run_with", "history", "based_on"]
     readonly_fields = ["run_with"]
     inlines = [PlanStepInline]
-    save_on_top = False
+    actions = ["run", "duplicate", "export"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Plan]:
         return super().get_queryset(request).prefetch_related("steps__job")
+
+    @admin.action(description="Run plan")
+    def run(self, request: HttpRequest, rows: QuerySet[Plan]) -> None:
+        def start(plan: Plan) -> str:
+            execution = execution_start(plan=plan, actor=actor_of(request))
+            url = reverse("admin:executions_execution_change", args=[execution.pk])
+            return format_html('<a href="{}">{}</a> has started.', url, execution)
+
+        self.for_each(request, rows, start)
 
     def run_with(self, plan: Plan) -> str:
         return shlex.join(["etlportal", "run", plan.project.slug, plan.name]) if plan.pk else "-"
@@ -48,7 +55,7 @@ class PlanAdmin(DefinedAdmin):
         return " → ".join(map(str, plan.steps.all()))
 
 
-class StepRunInline(ReadOnly, admin.TabularInline):
+class StepRunInline(ReadOnly, GatedInline):
     model = StepRun
     verbose_name_plural = "Steps"
     fields = readonly_fields = (
@@ -74,7 +81,7 @@ class StepRunInline(ReadOnly, admin.TabularInline):
 
 
 @admin.register(Execution)
-class ExecutionAdmin(ProjectRecordAdmin):
+class ExecutionAdmin(RecordAdmin):
     list_display = [
         "__str__",
         "project",
@@ -84,7 +91,8 @@ class ExecutionAdmin(ProjectRecordAdmin):
         "rows_loaded",
         "triggered_by",
     ]
-    list_filter = ["status", "project", "dry_run"]
+    list_filter = ["status", PROJECT_FILTER, "dry_run"]
+    actions = ["stop"]
     search_fields = ["plan_name"]
     ordering = ["-id"]
     fields = readonly_fields = (
@@ -107,6 +115,14 @@ class ExecutionAdmin(ProjectRecordAdmin):
     def kind(self, execution: Execution) -> str:
         return "Dry run: nothing was written" if execution.dry_run else "Load"
 
+    @admin.action(description="Stop")
+    def stop(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:
+        def stop(execution: Execution) -> str:
+            execution_stop(execution=execution, actor=actor_of(request))
+            return f"{execution} is stopping."
+
+        self.for_each(request, rows, stop)
+
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self.details_view)
         return [
@@ -118,15 +134,11 @@ class ExecutionAdmin(ProjectRecordAdmin):
         step = get_object_or_404(StepRun, pk=step_id, execution__in=self.get_queryset(request))
         context: dict[str, Any] = {"title": f"Rejects and server messages of {step.name}", "step": step}
         try:
-            if details := details_show(run=step, actor=request.user.get_username()):
+            if details := details_show(run=step, actor=actor_of(request)):
                 page = Paginator(details.rejects, 100).get_page(request.GET.get("page"))
                 # A template cannot ask a dictionary for its values if a column is named "values".
                 rejects = [{**reject, "cells": list(reject["values"].values())} for reject in page]
                 context |= {"details": details, "page": page, "rejects": rejects}
         except WrongKey as error:
             context["unreadable"] = str(error)
-        return TemplateResponse(
-            request,
-            "admin/executions/execution/details.html",
-            self.admin_site.each_context(request) | context,
-        )
+        return self.page(request, "admin/executions/execution/details.html", **context)

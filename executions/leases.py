@@ -35,6 +35,10 @@ def renew(execution: Execution) -> bool:
     return True
 
 
+def is_asked_to_stop(execution: Execution) -> bool:
+    return Execution.objects.filter(pk=execution.pk, stop_requested=True).exists()
+
+
 def is_abandoned(execution: Execution) -> bool:
     if execution.lease_expires_at is None or execution.lease_expires_at <= timezone.now():
         return True
@@ -51,13 +55,13 @@ def is_abandoned(execution: Execution) -> bool:
 
 @contextmanager
 def heartbeat(execution: Execution, control: Control, on_beat: Callable[[], object]) -> Iterator[None]:
-    """Keeps the lease during the block, and stops the work if the lease is lost."""
+    """Keeps the lease during the block, and stops the work if the lease is lost or a stop is asked for."""
     ended = threading.Event()
 
     def beat() -> None:
         while not ended.wait(HEARTBEAT_SECONDS):
             try:
-                if renew(execution):
+                if renew(execution) and not is_asked_to_stop(execution):
                     on_beat()
                 else:
                     control.stop()

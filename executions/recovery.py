@@ -1,5 +1,7 @@
 """After a crash or a lost commit, the receipt in the target decides what the report says."""
 
+from django.utils import timezone
+
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError
 from executions import leases
@@ -42,6 +44,10 @@ def executions_recover(*, project: Project) -> list[Execution]:
         if leases.is_abandoned(execution) and leases.renew(execution):
             for run in execution.steps.filter(status=Status.RUNNING):
                 step_settle(run)
+            _conclude_cut_short(execution)
+            recovered.append(execution)
+    for execution in project.executions.filter(status=Status.QUEUED, created_at__lt=timezone.now() - leases.LEASE):
+        if move(execution, Status.RUNNING, **leases.fresh_lease()):
             _conclude_cut_short(execution)
             recovered.append(execution)
     return recovered

@@ -1,31 +1,54 @@
 """An execution's report as data. It holds no patient value."""
 
+from datetime import datetime
 from typing import Any
 
-from executions.models import Execution, StepRun
+from typing_extensions import TypedDict  # pydantic describes no other before Python 3.12
+
+from executions.models import Execution, Status, StepRun
 from executions.models.history import Run
 from jobs.engine.report import Reason
-from projects.models import fields_of
 
-COUNTS = (
-    "rows_read",
-    "rows_loaded",
-    "rows_rejected",
-    "rows_filtered",
-    "rows_unchanged",
-    "rows_deleted",
-    "rows_replaced",
-)
+
+class Times(TypedDict):
+    started_at: str | None
+    finished_at: str | None
+    seconds: float | None
+
+
+class Cause(TypedDict):
+    column: str | None
+    cause: str
+    rows: int
+
+
+class StepReport(Times):
+    name: str
+    status: Status
+    error: str | None
+    rows_read: int
+    rows_loaded: int
+    rows_rejected: int
+    rows_filtered: int
+    rows_unchanged: int
+    rows_deleted: int
+    rows_replaced: int
+    causes: list[Cause]
+    warnings: list[str]
+
+
+class ExecutionReport(Times):
+    id: int
+    plan: str
+    status: Status
+    triggered_by: str
+    dry_run: bool
+    steps: list[StepReport]
 
 
 def execution_report(execution: Execution) -> dict[str, Any]:
-    return {
-        "id": execution.pk,
-        "plan": execution.plan_name,
-        **fields_of(execution, "status", "triggered_by", "dry_run"),
-        **_times(execution),
-        "steps": [_step_report(step) for step in execution.steps.all()],
-    }
+    steps = [_report(step, StepReport, error=step.error or None) for step in execution.steps.all()]
+    return _report(execution, ExecutionReport, plan=execution.plan_name, steps=steps)
 
 
 def step_notes(step: StepRun) -> list[str]:
@@ -35,18 +58,6 @@ def step_notes(step: StepRun) -> list[str]:
     return [note for note in (step.phase, step.error, *causes, *step.warnings) if note]
 
 
-def _step_report(step: StepRun) -> dict[str, Any]:
-    return {
-        **fields_of(step, "name", "status"),
-        "error": step.error or None,
-        **fields_of(step, *COUNTS, "causes", "warnings"),
-        **_times(step),
-    }
-
-
-def _times(run: Run) -> dict[str, Any]:
-    moments = fields_of(run, "started_at", "finished_at")
-    return {
-        **{name: moment and moment.isoformat() for name, moment in moments.items()},
-        "seconds": run.seconds,
-    }
+def _report(run: Run, shape: type, **given: Any) -> dict[str, Any]:
+    values = {name: given[name] if name in given else getattr(run, name) for name in shape.__annotations__}
+    return {name: value.isoformat() if isinstance(value, datetime) else value for name, value in values.items()}

@@ -29,6 +29,8 @@ def execution_advance(*, execution: Execution, control: Control) -> None:
     for run in execution.steps.filter(status=Status.QUEUED):
         if not move(run, Status.RUNNING):
             return
+        if leases.is_asked_to_stop(execution):
+            control.stop()
         attempt = _Attempt(run, frozen, control)
         with leases.heartbeat(execution, control, attempt.save_progress):
             attempt.run()

@@ -5,6 +5,7 @@ from django.db import transaction
 from connections.connectors.registry import inspect_query
 from executions.definitions import FrozenPlan, PlanDefinition
 from executions.models import Event, Execution, Plan, PlanStep, Status, StepRun
+from projects.audit import audit_record
 from projects.models import Project
 from projects.problems import InvalidDefinition, Problem, one_of
 from projects.services import references_resolve
@@ -33,7 +34,7 @@ def plan_save(*, project: Project, definition: PlanDefinition) -> Plan:
 
 @transaction.atomic
 def execution_create(
-    *, plan: Plan, triggered_by: str, overrides: Mapping[str, str] | None = None, dry_run: bool = False
+    *, plan: Plan, triggered_by: str, overrides: Mapping[str, str] | None = None, dry_run: bool = False, **fields: str
 ) -> Execution:
     """Freezes the plan and queues it. Raises `InvalidDefinition` if it is not ready to run."""
     frozen = plan.frozen()
@@ -47,12 +48,15 @@ def execution_create(
         overrides=overrides or {},
         dry_run=dry_run,
         triggered_by=triggered_by,
+        **fields,
     )
     StepRun.objects.bulk_create(
         StepRun(execution=execution, position=position, name=step.label)
         for position, step in enumerate(frozen.plan.steps)
     )
     Event.objects.create(execution=execution, status=Status.QUEUED)
+    subject = f"{plan.subject} (execution {execution.pk})"
+    audit_record(project=plan.project, actor=triggered_by, action="dry-ran" if dry_run else "ran", subject=subject)
     return execution
 
 

@@ -12,6 +12,8 @@ from projects.problems import Problem
 
 
 class Job(Defined):
+    save_service = "jobs.services:job_save"
+
     source = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_reading")
     query = models.TextField(help_text="AQL, with parameters as $name or :name.")
     target = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_writing")
@@ -19,6 +21,11 @@ class Job(Defined):
     adopt_table = models.BooleanField(
         default=False, help_text="Lets the job change rows that this project never loaded."
     )
+
+    @staticmethod
+    def without_data(written: dict[str, Any]) -> dict[str, Any]:
+        sets = [{name: value for name, value in each.items() if name != "values"} for each in written["parameter_sets"]]
+        return {**written, "parameter_sets": sets}
 
     def definition(self) -> JobDefinition:
         return JobDefinition.parse(

@@ -4,6 +4,7 @@ from django.db import transaction
 
 from jobs.engine.definitions import JobDefinition, MappedColumn
 from jobs.models import Job, MappingColumn, ParameterSet
+from projects.editing import change_record
 from projects.models import Project, fields_of
 from projects.services import references_resolve
 
@@ -30,6 +31,7 @@ def job_adopt_mapping(*, project: Project, frozen: JobDefinition, mapping: Seque
     job = project.jobs.select_for_update().filter(name=frozen.name).first()
     if job and job.definition().query == frozen.query and not job.mapping.exists():
         _replace_mapping(job, mapping)
+        change_record(defined=job, actor="etlportal (generated mapping)")
 
 
 def _replace_mapping(job: Job, mapping: Sequence[MappedColumn]) -> None:

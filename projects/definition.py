@@ -4,6 +4,8 @@ Free of Django, so that the engine receives the very objects that users wrote.
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -49,6 +51,14 @@ Name = Annotated[
 ]
 
 
+@contextmanager
+def problems_raised() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise InvalidDefinition(Problem(e["loc"], e["msg"]) for e in error.errors()) from None
+
+
 class Definition(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True, defer_build=True
@@ -56,10 +66,8 @@ class Definition(BaseModel):
 
     @classmethod
     def parse(cls, data: object) -> Self:
-        try:
+        with problems_raised():
             return cls.model_validate(data)
-        except ValidationError as error:
-            raise InvalidDefinition(Problem(e["loc"], e["msg"]) for e in error.errors()) from None
 
     def dump(self) -> dict[str, Any]:
         """What a user would write: defaults are left out."""

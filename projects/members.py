@@ -7,8 +7,18 @@ from django.db import transaction
 
 from projects.audit import audit_record
 from projects.models import GroupRole, Membership, Project, ProviderGroup, Role
+from projects.problems import InvalidDefinition, Problem
 
 _PROVIDER = "The identity provider"
+
+
+def user_named(name: str) -> User:
+    """With no suggestion, which would name the users of other projects."""
+    if user := User.objects.filter(username=name, is_active=True).first():
+        return user
+    raise InvalidDefinition(
+        [Problem(("user",), "There is no such user. One from the identity provider must log in first.")]
+    )
 
 
 @transaction.atomic

@@ -1,18 +1,39 @@
 from typing import TypeVar
 
-from django.db.models import Manager
+from django.db import transaction
+from django.db.models import Manager, Q
 
+from projects.audit import audit_record
 from projects.definitions import ProjectDefinition
 from projects.models import Defined, Project
 from projects.problems import InvalidDefinition, Location, Problem, one_of
+from projects.writing import difference
 
 D = TypeVar("D", bound=Defined)
 
 
-def project_save(*, definition: ProjectDefinition) -> Project:
-    given = definition.model_dump(exclude_none=True)
-    new = {"name": definition.slug, **given}
-    return Project.objects.update_or_create(slug=definition.slug, defaults=given, create_defaults=new)[0]
+@transaction.atomic
+def project_save(*, definition: ProjectDefinition, actor: str, project: Project | None = None) -> Project:
+    """What the definition leaves out stays as stored."""
+    which = Q(pk=project.pk) if project else Q(slug=definition.slug)
+    saved = Project.objects.filter(which).first() or Project(name=definition.slug)
+    before = saved.definition().dump() if saved.pk else None
+    if Project.objects.filter(slug=definition.slug).exclude(pk=saved.pk).exists():
+        raise InvalidDefinition([Problem(("slug",), "This is taken.")])
+    for name, value in definition.model_dump(exclude_none=True).items():
+        setattr(saved, name, value)
+    if lines := difference(before, saved.definition().dump()):
+        saved.save()
+        action = "changed" if before else "created"
+        audit_record(project=saved, actor=actor, action=action, subject="the project", difference="\n".join(lines))
+    return saved
+
+
+@transaction.atomic
+def project_delete(*, project: Project, actor: str) -> None:
+    """Its tables stay where they are, and so does its audit trail."""
+    audit_record(project=project, actor=actor, action="deleted", subject="the project")
+    project.delete()
 
 
 def references_resolve(candidates: "Manager[D]", names: dict[Location, str]) -> list[D]:
@@ -25,14 +46,3 @@ def references_resolve(candidates: "Manager[D]", names: dict[Location, str]) -> 
             for location, name in missing.items()
         )
     return [found[name] for name in names.values()]
-
-
-def definition_check(defined: Defined) -> None:
-    """After a change, and inside its transaction, so that raising undoes it."""
-    problems = defined.problems() or [
-        Problem((), f'This would break the {dependant._meta.verbose_name} "{dependant}". {problem.message}')
-        for dependant in defined.dependants()
-        for problem in dependant.problems()
-    ]
-    if problems:
-        raise InvalidDefinition(problems)

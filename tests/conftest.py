@@ -3,9 +3,11 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from django.core.management import call_command
 
 from connections.connectors.base import http
 from etlportal.demo.sample_server import Repository, SampleServer
+from executions import dispatch
 from tests import servers
 from tests.harness import Portal, PostgresWarehouse, Process, SqliteWarehouse
 
@@ -47,6 +49,12 @@ def conformance():
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
     monkeypatch.setattr(http, "FIRST_BACKOFF_SECONDS", 0.01)
+
+
+@pytest.fixture(autouse=True)
+def runs_in_this_process(monkeypatch):
+    """Another process would not see the test's database."""
+    monkeypatch.setattr(dispatch, "hand_over", lambda number: call_command("execute", number))
 
 
 @pytest.fixture

@@ -1,1 +1,36 @@
-urlpatterns: list = []
+from django.http import HttpRequest, JsonResponse
+from django.urls import include, path, re_path
+from django.views.decorators.csrf import csrf_exempt
+from django.views.generic import TemplateView
+from drf_spectacular.views import SpectacularJSONAPIView
+from rest_framework.routers import SimpleRouter
+
+from connections.api import Connections
+from etlportal.api.project_files import ProjectFiles
+from executions.api import Executions, Plans
+from jobs.api import Jobs, Queries
+from projects.api.members import Audit, Groups, Members, Tokens
+from projects.api.tenants import Projects
+
+projects = SimpleRouter()
+projects.register("projects", Projects, "projects")
+
+within = SimpleRouter()
+within.register("", ProjectFiles, "file")
+for views in (Connections, Jobs, Queries, Plans, Executions, Members, Groups, Tokens, Audit):
+    within.register(views.__name__.lower(), views, views.__name__.lower())
+
+
+@csrf_exempt
+def not_found(request: HttpRequest) -> JsonResponse:
+    return JsonResponse({"detail": "Not found. Paths end with a slash, and /api/v1/docs/ lists them."}, status=404)
+
+
+app_name = "api"
+urlpatterns = [
+    path("schema/", SpectacularJSONAPIView.as_view(authentication_classes=[]), name="schema"),
+    path("docs/", TemplateView.as_view(template_name="api/docs.html"), name="docs"),
+    *projects.urls,
+    path("projects/<slug:slug>/", include(within.urls)),
+    re_path("", not_found, name="not-found"),
+]

@@ -1,25 +1,15 @@
 """Makes a project match a project file, in one transaction."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from django.db import transaction
-from django.db.models import RestrictedError
 
-from connections.services import connection_save
 from etlportal.project_files.definition import SECTIONS, ProjectFile
 from etlportal.project_files.difference import Change, changes, snapshot
-from executions.services import plan_save
-from jobs.services import job_save
+from projects.editing import Conflict, change_record, definition_delete, definition_store
 from projects.models import Defined, Project
 from projects.problems import InvalidDefinition, Problem
 from projects.services import project_save
-
-_SAVE: dict[str, Callable[..., Defined]] = {
-    "connections": connection_save,
-    "jobs": job_save,
-    "plans": plan_save,
-}
 
 
 @dataclass(frozen=True)
@@ -29,37 +19,40 @@ class Applied:
 
 
 @transaction.atomic
-def project_apply(*, file: ProjectFile, prune: bool = False, dry_run: bool = False) -> Applied:
+def project_apply(*, file: ProjectFile, actor: str, prune: bool = False, dry_run: bool = False) -> Applied:
     """Raises `InvalidDefinition`, with the problems located in the file, and then changes nothing."""
     before = snapshot(Project.objects.select_for_update().filter(slug=file.project.slug).first())
-    project = project_save(definition=file.project)
-    for section in SECTIONS:
-        _save_section(project, file, section)
+    project = project_save(definition=file.project, actor=actor)
+    saved = [each for section in SECTIONS for each in _save_section(project, file, section)]
     if prune:
         for section in reversed(SECTIONS):
-            _prune_section(project, file, section)
+            _prune_section(project, file, section, actor)
     warnings = _check(project, file)
+    for each in saved:
+        change_record(defined=each, actor=actor)
     applied = Applied(changes(before, snapshot(project)), warnings)
     transaction.set_rollback(dry_run or not applied.changes)
     return applied
 
 
-def _save_section(project: Project, file: ProjectFile, section: str) -> None:
+def _save_section(project: Project, file: ProjectFile, section: str) -> list[Defined]:
+    saved = []
     problems: list[Problem] = []
     for position, definition in enumerate(getattr(file, section)):
         try:
-            _SAVE[section](project=project, definition=definition)
+            saved.append(definition_store(getattr(project, section).model, project, definition))
         except InvalidDefinition as error:
             problems += (problem.within(section, position) for problem in error.problems)
     if problems:
         raise InvalidDefinition(problems)
+    return saved
 
 
-def _prune_section(project: Project, file: ProjectFile, section: str) -> None:
+def _prune_section(project: Project, file: ProjectFile, section: str, actor: str) -> None:
     for stored in getattr(project, section).exclude(name__in=[each.name for each in getattr(file, section)]):
         try:
-            stored.delete()
-        except RestrictedError:
+            definition_delete(defined=stored, actor=actor)
+        except Conflict:
             message = f'The {stored._meta.verbose_name} "{stored}" is still used in this file, so it cannot be pruned.'
             raise InvalidDefinition([Problem((section,), f"{message} Add it to the file.")]) from None
 

@@ -1,18 +1,17 @@
 """What an `apply` changes, object by object, with no secret in it."""
 
-import difflib
 from dataclasses import dataclass, field
 
 from connections.models import Connection
 from etlportal.project_files.definition import SECTIONS
 from etlportal.project_files.export import stored_secrets
-from etlportal.project_files.text import to_yaml
 from projects.models import Project
+from projects.writing import difference
 
 
 @dataclass(frozen=True)
 class _State:
-    lines: list[str] = field(default_factory=list)
+    written: dict | None = None
     secrets: dict[str, str | None] = field(default_factory=dict, repr=False)
 
 
@@ -29,12 +28,11 @@ class Change:
 def snapshot(project: Project | None) -> Snapshot:
     if project is None:
         return {}
-    states = {f'project "{project.slug}"': _State(to_yaml(project.definition().dump()).splitlines())}
+    states = {f'project "{project.slug}"': _State(project.definition().dump())}
     for section in SECTIONS:
         for each in getattr(project, section).all():
             secrets = stored_secrets(each) if isinstance(each, Connection) else {}
-            lines = to_yaml(each.definition().dump()).splitlines()
-            states[f'{each._meta.verbose_name} "{each.name}"'] = _State(lines, secrets)
+            states[f'{each._meta.verbose_name} "{each.name}"'] = _State(each.definition().dump(), secrets)
     return states
 
 
@@ -44,8 +42,7 @@ def changes(before: Snapshot, after: Snapshot) -> list[Change]:
         old, new = before.get(subject, _State()), after.get(subject, _State())
         if old != new:
             verb = "create" if subject not in before else "delete" if subject not in after else "update"
-            difference = list(difflib.unified_diff(old.lines, new.lines, n=2, lineterm=""))[3:]
-            lines = ["  …" if line.startswith("@@") else f"{line[0]} {line[1:]}" for line in difference]
+            lines = difference(old.written, new.written)
             for name in new.secrets | old.secrets:
                 if name not in new.secrets:
                     lines.append(f"- {name}: (secret)")

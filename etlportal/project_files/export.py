@@ -1,21 +1,33 @@
 import re
+from collections.abc import Collection
 from typing import Any
 
 from connections.models import Connection
 from etlportal.project_files.definition import FORMAT, SECTIONS
-from etlportal.project_files.text import to_yaml
 from etlportal.project_files.variables import escape
+from projects.audit import audit_record
 from projects.encryption import WrongKey
-from projects.models import Project
+from projects.models import Defined, Project
+from projects.writing import to_yaml
 
 
-def project_export(*, project: Project) -> str:
-    """Its project file, with each secret as a ${NAME}."""
+def project_export(*, project: Project, actor: str, only: Collection[Defined] | None = None) -> str:
+    """Its project file, with each secret as a ${NAME}. It holds parameter values, so the look is audited."""
+    audit_record(
+        project=project,
+        actor=actor,
+        action="exported",
+        subject=", ".join(each.subject for each in only or []) or "the project",
+    )
+    chosen = {
+        section: [each for each in getattr(project, section).all() if only is None or each in only]
+        for section in SECTIONS
+    }
     data: dict[str, Any] = {"format": FORMAT, "project": escape(project.definition().dump())}
     for section in SECTIONS:
-        data[section] = [escape(each.definition().dump()) for each in getattr(project, section).all()]
+        data[section] = [escape(each.definition().dump()) for each in chosen[section]]
     taken: set[str] = set()
-    for written, connection in zip(data["connections"], project.connections.all(), strict=True):
+    for written, connection in zip(data["connections"], chosen["connections"], strict=True):
         for secret in stored_secrets(connection):
             variable = re.sub(r"^(?=\d)|[^A-Z0-9]+", "_", f"{connection.name}_{secret}".upper())
             while variable in taken:

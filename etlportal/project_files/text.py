@@ -1,4 +1,4 @@
-"""YAML and JSON text to plain data, with the place of every value, and back.
+"""YAML and JSON text to plain data, with the place of every value.
 
 Only null, true, false and JSON's numbers have a type of their own. So NO, 007, 12:30 and 2024-01-01 stay
 the text that was typed, where YAML 1.1 would turn them into something else.
@@ -13,12 +13,12 @@ from typing import Any
 import yaml
 
 from projects.problems import Problem
+from projects.writing import NUMBER
 
 MAX_BYTES = 10 * 2**20
 MAX_DEPTH = 30
 MAX_VALUES = 1_000_000
 
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?([eE][+-]?[0-9]{1,3})?\Z")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -143,7 +143,7 @@ def _scalar(event: yaml.ScalarEvent) -> Any:
         return text
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    if not _NUMBER.match(text):
+    if not NUMBER.match(text):
         return text
     if text.lstrip("-").isdigit():
         return int(text)
@@ -170,24 +170,3 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[bytes]) -> Unreadable
     else:
         advice = 'Check the indentation, and put text with any of : , # [ ] { } in "quotes" or after |.'
     return Unreadable(f"This is not valid YAML or JSON: {error.problem}. {advice}", line + 1, column + 1)
-
-
-class _Dumper(yaml.SafeDumper):
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, indentless=False)
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-_Dumper.add_representer(
-    str,
-    lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None),
-)
-# So that text which this module would read as something else is quoted.
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER, list("-0123456789"))
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile(r"(?i)(true|false|null)\Z"), list("tTfFnN"))
-
-
-def to_yaml(data: Any) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)

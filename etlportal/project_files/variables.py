@@ -9,17 +9,21 @@ from projects.problems import InvalidDefinition, Location, Problem
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)\}")
 
 
-def substitute(data: Any, variables: Mapping[str, str]) -> Any:
+def substitute(data: Any, variables: Mapping[str, str] | None) -> Any:
+    """An uploaded file has no variables: the server's environment is not its author's to read."""
     problems = []
+    known = variables or {}
 
     def fill(text: str, location: Location) -> str:
         for name in _VARIABLE.findall(text):
-            if name and name not in variables:
+            if name and name not in known:
                 advice = "Set it or, if it is a secret that is already stored, leave the field out."
                 if location[-1:] == ("query",):
                     advice = f"A parameter is written ${name}."
-                problems.append(Problem(location, f"The environment variable {name} is not set. {advice}"))
-        return _VARIABLE.sub(lambda found: variables.get(found[1], "") if found[1] else "${", text)
+                unset = f"The environment variable {name} is not set. {advice}"
+                message = "An uploaded file cannot use variables. Write the value." if variables is None else unset
+                problems.append(Problem(location, message))
+        return _VARIABLE.sub(lambda found: known.get(found[1], "") if found[1] else "${", text)
 
     filled = _with_texts(data, fill)
     if problems:

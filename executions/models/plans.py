@@ -8,14 +8,18 @@ from projects.problems import Problem
 
 
 class Plan(Defined):
+    save_service = "executions.services:plan_save"
+
     stop_on_failure = models.BooleanField(default=True, help_text="Skips the remaining steps once one has failed.")
 
     def definition(self) -> PlanDefinition:
-        steps = [
+        steps = list(self.steps.all())
+        models.prefetch_related_objects(steps, "job")
+        written = [
             {"job": step.job.name, "parameter_set": step.parameter_set or None, "name": step.name or None}
-            for step in self.steps.select_related("job")
+            for step in steps
         ]
-        return PlanDefinition.parse({**fields_of(self, "name", "stop_on_failure"), "steps": steps})
+        return PlanDefinition.parse({**fields_of(self, "name", "stop_on_failure"), "steps": written})
 
     def frozen(self) -> FrozenPlan:
         jobs = Job.objects.filter(pk__in=self.steps.values("job")).select_related("source", "target")

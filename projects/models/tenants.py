@@ -1,6 +1,6 @@
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from django.conf import settings
 from django.db import models
@@ -34,6 +34,11 @@ class Project(models.Model):
 class Defined(models.Model):
     """Something that a project's users define and name."""
 
+    # The service that writes a definition to the object of that name, by dotted path.
+    save_service: ClassVar[str]
+    # Set by that service, for the audit trail.
+    changed_secrets: tuple[str, ...] = ()
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="%(class)ss")
     name = models.CharField(max_length=NAME_LENGTH)
     version = models.PositiveIntegerField(default=0, editable=False)
@@ -45,6 +50,18 @@ class Defined(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def subject(self) -> str:
+        return f'the {self._meta.verbose_name} "{self.name}"'
+
+    @staticmethod
+    def without_data(written: dict[str, Any]) -> dict[str, Any]:
+        """A dump of its definition without the parts that can hold patient values."""
+        return written
+
+    def secrets(self) -> dict[str, str]:
+        return {}
 
     def definition(self) -> Definition:
         """Raises `InvalidDefinition` if the stored rows do not make one."""

@@ -1,11 +1,12 @@
 import pytest
+import yaml
 from django.contrib import admin
 from django.urls import reverse
 
 from connections.models import Connection
 from executions.models import Execution, Plan
 from jobs.models import Job
-from projects.models import AuditEntry, Project
+from projects.models import AuditEntry, Project, Version
 
 QUERY = "SELECT c/n AS n FROM COMPOSITION c"
 
@@ -37,14 +38,14 @@ def job_form(ward, *mapping, **fields):
     return form | rows("mapping", *mapping) | rows("parameter_sets") | fields
 
 
-def test_every_screen_opens_for_superusers_only_and_shows_no_secret(ward, admin_client, client, django_user_model):
+def test_every_screen_opens_for_a_superuser_and_shows_no_secret(ward, admin_client, client, django_user_model):
     details = reverse("admin:executions_step_details", args=[Execution.objects.get().steps.get().pk])
     screens = [reverse("admin:index"), details, url(Connection, "add") + "?type=postgresql"]
     assert "&lt;b&gt;bold&lt;/b&gt;" in admin_client.get(details).text
-    assert AuditEntry.objects.get().actor == "admin"
+    assert AuditEntry.objects.first().actor == "admin"
     for model in admin.site._registry:
         screens += [url(model, "changelist") + "?q=a", *(url(model, "change", each.pk) for each in model.objects.all())]
-        screens += [url(model, "add")] * (model not in (Execution, AuditEntry))
+        screens += [url(model, "add")] * (model not in (Execution, AuditEntry, Version))
 
     client.force_login(django_user_model.objects.create_user("staff", is_staff=True))
     for screen in screens:
@@ -113,3 +114,47 @@ def test_history_goes_only_with_its_project(ward, admin_client):
     assert Connection.objects.count() == 2
     assert admin_client.post(url(Project, "delete", ward.pk), {"post": "yes"}).status_code == 302
     assert not Execution.objects.exists()
+
+
+def act(client, model, action, *rows):
+    response = client.post(
+        url(model, "changelist"), {"action": action, "_selected_action": [r.pk for r in rows]}, follow=True
+    )
+    return response.text
+
+
+def test_actions_test_run_duplicate_and_export(ward, admin_client):
+    assert "&quot;warehouse&quot; works" in act(
+        admin_client, Connection, "test", ward.connections.get(name="warehouse")
+    )
+    assert "has started" in act(admin_client, Plan, "run", Plan.objects.get())
+    assert (Execution.objects.first().triggered_by, Execution.objects.first().status) == (
+        "admin",
+        "completed_with_errors",
+    )
+    assert "already ended" in act(admin_client, Execution, "stop", Execution.objects.first())
+    job = Job.objects.get()
+    act(admin_client, Job, "duplicate", job)
+    assert Job.objects.get(name="job copy").definition().dump() == job.definition().dump() | {"name": "job copy"}
+    exported = yaml.safe_load(act(admin_client, Job, "export", job))
+    assert (exported["jobs"], exported["connections"]) == ([job.definition().dump()], [])
+    assert "${CDR_PASSWORD}" in act(admin_client, Project, "export", ward)
+
+
+def test_a_stale_form_is_refused_and_versions_are_compared_and_restored(ward, admin_client):
+    plan = Plan.objects.get()
+    steps = rows("steps", {"id": plan.steps.get().pk, "position": 1, "job": Job.objects.get().pk}, stored=1)
+    form = {"name": "first edit", "based_on": 1, **steps}
+    assert 'name="based_on" value="1"' in admin_client.get(url(Plan, "change", plan.pk)).text
+    assert admin_client.post(url(Plan, "change", plan.pk), form).status_code == 302
+    response = admin_client.post(url(Plan, "change", plan.pk), form | {"name": "second edit"})
+    assert errors(response) == ["admin has saved version 2 since you opened version 1. Reload it first."]
+
+    new, old = Version.objects.filter(kind="plan")
+    assert "+ name: first edit" in act(admin_client, Version, "compare", old, new)
+    act(admin_client, Version, "restore", old)
+    assert (Plan.objects.get().name, Plan.objects.get().version, Plan.objects.get().stop_on_failure) == (
+        "plan",
+        3,
+        True,
+    )

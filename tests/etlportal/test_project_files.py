@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from connections.models import Connection
 from etlportal.project_files.definition import ProjectFile
-from etlportal.project_files.text import Document, to_yaml
+from etlportal.project_files.text import Document
 from jobs.models import Job
 from projects.models import Project
 from projects.problems import InvalidDefinition
+from projects.writing import to_yaml
 from tests.harness import squeezed
 
 FILE = """\

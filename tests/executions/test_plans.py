@@ -134,7 +134,7 @@ def test_an_unexpected_error_keeps_its_text_out_of_the_report(portal, sqlite, mo
 
 def test_rejects_are_audited_and_expire(portal, sqlite):
     portal.load(sqlite, {"n": "INTEGER"}, [["bad"]])
-    assert len(portal.details()) == AuditEntry.objects.count() == 1
+    assert len(portal.details()) == AuditEntry.objects.filter(action__startswith="looked").count() == 1
     stored = StoredFile.objects.get()
     assert (stored.expires_at - timezone.now()).days == 29
 

@@ -33,7 +33,7 @@ class Command(PortalCommand):
             self.refuse("{}:{}:{}: {}".format(file, *error.place, error), _UNCHANGED)
         try:
             definition = ProjectFile.parse(substitute(document.data, os.environ))
-            applied = project_apply(file=definition, prune=prune, dry_run=dry_run)
+            applied = project_apply(file=definition, actor=self.actor, prune=prune, dry_run=dry_run)
         except InvalidDefinition as error:
             placed = sorted((document.place_of(problem), str(problem)) for problem in error.problems)
             lines = [f"{file}:{line}:{column}: {text}" for (line, column), text in placed]

@@ -42,7 +42,7 @@ class Command(PortalCommand):
         with SampleServer(sample_repository(), login=login) as server:
             document = Document(Path(demo.__file__).with_name("project.yaml").read_bytes())
             variables = {"SAMPLE_SERVER_URL": server.ehrbase_url, "SAMPLE_SERVER_PASSWORD": login.password}
-            project_apply(file=ProjectFile.parse(substitute(document.data, variables)))
+            project_apply(file=ProjectFile.parse(substitute(document.data, variables)), actor=self.actor)
             self.stdout.write(f"Loading synthetic patients from the sample server at {server.url}\n\n")
             call_command("run", "sample", "nightly")
             self._show_tables(self.project("sample"))

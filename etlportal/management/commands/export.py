@@ -13,4 +13,4 @@ class Command(PortalCommand):
         self.add_project_argument(parser)
 
     def handle(self, *args: Any, project: str, **options: Any) -> None:
-        self.stdout.write(project_export(project=self.project(project)))
+        self.stdout.write(project_export(project=self.project(project), actor=self.actor))

@@ -1,0 +1,50 @@
+import operator
+from functools import reduce
+from typing import Any, Literal
+
+from drf_spectacular.utils import extend_schema
+from pydantic import create_model
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.registry import as_its_kind, kinds
+from connections.diagnosis import Diagnosis, connection_test
+from connections.models import Connection
+from projects.api.base import Definitions, describes
+from projects.api.schema import shape
+from projects.definition import problems_raised
+from projects.models import Role
+
+_ANY_KIND: Any = reduce(
+    operator.or_,
+    (
+        create_model(kind.definition_class.__name__, __base__=kind.definition_class, type=(Literal[name], ...))
+        for name, kind in kinds().items()
+    ),
+)
+
+
+@describes("Connection", _ANY_KIND, jobs=list[str], has_secrets=bool)
+class Connections(Definitions):
+    """Secrets can be written, and never read. One that is left out stays, unless the address changes."""
+
+    queryset = Connection.objects.prefetch_related("jobs_reading", "jobs_writing")
+    writing = Role.ADMIN
+    read_only = (*Definitions.read_only, "jobs", "has_secrets")
+    filterset_fields = ["name", "type"]
+
+    def parse(self, data: dict[str, Any]) -> ConnectionDefinition:
+        with problems_raised():
+            definition: ConnectionDefinition = as_its_kind(data)
+        return definition
+
+    def represent(self, row: Any) -> dict[str, Any]:
+        return {**super().represent(row), "jobs": row.job_names, "has_secrets": bool(row.sealed_secrets)}
+
+    @extend_schema(request=None, responses=shape("Diagnosis", Diagnosis))
+    @action(["post"], detail=True, writing=Role.ANALYST)
+    def test(self, request: Request, slug: str, pk: str) -> Response:
+        """Says which of address, TLS, login or permission failed."""
+        return Response(vars(connection_test(connection=self.get_object())))

@@ -1,0 +1,36 @@
+from typing import Any
+
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.request import Request
+
+from etlportal.login.access_tokens import user_of_access_token
+from projects import tokens
+
+
+class BearerAuthentication(BaseAuthentication):
+    """One of our tokens, or an access token of the identity provider."""
+
+    def authenticate(self, request: Request) -> tuple[Any, Any] | None:
+        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            return None
+        secret = secret.strip()
+        if secret.startswith(tokens.PREFIX):
+            if token := tokens.token_for(secret):
+                return token.user, token
+        elif user := user_of_access_token(secret):
+            return user, None
+        raise AuthenticationFailed("The token is unknown, expired or revoked.")
+
+    def authenticate_header(self, request: Request) -> str:
+        return "Bearer"
+
+
+class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    target_class = BearerAuthentication
+    name = "bearer"
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}

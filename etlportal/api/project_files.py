@@ -1,0 +1,52 @@
+from typing import Any
+
+from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from etlportal.project_files.apply import Applied
+from etlportal.project_files.export import project_export
+from etlportal.project_files.upload import project_import
+from projects.api.base import InProject
+from projects.api.schema import shape
+from projects.definition import Definition
+from projects.models import Role
+
+YAML = "application/yaml"
+
+
+class ImportOptions(Definition):
+    dry_run: bool = False
+    prune: bool = False
+
+
+@extend_schema(tags=["projects"])
+class ProjectFiles(InProject):
+    reading = Role.ANALYST
+    writing = Role.ADMIN
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        return super().perform_content_negotiation(request, force=True)
+
+    @extend_schema(responses={(200, YAML): OpenApiTypes.ANY})
+    @action(["get"], detail=False)
+    def export(self, request: Request, slug: str) -> HttpResponse:
+        """The project's file, with each secret as ${NAME}."""
+        return HttpResponse(
+            project_export(project=self.project, actor=self.actor), content_type=f"{YAML}; charset=utf-8"
+        )
+
+    @extend_schema(
+        request={YAML: OpenApiTypes.OBJECT, "application/json": OpenApiTypes.OBJECT},
+        parameters=[OpenApiParameter(name, bool) for name in ImportOptions.model_fields],
+        responses=shape("Applied", Applied),
+    )
+    @action(["post"], detail=False, url_path="import")
+    def apply(self, request: Request, slug: str) -> Response:
+        """Applies a project file. It reads no variables, and a secret that is written as ${NAME} stays as stored."""
+        options = ImportOptions.parse(request.query_params.dict())
+        applied = project_import(project=self.project, text=request.body, actor=self.actor, **options.model_dump())
+        return Response({"changes": [vars(change) for change in applied.changes], "warnings": applied.warnings})

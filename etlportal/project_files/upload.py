@@ -1,0 +1,38 @@
+"""A project file that comes from a user of the site."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from connections.connectors.registry import kinds
+from etlportal.project_files.apply import Applied, project_apply
+from etlportal.project_files.definition import ProjectFile
+from etlportal.project_files.text import Document, Unreadable
+from etlportal.project_files.variables import substitute
+from projects.models import Project
+from projects.problems import InvalidDefinition, Problem
+
+
+def project_import(*, project: Project, text: bytes, actor: str, dry_run: bool, prune: bool) -> Applied:
+    """The position of each problem is its line and column in the file."""
+    try:
+        document = Document(text)
+    except Unreadable as error:
+        raise InvalidDefinition([Problem((), str(error), error.place)]) from None
+    try:
+        _drop_exported_secrets(document.data)
+        file = ProjectFile.parse(substitute(document.data, None))
+        if file.project.slug != project.slug:
+            raise InvalidDefinition([Problem(("project", "slug"), f'This project\'s slug is "{project.slug}".')])
+        return project_apply(file=file, actor=actor, dry_run=dry_run, prune=prune)
+    except InvalidDefinition as error:
+        raise InvalidDefinition(replace(each, position=document.place_of(each)) for each in error.problems) from None
+
+
+def _drop_exported_secrets(data: Any) -> None:
+    connections = data.get("connections") if isinstance(data, dict) else None
+    secrets = {name for kind in kinds().values() for name in kind.definition_class.secret_fields()}
+    for connection in connections if isinstance(connections, list) else []:
+        for name in secrets & connection.keys() if isinstance(connection, dict) else ():
+            if re.fullmatch(r"\$\{\w+\}", str(connection[name])):
+                del connection[name]

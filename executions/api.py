@@ -1,0 +1,127 @@
+import json
+from typing import Any
+
+from django_filters import CharFilter, ChoiceFilter, FilterSet, IsoDateTimeFilter
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from pydantic import Field
+from rest_framework.decorators import action
+from rest_framework.pagination import LimitOffsetPagination
+from rest_framework.request import Request
+from rest_framework.response import Response
+from typing_extensions import TypedDict
+
+from executions.definitions import PlanDefinition
+from executions.details import Details, details_show
+from executions.dispatch import execution_start, execution_stop
+from executions.models import Execution, Plan, Status
+from executions.reports import ExecutionReport, execution_report
+from projects.api.base import Definitions, Listed, describes
+from projects.api.schema import shape
+from projects.definition import Definition
+from projects.models import Role
+
+EXECUTION = shape("Execution", ExecutionReport)
+
+
+class RunRequest(Definition):
+    parameters: dict[str, bool | int | float | str] = Field({}, description="Each overrides that name in every step.")
+    dry_run: bool = False
+
+
+class PlanFilter(FilterSet):  # type: ignore[misc]
+    name = CharFilter()
+    job = CharFilter("steps__job__name", distinct=True)
+
+
+@describes("Plan", PlanDefinition)
+class Plans(Definitions):
+    queryset = Plan.objects.prefetch_related("steps__job")
+    filterset_class = PlanFilter
+
+    def parse(self, data: dict[str, Any]) -> PlanDefinition:
+        return PlanDefinition.parse(data)
+
+    @extend_schema(
+        request=shape("RunRequest", RunRequest, request=True),
+        parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="A repeat starts nothing new.")],
+        responses={202: EXECUTION},
+    )
+    @action(["post"], detail=True)
+    def run(self, request: Request, slug: str, pk: str) -> Response:
+        plan, body = self.get_object(), RunRequest.parse(dict(request.data))
+        overrides = {name: v if isinstance(v, str) else json.dumps(v) for name, v in body.parameters.items()}
+        key = request.headers.get("Idempotency-Key", "")
+        execution = execution_start(plan=plan, actor=self.actor, overrides=overrides, dry_run=body.dry_run, key=key)
+        return Response(execution_report(execution), 202)
+
+
+class ExecutionFilter(FilterSet):  # type: ignore[misc]
+    plan = CharFilter("plan_name")
+    status = ChoiceFilter(choices=Status.choices)
+    triggered_by = CharFilter()
+    started_after = IsoDateTimeFilter("started_at", "gte")
+    started_before = IsoDateTimeFilter("started_at", "lt")
+
+
+class ReasonBody(TypedDict):
+    column: str | None
+    cause: str
+
+
+class RejectBody(TypedDict):
+    step: str
+    row: int
+    record: str | None
+    reasons: list[ReasonBody]
+    values: dict[str, str | None]
+    detail: str
+
+
+class MessageBody(TypedDict):
+    step: str
+    server_text: str
+
+
+class DetailPages(LimitOffsetPagination):
+    default_limit = 100
+    max_limit = 10_000
+
+
+_SHOWS_DATA: dict[str, Any] = {"detail": True, "reading": Role.ANALYST, "pagination_class": DetailPages}
+
+
+@extend_schema_view(list=extend_schema(responses=EXECUTION(many=True)), retrieve=extend_schema(responses=EXECUTION))
+class Executions(Listed):
+    queryset = Execution.objects.defer("definition", "overrides").prefetch_related("steps")
+    filterset_class = ExecutionFilter
+    search_fields = ["plan_name"]
+
+    def represent(self, row: Execution) -> dict[str, Any]:
+        return execution_report(row)
+
+    @extend_schema(request=None, responses={202: EXECUTION})
+    @action(["post"], detail=True)
+    def stop(self, request: Request, slug: str, pk: str) -> Response:
+        execution_stop(execution=self.get_object(), actor=self.actor)
+        return Response(execution_report(self.get_object()), 202)
+
+    @extend_schema(responses=shape("Reject", RejectBody)(many=True), filters=False)
+    @action(["get"], **_SHOWS_DATA)
+    def rejects(self, request: Request, slug: str, pk: str) -> Response:
+        """They can hold patient data, so the look is audited."""
+        return self._page([{"step": name, **reject} for name, each in self._details() for reject in each.rejects])
+
+    @extend_schema(responses=shape("ServerMessage", MessageBody)(many=True), filters=False)
+    @action(["get"], **_SHOWS_DATA)
+    def messages(self, request: Request, slug: str, pk: str) -> Response:
+        """What servers said when a step failed. It can hold patient data, so the look is audited."""
+        return self._page(
+            [{"step": name, "server_text": d.server_text} for name, d in self._details() if d.server_text]
+        )
+
+    def _details(self) -> "list[tuple[str, Details]]":
+        shown = ((step.name, details_show(run=step, actor=self.actor)) for step in self.get_object().steps.all())
+        return [(name, details) for name, details in shown if details]
+
+    def _page(self, rows: Any) -> Response:
+        return self.get_paginated_response(self.paginate_queryset(rows))

@@ -1,0 +1,104 @@
+from typing import Any
+
+from django_filters import CharFilter, FilterSet
+from drf_spectacular.utils import extend_schema
+from pydantic import Field
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from typing_extensions import TypedDict
+
+from connections.connectors.base.errors import QueryError, StepError
+from connections.connectors.base.source import SourceColumn
+from connections.connectors.registry import inspect_query
+from connections.models import Connection
+from jobs.engine.definitions import JobDefinition, MappedColumn
+from jobs.models import Job
+from jobs.previews import query_preview
+from projects.api.base import Definitions, InProject, describes
+from projects.api.schema import shape
+from projects.audit import audit_record
+from projects.definition import Definition, Name
+from projects.problems import InvalidDefinition, Problem
+from projects.services import references_resolve
+
+
+class JobFilter(FilterSet):  # type: ignore[misc]
+    name = CharFilter()
+    table = CharFilter()
+    source = CharFilter("source__name")
+    target = CharFilter("target__name")
+    plan = CharFilter("steps__plan__name", distinct=True)
+
+
+@describes("Job", JobDefinition)
+class Jobs(Definitions):
+    """A viewer's answers leave out the `values` of parameter sets."""
+
+    queryset = Job.objects.select_related("source", "target").prefetch_related("mapping", "parameter_sets")
+    filterset_class = JobFilter
+    search_fields = ["name", "table"]
+
+    def parse(self, data: dict[str, Any]) -> JobDefinition:
+        return JobDefinition.parse(data)
+
+
+class QueryRequest(Definition):
+    connection: Name
+    query: str
+
+
+class PreviewRequest(QueryRequest):
+    parameters: dict[str, Any] = {}
+    limit: int = Field(50, ge=1, le=1000)
+
+
+class ParsedBody(TypedDict):
+    columns: list[SourceColumn]
+    parameters: list[str]
+
+
+class PreviewBody(TypedDict):
+    columns: list[SourceColumn]
+    rows: list[list[Any]]
+    mapping: list[MappedColumn]
+
+
+class Queries(InProject):
+    @extend_schema(request=shape("QueryRequest", QueryRequest, request=True), responses=shape("Parsed", ParsedBody))
+    @action(["post"], detail=False)
+    def parse(self, request: Request, slug: str) -> Response:
+        """Contacts no server."""
+        body = QueryRequest.parse(request.data)
+        try:
+            found = inspect_query(body.query, self._source(body).definition())
+        except QueryError as error:
+            raise _invalid(error) from None
+        return Response({"columns": found.columns, "parameters": found.parameters})
+
+    @extend_schema(
+        request=shape("PreviewRequest", PreviewRequest, request=True), responses=shape("Preview", PreviewBody)
+    )
+    @action(["post"], detail=False)
+    def preview(self, request: Request, slug: str) -> Response:
+        """The query's first rows, and a mapping that suits them. The look is audited."""
+        body = PreviewRequest.parse(request.data)
+        source = self._source(body)
+        audit_record(project=self.project, actor=self.actor, action="previewed a query on", subject=source.subject)
+        try:
+            preview = query_preview(connection=source, query=body.query, parameters=body.parameters, limit=body.limit)
+        except StepError as error:
+            raise _invalid(error) from None
+        return Response(vars(preview))
+
+    def _source(self, body: QueryRequest) -> Connection:
+        [connection] = references_resolve(self.project.connections, {("connection",): body.connection})
+        if not connection.kind.source:
+            raise InvalidDefinition([Problem(("connection",), f'"{connection}" is not a source.')])
+        return connection
+
+
+def _invalid(error: StepError) -> InvalidDefinition:
+    if isinstance(error, QueryError):
+        return InvalidDefinition([Problem(("query",), str(error), (error.line, error.column))])
+    return InvalidDefinition([Problem((), str(error))])

@@ -1,0 +1,75 @@
+"""The one access gate. Every face asks it which projects a request may touch, and how far."""
+
+from functools import cached_property
+from typing import Any, TypeVar
+
+from django.core.exceptions import PermissionDenied
+from django.db.models import Model, QuerySet
+from django.http import Http404
+
+from projects.models import Membership, Project, Role, Token
+
+M = TypeVar("M", bound=Model)
+
+
+class Access:
+    """What a user may do. A token limits that to its own project and role."""
+
+    def __init__(self, user: Any, token: Token | None = None) -> None:
+        self.user = user
+        self.token = token
+
+    @classmethod
+    def of(cls, request: Any) -> "Access":
+        if "access" not in vars(request):
+            token = getattr(request, "auth", None)
+            request.access = cls(request.user, token if isinstance(token, Token) else None)
+        access: Access = request.access
+        return access
+
+    @property
+    def actor(self) -> str:
+        name = self.user.get_username()
+        return f"{name} (token {self.token.prefix})" if self.token else str(name)
+
+    @property
+    def is_unlimited(self) -> bool:
+        return bool(self.user.is_active and self.user.is_superuser and not self.token)
+
+    @cached_property
+    def _roles(self) -> dict[int, Role]:
+        if not self.user.is_active:
+            return {}
+        held = Membership.objects.filter(user=self.user).values_list("project", "role")
+        roles = {project: Role(role) for project, role in sorted(held, key=lambda each: _rank(each[1]))}
+        if self.token is None:
+            return roles
+        own = Role.ADMIN if self.user.is_superuser else roles.get(self.token.project_id)
+        return {self.token.project_id: min(own, Role(self.token.role), key=_rank)} if own else {}
+
+    def role_in(self, project: Project) -> Role | None:
+        return Role.ADMIN if self.is_unlimited else self._roles.get(project.pk)
+
+    def allows(self, project: Project, role: Role) -> bool:
+        return self.role_in(project) in role.and_above
+
+    def allows_somewhere(self, role: Role) -> bool:
+        return self.is_unlimited or any(held in role.and_above for held in self._roles.values())
+
+    def require(self, project: Project, role: Role) -> None:
+        """To an outsider, the project does not exist."""
+        if self.role_in(project) is None:
+            raise Http404
+        if not self.allows(project, role):
+            raise PermissionDenied(f"This needs the role {role} in the project.")
+
+    def narrow(self, rows: QuerySet[M], role: Role) -> QuerySet[M]:
+        """Projects, or rows that belong to one, in which this role or a higher one is held."""
+        if self.is_unlimited:
+            return rows
+        projects = [project for project, held in self._roles.items() if held in role.and_above]
+        return rows.filter(**{"pk__in" if rows.model is Project else "project__in": projects})
+
+
+def _rank(role: str) -> int:
+    return list(Role).index(Role(role))

@@ -1,0 +1,3 @@
+from projects.admin import history, members, tenants
+
+__all__ = ["history", "members", "tenants"]

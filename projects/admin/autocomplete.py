@@ -1,0 +1,18 @@
+from typing import Any
+
+from django.contrib.admin.views.autocomplete import AutocompleteJsonView
+from django.db.models import QuerySet
+
+from projects.models import Defined
+
+
+class Autocomplete(AutocompleteJsonView):
+    """Names the project too, as an admin of several may have a "warehouse" in each."""
+
+    def get_queryset(self) -> QuerySet:
+        rows: QuerySet = super().get_queryset()
+        return rows.select_related("project") if issubclass(rows.model, Defined) else rows
+
+    def serialize_result(self, obj: Any, to_field_name: str) -> dict[str, str]:
+        result = super().serialize_result(obj, to_field_name)
+        return result | {"text": f"{obj} ({obj.project})"} if isinstance(obj, Defined) else result

@@ -1,0 +1,116 @@
+"""What the admin screens of all apps share. They show the projects that the user is an admin of."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import Model, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+
+from projects.access import Access
+from projects.editing import Conflict
+from projects.encryption import WrongKey
+from projects.forms import add_problems
+from projects.models import Defined, Project, Role
+from projects.problems import InvalidDefinition, Problem
+
+PROJECT_FILTER = ("project", admin.RelatedOnlyFieldListFilter)
+
+
+def actor_of(request: HttpRequest) -> str:
+    return Access.of(request).actor
+
+
+class Gate:
+    """For screens and inlines. Rows and choices are narrowed, so whatever can be reached may be changed."""
+
+    def has_view_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        return Access.of(request).allows_somewhere(Role.ADMIN)
+
+    has_add_permission = has_change_permission = has_delete_permission = has_module_permission = has_view_permission
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if issubclass(db_field.related_model, Project | Defined):
+            kwargs["queryset"] = Access.of(request).narrow(db_field.related_model.objects.all(), Role.ADMIN)
+        return super().formfield_for_foreignkey(db_field, request, **kwargs)  # type: ignore[misc]
+
+
+class ReadOnly:
+    def has_add_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        return False
+
+    has_change_permission = has_delete_permission = has_add_permission
+
+
+class GatedInline(Gate, admin.TabularInline):  # type: ignore[misc]
+    extra = 0
+
+
+class GatedAdmin(Gate, admin.ModelAdmin):  # type: ignore[misc]
+    """Services judge what was entered, inside the admin's transaction.
+
+    If one refuses, that is undone, and the same request is answered again with the problems in its form.
+    """
+
+    list_filter: Any = [PROJECT_FILTER]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return Access.of(request).narrow(super().get_queryset(request), Role.ADMIN)
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        found = super().get_object(request, object_id, from_field)
+        if found is None:
+            raise Http404
+        return found
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        # Django would let the URL filter by any column, which reads hidden ones a character at a time.
+        fields = [each if isinstance(each, str) else each[0] for each in self.list_filter]
+        return any(f"{lookup}__".startswith(f"{field}__") for field in fields) and super().lookup_allowed(
+            lookup, value, request
+        )
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().changeform_view(request, *args, **kwargs)
+        except (InvalidDefinition, Conflict) as error:
+            problems = error.problems if isinstance(error, InvalidDefinition) else [Problem((), str(error))]
+            request.definition_problems = problems  # type: ignore[attr-defined]
+            return super().changeform_view(request, *args, **kwargs)
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        problems = getattr(request, "definition_problems", [])
+
+        class Form(super().get_form(request, obj, change, **kwargs)):  # type: ignore[misc]
+            def clean(self) -> Any:
+                cleaned = super().clean()
+                add_problems(self, problems)
+                return cleaned
+
+        return Form
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet) -> None:
+        for obj in queryset:
+            self.delete_model(request, obj)
+
+    def for_each(self, request: HttpRequest, rows: QuerySet, act: Callable[[Any], str]) -> None:
+        """The body of an action. `act` returns what to tell the user."""
+        for row in rows:
+            try:
+                self.message_user(request, act(row), messages.SUCCESS)
+            except (InvalidDefinition, Conflict, WrongKey) as error:
+                self.message_user(request, f"{row}: {error}", messages.ERROR)
+
+    def page(self, request: HttpRequest, template: str, **context: Any) -> TemplateResponse:
+        return TemplateResponse(
+            request, template, {**self.admin_site.each_context(request), "opts": self.opts, **context}
+        )
+
+
+class RecordAdmin(ReadOnly, GatedAdmin):
+    """History, which can be removed only together with its project."""
+
+    def has_delete_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        url_name = request.resolver_match.url_name if request.resolver_match else ""
+        return url_name in ("projects_project_delete", "projects_project_changelist")

@@ -1,0 +1,84 @@
+"""The screen that connections, jobs and plans share."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django.utils.html import format_html
+
+from projects import editing
+from projects.admin.base import GatedAdmin, actor_of
+from projects.forms import DefinedForm
+from projects.models import Defined
+
+
+class DefinedAdmin(GatedAdmin):
+    form = DefinedForm
+    search_fields = ["name"]
+    autocomplete_fields = ["project"]
+    actions = ["duplicate", "export"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return [*self.readonly_fields, "history", *(["project"] if obj else [])]
+
+    @admin.display(description="Version")
+    def history(self, defined: Defined) -> str:
+        if not defined.pk:
+            return "-"
+        url = f"{reverse('admin:projects_version_changelist')}?kind={self.opts.model_name}&object_id={defined.pk}"
+        return format_html('{} (<a href="{}">compare or restore</a>)', defined.version, url)
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> HttpResponse:
+        if defined := kwargs.get("obj"):
+            latest = editing.versions_of(defined).values_list("definition", flat=True)[:1]
+            editing.data_seen(defined, list(latest), actor_of(request))
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: Defined, form: Any, change: bool) -> None:
+        editing.project_lock(obj.project)
+        if change:
+            editing.version_check(obj, form.cleaned_data["based_on"])
+        self.store(obj, form)
+
+    def store(self, obj: Any, form: Any) -> None:
+        obj.save()
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        """A definition is judged whole, so only once its inlines are saved."""
+        super().save_related(request, form, formsets, change)
+        saved = self.model.objects.get(pk=form.instance.pk)
+        editing.definition_check(saved)
+        # Once more through the service, which stores the definition's own spellings and defaults.
+        saved = editing.definition_store(self.model, saved.project, saved.definition())
+        saved.changed_secrets = form.instance.changed_secrets
+        editing.change_record(defined=saved, actor=actor_of(request))
+
+    def delete_model(self, request: HttpRequest, obj: Defined) -> None:
+        editing.definition_delete(defined=obj, actor=actor_of(request))
+
+    @admin.action(description="Duplicate")
+    def duplicate(self, request: HttpRequest, rows: QuerySet) -> None:
+        actor = actor_of(request)
+        self.for_each(request, rows, lambda row: f'Made "{editing.definition_duplicate(defined=row, actor=actor)}".')
+
+    @admin.action(description="Export as a project file")
+    def export(self, request: HttpRequest, rows: QuerySet) -> HttpResponse | None:
+        return export_response(self, request, {row.project for row in rows}, list(rows))
+
+
+def export_response(
+    screen: GatedAdmin, request: HttpRequest, projects: set[Any], only: Any = None
+) -> HttpResponse | None:
+    if len(projects) != 1:
+        screen.message_user(request, "A file holds one project. Choose from one at a time.", messages.ERROR)
+        return None
+    [project] = projects
+    # By name, as project files span the apps above this one.
+    text = resolve_name("etlportal.project_files.export:project_export")(
+        project=project, actor=actor_of(request), only=only
+    )
+    headers = {"Content-Disposition": f'attachment; filename="{project.slug}.yaml"'}
+    return HttpResponse(text, content_type="application/yaml; charset=utf-8", headers=headers)

@@ -1,0 +1,44 @@
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from projects.access import Access
+from projects.admin.base import GatedAdmin, actor_of
+from projects.admin.defined import export_response
+from projects.definitions import ProjectDefinition
+from projects.models import Project, fields_of
+from projects.services import project_delete, project_save
+
+
+@admin.register(Project)
+class ProjectAdmin(GatedAdmin):
+    list_display = ["name", "slug", "time_zone"]
+    list_filter = []
+    search_fields = ["name", "slug"]
+    fields = ["name", "slug", "time_zone"]
+    actions = ["export"]
+
+    def has_add_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        return Access.of(request).is_unlimited
+
+    has_delete_permission = has_add_permission
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        # "This is taken" would name another project.
+        return [] if Access.of(request).is_unlimited else ["slug"]
+
+    def get_prepopulated_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return {} if obj else {"slug": ["name"]}
+
+    def save_model(self, request: HttpRequest, obj: Project, form: Any, change: bool) -> None:
+        definition = ProjectDefinition.parse(fields_of(obj, *self.fields))
+        obj.pk = project_save(definition=definition, actor=actor_of(request), project=obj if change else None).pk
+
+    def delete_model(self, request: HttpRequest, obj: Project) -> None:
+        project_delete(project=obj, actor=actor_of(request))
+
+    @admin.action(description="Export as a project file")
+    def export(self, request: HttpRequest, rows: QuerySet[Project]) -> HttpResponse | None:
+        return export_response(self, request, set(rows))

@@ -1,0 +1,76 @@
+"""Bodies, pages and errors, the same for every route."""
+
+from typing import Any
+
+import pydantic_core
+from django.core.exceptions import PermissionDenied
+from django.http import Http404
+from rest_framework import exceptions, pagination, parsers, renderers
+from rest_framework.response import Response
+
+from projects.editing import Conflict
+from projects.encryption import WrongKey
+from projects.problems import InvalidDefinition, Problem
+
+_SHOWN_PROBLEMS = 100
+
+
+class JsonParser(parsers.BaseParser):
+    media_type = "application/json"
+
+    def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
+        body = stream.read()
+        try:
+            # It stops at 200 levels of nesting, and at half a surrogate pair, which no database takes.
+            data = pydantic_core.from_json(body, allow_inf_nan=False)
+        except ValueError as error:
+            raise exceptions.ParseError(f"The body is not valid JSON: {error}.") from None
+        if not isinstance(data, dict):
+            raise exceptions.ParseError("The body must be a JSON object.")
+        if b"\\u0000" in body.replace(b"\\\\", b""):
+            raise exceptions.ParseError("The body holds a NUL character.")
+        return data
+
+
+class JsonRenderer(renderers.BaseRenderer):
+    media_type = "application/json"
+    format = "json"
+    charset = None
+
+    def render(self, data: Any, accepted_media_type: str | None = None, renderer_context: Any = None) -> bytes:
+        import msgspec  # writes a decimal as a number, with every digit
+
+        return b"" if data is None else msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode(data)
+
+
+class Pages(pagination.CursorPagination):
+    """Newest first. A cursor neither skips nor repeats when objects come and go between two pages."""
+
+    ordering = "-id"
+    page_size = 100
+    page_size_query_param = "page_size"
+    max_page_size = 1000
+
+
+def answer_error(error: Exception, context: dict[str, Any]) -> Response | None:
+    from rest_framework.views import exception_handler  # its module loads this one
+
+    if isinstance(error, exceptions.ValidationError) and isinstance(error.detail, dict):
+        error = InvalidDefinition(Problem((name,), " ".join(map(str, texts))) for name, texts in error.detail.items())
+    elif isinstance(error, exceptions.ValidationError):
+        error = InvalidDefinition(Problem((), str(text)) for text in error.detail)
+    if isinstance(error, InvalidDefinition):
+        problems = error.problems[:_SHOWN_PROBLEMS]
+        return Response({"detail": "\n".join(map(str, problems)), "problems": list(map(_problem, problems))}, 400)
+    if isinstance(error, Conflict | WrongKey):
+        return Response({"detail": str(error)}, 409)
+    if isinstance(error, Http404):
+        error = exceptions.NotFound()  # the same words for what is absent and what is somebody else's
+    elif isinstance(error, PermissionDenied):
+        error = exceptions.PermissionDenied(*error.args)
+    return exception_handler(error, context)
+
+
+def _problem(problem: Problem) -> dict[str, Any]:
+    place = dict(zip(("line", "column"), problem.position or (), strict=False))
+    return {"field": problem.path, "message": problem.message, **place}

@@ -1,0 +1,90 @@
+"""The OpenAPI schema, derived from the same types that check requests and describe answers."""
+
+from typing import Any, Literal, NotRequired
+
+from drf_spectacular.extensions import OpenApiSerializerExtension
+from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.plumbing import ResolvedComponent
+from pydantic import TypeAdapter
+from rest_framework.serializers import Serializer
+from typing_extensions import TypedDict
+
+_ERRORS = {
+    "400": "The request is wrong. `problems` says where.",
+    "401": "The token is missing or not valid.",
+    "403": "The role is too low.",
+    "404": "It does not exist, or belongs to another project.",
+}
+_WRITING_ERRORS = {
+    "409": "The stored state is against it: a newer version, or an object that is in use.",
+    "413": "The body is too large.",
+    "415": "The body is not JSON.",
+}
+
+
+class ProblemBody(TypedDict):
+    field: str
+    message: str
+    line: NotRequired[int]
+    column: NotRequired[int]
+
+
+class ErrorBody(TypedDict):
+    detail: str
+    problems: NotRequired[list[ProblemBody]]
+
+
+class Shape(Serializer):
+    """Stands for a Python type wherever drf-spectacular wants a serializer."""
+
+    described: Any
+    mode: Literal["validation", "serialization"]
+    added: dict[str, Any]
+
+
+def shape(name: str, described: Any, *, request: bool = False, **added: Any) -> type[Shape]:
+    """`added` gives the types of more fields, which answers always have and requests may have."""
+    mode = "validation" if request else "serialization"
+    return type(name, (Shape,), {"described": described, "mode": mode, "added": added})
+
+
+class ShapeExtension(OpenApiSerializerExtension):  # type: ignore[no-untyped-call]
+    target_class = Shape
+    match_subclasses = True
+
+    def get_name(self, auto_schema: Any, direction: Any) -> str:
+        return type(self.target).__name__ if isinstance(self.target, Shape) else str(self.target.__name__)
+
+    def map_serializer(self, auto_schema: Any, direction: Any) -> dict[str, Any]:
+        schema = TypeAdapter(self.target.described).json_schema(mode=self.target.mode)
+        schema = _inlined(schema, schema.pop("$defs", {}))
+        for variant in schema.get("anyOf", [schema]):
+            added = {name: TypeAdapter(kind).json_schema() for name, kind in self.target.added.items()}
+            variant["properties"] = added | variant["properties"]
+            if self.target.mode == "serialization":
+                variant["required"] = [*added, *variant.get("required", [])]
+            elif getattr(self.target, "partial", False):
+                variant.pop("required", None)
+        return schema  # type: ignore[no-any-return]
+
+
+def _inlined(node: Any, definitions: dict[str, Any]) -> Any:
+    if isinstance(node, list):
+        return [_inlined(item, definitions) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "$ref" in node:
+        node = definitions[node["$ref"].rpartition("/")[2]] | {key: node[key] for key in node if key != "$ref"}
+    return {key: _inlined(value, definitions) for key, value in node.items()}
+
+
+ERROR = shape("Error", ErrorBody)
+
+
+class Schema(AutoSchema):
+    def _get_response_bodies(self, direction: Any = "response") -> Any:
+        error: ResolvedComponent = self.resolve_serializer(ERROR, direction)
+        errors = _ERRORS | (_WRITING_ERRORS if self.method != "GET" else {})
+        content = {"application/json": {"schema": error.ref}}
+        described = {status: {"description": words, "content": content} for status, words in errors.items()}
+        return described | super()._get_response_bodies(direction)

@@ -1,0 +1,150 @@
+"""Changes to connections, jobs and plans: each is checked, gets a version, and is audited."""
+
+from itertools import count
+from pkgutil import resolve_name
+from typing import Any, TypeVar
+
+from django.db import transaction
+from django.db.models import F, QuerySet, RestrictedError
+
+from projects.audit import audit_record
+from projects.definition import NAME_LENGTH
+from projects.encryption import WrongKey
+from projects.models import Defined, Project, Version
+from projects.problems import InvalidDefinition, Problem
+from projects.writing import difference
+
+D = TypeVar("D", bound=Defined)
+
+LOOKED_AT_VALUES = "looked at the parameter values of"
+
+
+class Conflict(Exception):
+    """The request is sound, but the stored state is against it."""
+
+
+def definition_store(model: type[D], project: Project, definition: Any) -> D:
+    """Writes it to the object of that name. The caller checks and records."""
+    stored: D = resolve_name(model.save_service)(project=project, definition=definition)
+    return stored
+
+
+@transaction.atomic
+def definition_save(
+    *, model: type[D], project: Project, definition: Any, actor: str, over: D | None = None, based_on: int | None = None
+) -> D:
+    """Creates an object, or replaces `over`, unless that is newer than the version that the edit is `based_on`."""
+    objects = model._default_manager.filter(project=project)
+    project_lock(project)
+    if objects.filter(name=definition.name).exclude(pk=over.pk if over else None).exists():
+        raise InvalidDefinition([Problem(("name",), "This name is taken in the project.")])
+    if over:
+        version_check(over, based_on)
+        objects.filter(pk=over.pk).update(name=definition.name)
+    saved = definition_store(model, project, definition)
+    definition_check(saved)
+    change_record(defined=saved, actor=actor)
+    return saved
+
+
+def project_lock(project: Project) -> None:
+    """Edits in one project take turns, as each is judged by the objects around it."""
+    Project.objects.filter(pk=project.pk).update(name=F("name"))
+
+
+def version_check(defined: Defined, based_on: int | None) -> None:
+    current = type(defined)._default_manager.filter(pk=defined.pk).values_list("version", flat=True).first()
+    if current is None:
+        raise Conflict(f"Somebody has deleted {defined.subject}.")
+    if based_on not in (None, current):
+        who = versions_of(defined).values_list("actor", flat=True).first() or "Somebody"
+        raise Conflict(f"{who} has saved version {current} since you opened version {based_on}. Reload it first.")
+
+
+def definition_check(defined: Defined) -> None:
+    """After a change, and inside its transaction, so that raising undoes it."""
+    problems = defined.problems() or [
+        Problem((), f"This would break {dependant.subject}. {problem.message}")
+        for dependant in defined.dependants()
+        for problem in dependant.problems()
+    ]
+    if problems:
+        raise InvalidDefinition(problems)
+
+
+def change_record(*, defined: Defined, actor: str) -> None:
+    """Does nothing if the object is as its latest version has it."""
+    latest, written = versions_of(defined).first(), defined.definition().dump()
+    before = latest.definition if latest else None
+    if before == written and not defined.changed_secrets:
+        return
+    defined.version = latest.number + 1 if latest else 1
+    type(defined)._default_manager.filter(pk=defined.pk).update(version=defined.version)
+    which = {"kind": defined._meta.model_name, "object_id": defined.pk, "number": defined.version}
+    Version.objects.create(project=defined.project, **which, definition=written, actor=actor[:200])
+    _audit(defined, actor, "changed" if latest else "created", before, written)
+
+
+@transaction.atomic
+def definition_delete(*, defined: Defined, actor: str) -> None:
+    project_lock(defined.project)
+    _audit(defined, actor, "deleted", defined.definition().dump(), None)
+    versions_of(defined).delete()
+    try:
+        defined.delete()
+    except RestrictedError:
+        users = ", ".join(sorted(each.subject for each in defined.dependants())[:20])
+        raise Conflict(f'"{defined}" cannot be deleted while it is used by {users}.') from None
+
+
+def definition_duplicate(*, defined: D, actor: str) -> D:
+    taken = {
+        name.casefold()
+        for name in type(defined)._default_manager.filter(project=defined.project).values_list("name", flat=True)
+    }
+    names = (f"{defined.name[: NAME_LENGTH - 15]} copy{f' {n}' if n > 1 else ''}" for n in count(1))
+    written = {**defined.definition().dump(), "name": next(name for name in names if name.casefold() not in taken)}
+    try:
+        definition = type(defined.definition()).parse(written | defined.secrets())
+    except WrongKey as error:
+        raise Conflict(str(error)) from None
+    return definition_save(model=type(defined), project=defined.project, definition=definition, actor=actor)
+
+
+def versions_of(defined: Defined) -> QuerySet[Version]:
+    return Version.objects.filter(kind=defined._meta.model_name or "", object_id=defined.pk)
+
+
+def version_restore(*, defined: D, version: Version, actor: str) -> D:
+    """Saves it as the newest version. What that version left out, such as a mapping, goes too."""
+    model = type(defined.definition())
+    definition = model.parse(model.parse(version.definition).model_dump(mode="json", by_alias=True))
+    return definition_save(
+        model=type(defined), project=defined.project, definition=definition, actor=actor, over=defined
+    )
+
+
+def version_show(*, defined: Defined, version: Version, against: Version | None, actor: str) -> list[str]:
+    """The difference from `against`, parameter values included, so the look is audited."""
+    shown = [each.definition for each in (version, against) if each]
+    data_seen(defined, shown, actor)
+    return difference(against.definition if against else None, version.definition)
+
+
+def data_seen(defined: Defined, shown: list[dict[str, Any]], actor: str) -> None:
+    if any(defined.without_data(written) != written for written in shown):
+        audit_record(project=defined.project, actor=actor, action=LOOKED_AT_VALUES, subject=defined.subject)
+
+
+def _audit(defined: Defined, actor: str, action: str, before: dict | None, after: dict | None) -> None:
+    lines = difference(*(written and defined.without_data(written) for written in (before, after)))
+    if before and after and _changed(lines) != _changed(difference(before, after)):
+        lines.append("~ parameter values (not shown)")
+    lines += [f"~ {name} (secret)" for name in defined.changed_secrets]
+    audit_record(
+        project=defined.project, actor=actor, action=action, subject=defined.subject, difference="\n".join(lines)
+    )
+
+
+def _changed(lines: list[str]) -> list[str]:
+    return [line for line in lines if line[0] in "+-"]

@@ -1,0 +1,33 @@
+from typing import Any
+
+from django import forms
+
+from projects.problems import Problem
+
+
+class DefinedForm(forms.ModelForm):
+    """It remembers the version that it was opened with."""
+
+    based_on = forms.IntegerField(widget=forms.HiddenInput, required=False)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["based_on"] = self.instance.version
+
+    def clean_name(self) -> str:
+        # Django skips the constraint when the project is read-only.
+        name: str = self.cleaned_data["name"]
+        others = type(self.instance).objects.filter(project=self.instance.project_id).exclude(pk=self.instance.pk)
+        if self.instance.pk and others.filter(name=name).exists():
+            raise forms.ValidationError("This name is taken in the project.")
+        return name
+
+
+def add_problems(form: forms.BaseForm, problems: list[Problem]) -> None:
+    for problem in problems:
+        place = problem.location
+        if len(place) == 1 and place[0] in form.fields:
+            form.add_error(str(place[0]), problem.message)
+        else:
+            words = [f"row {step + 1}" if isinstance(step, int) else step.replace("_", " ") for step in place]
+            form.add_error(None, f"{', '.join(words).capitalize()}: {problem.message}" if words else problem.message)

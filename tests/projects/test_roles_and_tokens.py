@@ -1,0 +1,119 @@
+from datetime import timedelta
+
+import pytest
+from django.contrib.auth.models import User
+from django.utils import timezone
+
+from projects.members import member_set, user_groups_set
+from projects.models import AuditEntry, Membership, Role, Token
+from tests.projects.conftest import MARK, Api
+
+
+def test_an_analyst_edits_jobs_but_not_connections_members_or_tokens(cast):
+    api = cast.analyst.api
+    assert api("PATCH", f"jobs/{cast.job}/", {"table": "other"})["table"] == "other"
+    assert api.all(f"executions/{cast.execution}/rejects/")[0]["values"] == {"n": "planted-cell"}
+    for method, path in [
+        ("PATCH", f"connections/{cast.cdr}/"),
+        ("POST", f"connections/{cast.cdr}/duplicate/"),
+        ("POST", f"connections/{cast.cdr}/versions/1/restore/"),
+        ("POST", "import/"),
+        ("PATCH", ""),
+        *((method, f"{name}/") for method in ("GET", "POST") for name in ("members", "groups", "tokens", "audit")),
+    ]:
+        assert "needs the role admin" in api(method, path, {}, 403)["detail"]
+    assert cast.analyst.browser.get("/admin/login/").status_code == 403
+
+
+def test_the_token_command_makes_the_user_and_stores_only_a_hash(cast, portal):
+    secret = portal.command("token", "ward", "--user", "robot", "--role", "analyst").out.strip()
+    assert Api(secret)("GET", "")["role"] == "analyst"
+    assert not User.objects.get(username="robot").has_usable_password()
+    assert secret[10:] not in repr([list(Token.objects.values()), list(AuditEntry.objects.values())])
+    lower = portal.command("token", "ward", "--user", "robot", "--role", "viewer").out.strip()
+    assert (Api(lower)("GET", "")["role"], Api(secret)("GET", "")["role"]) == ("viewer", "analyst")
+
+
+def test_a_token_never_outranks_its_user(cast):
+    member_set(project=cast.ward, user=cast.admin.user, role=Role.VIEWER, actor="test")
+    cast.admin.api("GET", "tokens/", status=403)
+    member_set(project=cast.ward, user=cast.admin.user, role=None, actor="test")
+    cast.admin.api("GET", "jobs/", status=404)
+
+
+def test_a_token_reaches_one_project_even_if_its_user_is_a_superuser(cast):
+    User.objects.filter(pk=cast.viewer.user.pk).update(is_superuser=True)
+    assert [(p["slug"], p["role"]) for p in cast.viewer.api.all("/api/v1/projects/")] == [("ward", "viewer")]
+    cast.viewer.api("GET", "/api/v1/projects/other/jobs/", status=404)
+    cast.viewer.api("POST", "/api/v1/projects/", {"slug": "new"}, 403)
+
+
+@pytest.mark.parametrize("ending", ["expired", "revoked", "user deactivated"])
+def test_a_token_ends(cast, ending):
+    created = cast.admin.api("POST", "tokens/", {"role": "viewer", "expires_at": "2100-01-01T00:00:00Z"})
+    api = Api(created["token"])
+    assert len(api.all("jobs/")) == 1
+    assert "token" not in cast.admin.api("GET", f"tokens/{created['id']}/")
+    if ending == "expired":
+        Token.objects.filter(pk=created["id"]).update(expires_at=timezone.now())
+    elif ending == "revoked":
+        cast.admin.api("DELETE", f"tokens/{created['id']}/")
+    else:
+        User.objects.filter(pk=cast.admin.user.pk).update(is_active=False)
+    api("GET", "jobs/", status=401)
+
+
+def test_a_token_cannot_make_one_that_outlives_it(cast):
+    ends = timezone.now() + timedelta(days=1)
+    Token.objects.filter(user=cast.admin.user).update(expires_at=ends)
+    assert Token.objects.get(pk=cast.admin.api("POST", "tokens/", {"role": "admin"})["id"]).expires_at == ends
+
+
+def test_members_and_groups_give_and_take_roles(cast):
+    api, user = cast.admin.api, cast.outsider.user
+
+    def role():
+        return cast.outsider.browser.get("/api/v1/projects/ward/").json().get("role")
+
+    member = api("POST", "members/", {"user": "outsider", "role": "viewer"})
+    user_groups_set(user=user, groups=["nurses"])
+    assert role() == "viewer"
+    group = api("POST", "groups/", {"group": "nurses", "role": "analyst"})
+    assert role() == "analyst"
+    api("DELETE", f"members/{Membership.objects.get(from_group=True).pk}/", status=409)
+    api("DELETE", f"groups/{group['id']}/")
+    assert role() == "viewer"
+    api("DELETE", f"members/{member['id']}/")
+    assert role() is None
+    assert "Did you mean" not in api("POST", "members/", {"user": "outside", "role": "viewer"}, 400)["detail"]
+
+
+def test_a_project_admin_manages_members_groups_and_tokens_in_the_admin(cast):
+    browser, project = cast.admin.browser, {"project": cast.ward.pk, "role": "analyst"}
+    assert "no such user" in browser.post("/admin/projects/membership/add/", project | {"user": "nobody"}).text
+    assert browser.post("/admin/projects/membership/add/", project | {"user": "outsider"}).status_code == 302
+    member = cast.ward.memberships.get(user=cast.outsider.user)
+    browser.post(f"/admin/projects/membership/{member.pk}/change/", {"role": "viewer"})
+    browser.post(f"/admin/projects/membership/{member.pk}/delete/", {"post": "yes"})
+    browser.post("/admin/projects/grouprole/add/", project | {"group": "nurses"})
+
+    [secret] = browser.post("/admin/projects/token/add/", project).context["lines"]
+    assert Api(secret)("GET", "")["role"] == "analyst"
+    browser.post("/admin/projects/token/", {"action": "revoke", "_selected_action": Token.objects.first().pk})
+    Api(secret)("GET", "", status=401)
+    assert list(AuditEntry.objects.filter(actor=f"{MARK}-admin").values_list("action", flat=True))[::-1] == [
+        "gave the role analyst to",
+        "gave the role viewer to",
+        "removed",
+        "gave the role analyst to",
+        "created",
+        "revoked",
+    ]
+
+
+@pytest.mark.parametrize("screen", ["membership", "grouprole", "token"])
+def test_an_outsider_cannot_give_themselves_a_role(cast, screen):
+    form = {"project": cast.ward.pk, "role": "admin", "user": "outsider", "group": "all"}
+    assert (
+        "project" in cast.outsider.browser.post(f"/admin/projects/{screen}/add/", form).context["adminform"].form.errors
+    )
