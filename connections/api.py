@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from connections.connectors.base.options import ConnectionDefinition
-from connections.connectors.registry import as_its_kind, kinds
+from connections.connectors.registry import ConnectionKind, as_its_kind, kinds
 from connections.diagnosis import Diagnosis, connection_test
 from connections.models import Connection
 from projects.api.base import Definitions, describes
@@ -17,13 +17,13 @@ from projects.api.schema import shape
 from projects.definition import problems_raised
 from projects.models import Role
 
-_ANY_KIND: Any = reduce(
-    operator.or_,
-    (
-        create_model(kind.definition_class.__name__, __base__=kind.definition_class, type=(Literal[name], ...))
-        for name, kind in kinds().items()
-    ),
-)
+
+def _with_its_type(kind: ConnectionKind) -> Any:
+    field: Any = (Literal[kind.name], ...)
+    return create_model(kind.definition_class.__name__, __base__=kind.definition_class, type=field)
+
+
+_ANY_KIND = reduce(operator.or_, map(_with_its_type, kinds().values()))
 
 
 @describes("Connection", _ANY_KIND, jobs=list[str], has_secrets=bool)

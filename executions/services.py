@@ -8,7 +8,7 @@ from executions.models import Event, Execution, Plan, PlanStep, Status, StepRun
 from projects.audit import audit_record
 from projects.models import Project
 from projects.problems import InvalidDefinition, Problem, one_of
-from projects.services import references_resolve
+from projects.services import parts_replace, references_resolve
 
 
 def plan_save(*, project: Project, definition: PlanDefinition) -> Plan:
@@ -18,8 +18,7 @@ def plan_save(*, project: Project, definition: PlanDefinition) -> Plan:
     plan, _ = project.plans.update_or_create(
         name=definition.name, defaults={"stop_on_failure": definition.stop_on_failure}
     )
-    plan.steps.all().delete()
-    PlanStep.objects.bulk_create(
+    steps = [
         PlanStep(
             plan=plan,
             position=position,
@@ -28,7 +27,8 @@ def plan_save(*, project: Project, definition: PlanDefinition) -> Plan:
             name=step.name or "",
         )
         for position, (step, job) in enumerate(zip(definition.steps, jobs, strict=True), start=1)
-    )
+    ]
+    parts_replace(plan.steps, steps)
     return plan
 
 

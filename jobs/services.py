@@ -6,7 +6,7 @@ from jobs.engine.definitions import JobDefinition, MappedColumn
 from jobs.models import Job, MappingColumn, ParameterSet
 from projects.editing import change_record
 from projects.models import Project, fields_of
-from projects.services import references_resolve
+from projects.services import parts_replace, references_resolve
 
 
 def job_save(*, project: Project, definition: JobDefinition) -> Job:
@@ -18,10 +18,8 @@ def job_save(*, project: Project, definition: JobDefinition) -> Job:
     job, _ = project.jobs.update_or_create(name=definition.name, defaults=fields)
     if "mapping" in definition.model_fields_set:
         _replace_mapping(job, definition.mapping)
-    job.parameter_sets.all().delete()
-    ParameterSet.objects.bulk_create(
-        ParameterSet(job=job, **each.model_dump(mode="json")) for each in definition.parameter_sets
-    )
+    sets = [ParameterSet(job=job, **each.model_dump(mode="json")) for each in definition.parameter_sets]
+    parts_replace(job.parameter_sets, sets)
     return job
 
 
@@ -35,5 +33,4 @@ def job_adopt_mapping(*, project: Project, frozen: JobDefinition, mapping: Seque
 
 
 def _replace_mapping(job: Job, mapping: Sequence[MappedColumn]) -> None:
-    job.mapping.all().delete()
-    MappingColumn.objects.bulk_create(MappingColumn(job=job, **mapped.model_dump()) for mapped in mapping)
+    parts_replace(job.mapping, [MappingColumn(job=job, **mapped.model_dump()) for mapped in mapping])

@@ -2,6 +2,7 @@ from typing import Any
 
 from django import forms
 
+from projects.editing import Conflict, version_check
 from projects.problems import Problem
 
 
@@ -14,6 +15,15 @@ class DefinedForm(forms.ModelForm):
         super().__init__(*args, **kwargs)
         self.initial["based_on"] = self.instance.version
 
+    def clean(self) -> Any:
+        # Checked again under the project's lock. Here it explains why a stale form's inlines no longer fit.
+        try:
+            if self.instance.pk:
+                version_check(self.instance, self.cleaned_data.get("based_on"))
+        except Conflict as conflict:
+            self.add_error(None, str(conflict))
+        return super().clean()
+
     def clean_name(self) -> str:
         # Django skips the constraint when the project is read-only.
         name: str = self.cleaned_data["name"]
@@ -24,7 +34,7 @@ class DefinedForm(forms.ModelForm):
 
 
 def add_problems(form: forms.BaseForm, problems: list[Problem]) -> None:
-    for problem in problems:
+    for problem in (each for each in problems if each.message not in form.non_field_errors()):
         place = problem.location
         if len(place) == 1 and place[0] in form.fields:
             form.add_error(str(place[0]), problem.message)

@@ -1,6 +1,7 @@
 """Who has which role. Every change is audited."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -24,7 +25,7 @@ def user_named(name: str) -> User:
 @transaction.atomic
 def member_set(*, project: Project, user: User, role: Role | None, actor: str, from_group: bool = False) -> None:
     """None removes the membership."""
-    which = {"project": project, "user": user, "from_group": from_group}
+    which: dict[str, Any] = {"project": project, "user": user, "from_group": from_group}
     if Membership.objects.filter(**which).values_list("role", flat=True).first() == role:
         return
     if role is None:

@@ -1,11 +1,12 @@
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from django.db import transaction
-from django.db.models import Manager, Q
+from django.db.models import Manager, Model, Q
 
 from projects.audit import audit_record
 from projects.definitions import ProjectDefinition
-from projects.models import Defined, Project
+from projects.models import Defined, Project, fields_of
 from projects.problems import InvalidDefinition, Location, Problem, one_of
 from projects.writing import difference
 
@@ -46,3 +47,12 @@ def references_resolve(candidates: "Manager[D]", names: dict[Location, str]) -> 
             for location, name in missing.items()
         )
     return [found[name] for name in names.values()]
+
+
+def parts_replace(stored: "Manager[Any]", parts: Sequence[Model]) -> None:
+    """Rows that are as they should be keep their ids, which an open form refers to."""
+    names = [field.attname for field in stored.model._meta.fields if not field.primary_key]
+    # As text, because Python takes 1, 1.0 and true for equal.
+    if repr(list(stored.values(*names))) != repr([fields_of(part, *names) for part in parts]):
+        stored.all().delete()
+        stored.model.objects.bulk_create(parts)

@@ -14,5 +14,5 @@ class Autocomplete(AutocompleteJsonView):
         return rows.select_related("project") if issubclass(rows.model, Defined) else rows
 
     def serialize_result(self, obj: Any, to_field_name: str) -> dict[str, str]:
-        result = super().serialize_result(obj, to_field_name)
+        result: dict[str, str] = super().serialize_result(obj, to_field_name)  # type: ignore[misc]
         return result | {"text": f"{obj} ({obj.project})"} if isinstance(obj, Defined) else result

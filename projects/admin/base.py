@@ -1,7 +1,7 @@
 """What the admin screens of all apps share. They show the projects that the user is an admin of."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from django.contrib import admin, messages
 from django.db.models import Model, QuerySet
@@ -43,17 +43,17 @@ class ReadOnly:
     has_change_permission = has_delete_permission = has_add_permission
 
 
-class GatedInline(Gate, admin.TabularInline):  # type: ignore[misc]
+class GatedInline(Gate, admin.TabularInline):
     extra = 0
 
 
-class GatedAdmin(Gate, admin.ModelAdmin):  # type: ignore[misc]
+class GatedAdmin(Gate, admin.ModelAdmin):
     """Services judge what was entered, inside the admin's transaction.
 
     If one refuses, that is undone, and the same request is answered again with the problems in its form.
     """
 
-    list_filter: Any = [PROJECT_FILTER]
+    list_filter: ClassVar[Any] = [PROJECT_FILTER]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return Access.of(request).narrow(super().get_queryset(request), Role.ADMIN)
@@ -109,8 +109,8 @@ class GatedAdmin(Gate, admin.ModelAdmin):  # type: ignore[misc]
 
 
 class RecordAdmin(ReadOnly, GatedAdmin):
-    """History, which can be removed only together with its project."""
+    """History, which can be removed only together with its project or user."""
 
     def has_delete_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
         url_name = request.resolver_match.url_name if request.resolver_match else ""
-        return url_name in ("projects_project_delete", "projects_project_changelist")
+        return (url_name or "").startswith(("projects_project_", "auth_user_"))

@@ -33,7 +33,7 @@ class ProjectAdmin(GatedAdmin):
         return {} if obj else {"slug": ["name"]}
 
     def save_model(self, request: HttpRequest, obj: Project, form: Any, change: bool) -> None:
-        definition = ProjectDefinition.parse(fields_of(obj, *self.fields))
+        definition = ProjectDefinition.parse(fields_of(obj, "name", "slug", "time_zone"))
         obj.pk = project_save(definition=definition, actor=actor_of(request), project=obj if change else None).pk
 
     def delete_model(self, request: HttpRequest, obj: Project) -> None:

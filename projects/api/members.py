@@ -132,7 +132,7 @@ class Tokens(ForAdmins):
     def create(self, request: Request, slug: str) -> Response:
         """For the calling user. Only this answer has the secret. It expires no later than the calling token."""
         body, calling = TokenRequest.parse(request.data), self.access.token
-        expires_at = min(filter(None, [body.expires_at, calling and calling.expires_at]), default=None)
+        expires_at = min(filter(None, [body.expires_at, calling.expires_at if calling else None]), default=None)
         token, secret = token_create(
             project=self.project,
             user=self.access.user,

@@ -48,7 +48,7 @@ def shape(name: str, described: Any, *, request: bool = False, **added: Any) -> 
     return type(name, (Shape,), {"described": described, "mode": mode, "added": added})
 
 
-class ShapeExtension(OpenApiSerializerExtension):  # type: ignore[no-untyped-call]
+class ShapeExtension(OpenApiSerializerExtension):
     target_class = Shape
     match_subclasses = True
 

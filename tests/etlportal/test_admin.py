@@ -9,6 +9,7 @@ from jobs.models import Job
 from projects.models import AuditEntry, Project, Version
 
 QUERY = "SELECT c/n AS n FROM COMPOSITION c"
+MADE_BY_HAND = ["project", "connection", "job", "plan", "membership", "grouprole", "token", "user"]
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def test_every_screen_opens_for_a_superuser_and_shows_no_secret(ward, admin_clie
     assert AuditEntry.objects.first().actor == "admin"
     for model in admin.site._registry:
         screens += [url(model, "changelist") + "?q=a", *(url(model, "change", each.pk) for each in model.objects.all())]
-        screens += [url(model, "add")] * (model not in (Execution, AuditEntry, Version))
+        screens += [url(model, "add")] * (model._meta.model_name in MADE_BY_HAND)
 
     client.force_login(django_user_model.objects.create_user("staff", is_staff=True))
     for screen in screens:

@@ -29,8 +29,9 @@ def test_every_command_and_setting_is_documented():
     page = (DOCS / "running.md").read_text()
     commands = [path.stem for path in (CHECKOUT / "etlportal/management/commands").glob("[a-z]*.py")]
     assert [name for name in commands if f"`etlportal {name}" not in page or f"\n  {name} " not in USAGE] == []
-    settings = re.findall(r'env\.\w+\("(\w+)"', (CHECKOUT / "etlportal/settings.py").read_text())
-    assert [name for name in settings if f"`{name}`" not in page] == []
+    source = "".join(path.read_text() for path in (CHECKOUT / "etlportal").rglob("settings.py"))
+    page += (DOCS / "login.md").read_text()
+    assert [name for name in re.findall(r'env\.\w+\(\s*"(\w+)"', source) if f"`{name}`" not in page] == []
 
 
 def test_links_and_named_tests_exist():

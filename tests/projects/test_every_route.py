@@ -19,7 +19,7 @@ from tests.projects.conftest import MARK, join
 
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 # These belong to no project. Even they must not name one.
-PUBLIC = re.compile(r"/(accounts/|healthz$|api/v1/(schema|docs)/$|$)")
+PUBLIC = re.compile(r"/(accounts/|admin/logout/$|healthz$|api/v1/(schema|docs)/$|$)")
 APPS = ["projects", "connections", "jobs", "executions"]
 
 
@@ -72,7 +72,7 @@ def try_everything(cast, client, user=None):
 
 
 def sends_to_login(response):
-    return response.status_code == 302 and "login" in response["Location"]
+    return response.status_code == 302 and response["Location"].startswith(("/admin/login/", "/accounts/"))
 
 
 def test_an_anonymous_user_gets_nothing(cast):
@@ -112,7 +112,7 @@ def test_a_viewer_reads_definitions_and_reports_and_changes_nothing(cast, face):
         f"ward/{kind}/{end}" for kind in ("connections", "jobs", "plans") for end in ("", "N/", "N/versions/")
     ]
     allowed = {("GET", url) for url in ["", "ward/", "ward/executions/", "ward/executions/N/", *definitions]}
-    assert opened - {("POST", "/admin/logout/")} == allowed
+    assert opened == allowed
 
 
 def test_autocompletes_and_filters_name_nothing_of_another_project(cast):
