@@ -46,8 +46,11 @@ class PostgreSQL:
 
 
 @contextmanager
-def postgresql(durable: bool = False) -> Iterator[PostgreSQL]:
-    """Run an empty PostgreSQL server: with its default settings if `durable`, else without fsync."""
+def postgresql(durable: bool = False, tls: bytes | None = None) -> Iterator[PostgreSQL]:
+    """Run an empty PostgreSQL server: with its default settings if `durable`, else without fsync.
+
+    `tls` is its private key and certificate chain, as PEM.
+    """
     programs = _postgresql_programs()
     account = _unprivileged_account()
     user, password = "etl", secrets.token_hex(16)
@@ -65,6 +68,14 @@ def postgresql(durable: bool = False) -> Iterator[PostgreSQL]:
         if not durable:
             initdb += ["--no-sync"]
             postgres += ["-c", "fsync=off"]
+
+        if tls:
+            pem = folder / "server.pem"
+            pem.touch(mode=0o600)
+            pem.write_bytes(tls)
+            if account:
+                os.chown(pem, account["user"], account["group"])
+            postgres += ["-c", "ssl=on", "-c", f"ssl_cert_file={pem}", "-c", f"ssl_key_file={pem}"]
 
         with log.open("ab") as output:
             options = {"cwd": folder, "stdout": output, "stderr": output, **account}

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
+from connections.connectors.base.source import SuggestedColumn
 from connections.connectors.base.target import Action
 from connections.connectors.base.types import ColumnType, Kind
 from jobs.engine.relative_times import check_relative, is_relative
@@ -67,6 +68,11 @@ class MappedColumn(Definition):
             raise invalid(Problem(("partial_dates",), "This needs the type DATE, TIMESTAMP or LOCAL_TIMESTAMP."))
         return self
 
+    @classmethod
+    def suggested(cls, column: SuggestedColumn) -> Self:
+        source = "" if column.source == column.name else column.source
+        return cls.parse({"column": column.name, "from": source, "type": str(column.type)})
+
     @property
     def column_type(self) -> ColumnType:
         return ColumnType.parse(self.type)
@@ -79,6 +85,8 @@ def _plain_value(value: Any) -> Any:
         raise ValueError("A parameter needs a value. Servers treat null as missing.")
     if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError('Expected text, a number, true or false, a list of those, or {relative: "today"}.')
+    if isinstance(value, str) and re.search(r"[\ud800-\udfff]", value):
+        raise ValueError("This is not valid Unicode text.")
     return value
 
 

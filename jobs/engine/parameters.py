@@ -10,6 +10,7 @@ from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import QueryShape, Values
 from jobs.engine.definitions import ParameterSetDefinition
 from jobs.engine.relative_times import is_relative, resolve_relative
+from projects.problems import InvalidDefinition, one_of
 
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 
@@ -39,6 +40,22 @@ def resolve(
             "their rows overlap and load them twice. Override every parameter that differs between them."
         )
     return list(runs.values())
+
+
+def resolve_given(given: Mapping[str, Any], shape: QueryShape, now: datetime) -> Values:
+    """For values that come with one request instead of from a stored set. They are checked as a set's are."""
+    try:
+        parameter_set = ParameterSetDefinition.parse({"name": "given", "values": dict(given)})
+    except InvalidDefinition as error:
+        causes = (f"The parameter {p.location[-1]} cannot be used. {p.message}" for p in error.problems)
+        raise StepError(" ".join(causes)) from None
+    for name in given:
+        if name not in (*shape.parameters, *shape.optional_parameters):
+            raise StepError(f'The query has no parameter "{name}".{one_of(name, shape.parameters)}')
+    if missing := [name for name in shape.parameters if name not in given]:
+        raise StepError(f"The query needs a value for {', '.join(missing)}.")
+    [values] = resolve(parameter_set, shape, {}, now)
+    return values
 
 
 def _absolute(value: Any, now: datetime) -> Any:

@@ -42,10 +42,7 @@ def suggest_mapping(step: Step, control: Control, report: Report) -> tuple[list[
     with _open_source(step, control, report) as source:
         # In a thread, so that a stop does not wait for the server.
         [suggested] = read_ahead([map(source.suggest_mapping, [step.job.query], [runs])], control)
-    return [
-        MappedColumn.parse({"column": c.name, "from": "" if c.source == c.name else c.source, "type": str(c.type)})
-        for c in suggested.columns
-    ], suggested.has_seen_rows
+    return [MappedColumn.suggested(column) for column in suggested.columns], suggested.has_seen_rows
 
 
 def run_step(step: Step, control: Control, report: Report, before_commit: Callable[[], None]) -> None:

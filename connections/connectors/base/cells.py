@@ -1,6 +1,7 @@
 """What a pick takes from one JSON cell. These are the rules; `json_rows` applies them in bulk."""
 
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +14,11 @@ from connections.connectors.base.types import Kind
 # Fractions stay as they were written. A float would round them.
 decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 _SHAPES: dict[type, str] = {list: "a list", dict: "an object"}
+
+
+def plain(cells: Any) -> Any:
+    """What `decode_exactly` gave, with its fractions as `Decimal`."""
+    return msgspec.json.Decoder(float_hook=Decimal).decode(msgspec.json.encode(cells))
 
 
 class Found(NamedTuple):

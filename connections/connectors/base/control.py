@@ -4,10 +4,11 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from connections.connectors.base.errors import Stopped
+from connections.connectors.base.errors import Stopped, TransientError
 
 T = TypeVar("T")
 
@@ -103,3 +104,24 @@ def read_ahead(producers: Sequence[Iterable[T]], control: Control, most: int = 2
         deadline = time.monotonic() + 0.5
         for thread in threads:
             thread.join(deadline - time.monotonic())
+
+
+def within(seconds: float, work: Callable[[Control], T], who: str) -> T:
+    """For somebody who is waiting: gives up in time even on a name look-up, which nothing can interrupt."""
+    control = Control()
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(control))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    worker = threading.Thread(target=run, daemon=True)
+    worker.start()
+    worker.join(seconds)
+    if outcome.done():
+        return outcome.result()
+    # Cancelling may itself wait for the server.
+    threading.Thread(target=control.stop, daemon=True).start()
+    raise TransientError(f"{who} gave no full answer within {seconds:g} seconds.", stage="address")

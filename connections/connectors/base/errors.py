@@ -1,16 +1,22 @@
 """The ways in which a step ends early."""
 
+from typing import Literal
+
+Stage = Literal["address", "tls", "login", "permission"]
+
 
 class StepError(Exception):
     """An expected failure.
 
     The message is our own wording and holds no secret or patient value, so it may be logged and mailed.
     Servers and drivers quote values, so their text goes into `detail`, which is stored encrypted.
+    `stage` is the part of getting through to a server that failed, where it is one of those.
     """
 
-    def __init__(self, message: str, *, detail: str = "") -> None:
+    def __init__(self, message: str, *, detail: str = "", stage: Stage | None = None) -> None:
         super().__init__(message)
         self.detail = detail
+        self.stage = stage
 
 
 class TransientError(StepError):

@@ -18,8 +18,10 @@ import urllib3
 from urllib3 import exceptions as failures
 
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.errors import Stage, StepError, TransientError
+from connections.connectors.base.http_pool import guarded_pool
 from connections.connectors.base.options import HttpConnection
+from connections.connectors.base.outbound import Forbidden
 
 T = TypeVar("T")
 
@@ -35,6 +37,14 @@ _ADVICE = {
     404: "Check the connection's url.",
     405: "Check the connection's url.",
 }
+_STAGES: dict[int, Stage] = {401: "login", 403: "permission"}
+# By OpenSSL's verification code.
+_CERTIFICATE_FAULTS = {
+    9: "is not valid yet",
+    10: "has expired",
+    62: "is for another host name",
+    64: "is for another host name",
+}
 _OAUTH_ADVICE = {
     "invalid_grant": "Check username and password, and that the account is fully set up.",
     "invalid_client": "Check client_id and client_secret.",
@@ -48,7 +58,7 @@ class HttpError(StepError):
     """An answer that asking again would not change."""
 
     def __init__(self, message: str, status: int, detail: str) -> None:
-        super().__init__(message, detail=detail)
+        super().__init__(message, detail=detail, stage=_STAGES.get(status))
         self.status = status
 
 
@@ -79,7 +89,7 @@ class HttpClient:
     def __init__(self, connection: HttpConnection, control: Control, most_at_once: int = 1) -> None:
         self._connection = connection
         self._control = control
-        self._pool = urllib3.PoolManager(maxsize=most_at_once, retries=False)
+        self._pool = guarded_pool(most_at_once, connection.ca_certificate)
         self._token_lock = threading.Lock()
         self._token = ""
         self._renew_at = 0.0
@@ -105,10 +115,10 @@ class HttpClient:
                 asked_for = error.wait_seconds if isinstance(error, _Busy) else 0
                 if asked_for > MAX_RETRY_AFTER_SECONDS:
                     ending = f" It asks for a pause of {asked_for:.0f} seconds."
-                    raise TransientError(f"{error}{ending}", detail=error.detail) from None
+                    raise TransientError(f"{error}{ending}", detail=error.detail, stage=error.stage) from None
                 if attempt == self._connection.retries:
                     ending = f" Gave up after {attempt + 1} tries." if attempt else ""
-                    raise TransientError(f"{error}{ending}", detail=error.detail) from None
+                    raise TransientError(f"{error}{ending}", detail=error.detail, stage=error.stage) from None
                 backoff = min(FIRST_BACKOFF_SECONDS * 2**attempt, 30) * random.uniform(0.7, 1)
                 self._control.sleep(max(asked_for, backoff))
                 attempt += 1
@@ -160,8 +170,9 @@ class HttpClient:
             raise self._error_for(response, provider)
         advice = _OAUTH_ADVICE.get(token.error, "Check token_url and the credentials.")
         cause = token.error if token.error in _OAUTH_ADVICE else f"HTTP {response.status}"
+        is_refusal = token.error or response.status in (400, 401, 403)
         # Its text is not kept: a provider may echo the form, secrets included.
-        raise StepError(f"{provider} gave no token ({cause}). {advice}")
+        raise StepError(f"{provider} gave no token ({cause}). {advice}", stage="login" if is_refusal else "address")
 
     def _send(self, url: str, body: bytes, headers: dict[str, str], who: str) -> _Response:
         self._control.check()
@@ -179,6 +190,8 @@ class HttpClient:
             )
             with self._cut_at(deadline, response):
                 content = _read_up_to(response, MAX_RESPONSE_BYTES)
+        except Forbidden as error:
+            raise StepError(f"{who} {error}.", stage="address") from None
         except failures.HTTPError as error:
             raise _transport_error(error, who, time.monotonic() >= deadline, seconds) from None
         if content is None:
@@ -237,14 +250,18 @@ def _transport_error(error: failures.HTTPError, who: str, late: bool, seconds: f
     detail = str(error)
     if isinstance(error, failures.SSLError) and not isinstance(error.args[0], ssl.SSLEOFError):
         if isinstance(error.args[0], ssl.SSLCertVerificationError):
-            return StepError(f"{who} has a TLS certificate that is not trusted here.", detail=detail)
-        return StepError(f"{who} could not be reached over TLS. Check https and the port.", detail=detail)
+            untrusted = "is not trusted here. If a private CA issued it, give that as ca_certificate"
+            fault = _CERTIFICATE_FAULTS.get(error.args[0].verify_code, untrusted)
+            return StepError(f"{who} has a TLS certificate that {fault}.", detail=detail, stage="tls")
+        return StepError(f"{who} could not be reached over TLS. Check https and the port.", detail=detail, stage="tls")
     if isinstance(error, failures.LocationValueError):
-        return StepError(f"{who} has an address that cannot be used.", detail=detail)
+        return StepError(f"{who} has an address that cannot be used.", detail=detail, stage="address")
     if isinstance(error, failures.NameResolutionError):
-        return TransientError(f"{who} has a host name that could not be found.", detail=detail)
+        return TransientError(f"{who} has a host name that could not be found.", detail=detail, stage="address")
     if isinstance(error, failures.ConnectTimeoutError):
-        return TransientError(f"{who} could not be reached. Check its address and port.", detail=detail)
+        return TransientError(
+            f"{who} could not be reached. Check its address and port.", detail=detail, stage="address"
+        )
     if late or isinstance(error, failures.ReadTimeoutError):
         return TransientError(f"{who} timed out: no full answer within {seconds:g} seconds.", detail=detail)
     return TransientError(f"{who} broke off the connection.", detail=detail)

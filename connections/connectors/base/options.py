@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, StringConstraints
 
+from connections.connectors.base.certificates import CaCertificate
 from connections.connectors.base.names import TableName
 from projects.definition import Definition, Name, printable
 from projects.problems import Problem
@@ -38,6 +39,10 @@ class ConnectionDefinition(Definition):
 
     def with_secrets(self, secrets: dict[str, str]) -> "ConnectionDefinition":
         return self.model_copy(update={name: SecretStr(value) for name, value in secrets.items()})
+
+    def impatient(self, seconds: float) -> "ConnectionDefinition":
+        """A copy that tries once, and waits no longer than this for an answer."""
+        return self
 
     def problems(self) -> list[Problem]:
         """What is still lacking once stored secrets are filled in."""
@@ -87,8 +92,18 @@ class HttpConnection(ConnectionDefinition):
     client_id: Text = Field("", description="For oauth2.")
     client_secret: Secret = Field(None, description="For oauth2. The client credentials grant needs it.")
     scope: Text = Field("", description="For oauth2.")
+    ca_certificate: CaCertificate = Field("", description="A private CA, as PEM text. Trusted beside the system's.")
     timeout_seconds: float = Field(300, gt=0, le=3600, description="The longest wait for one answer.")
     retries: int = Field(4, ge=0, le=10, description="How often a request is repeated after a passing fault.")
+
+    @property
+    def address(self) -> tuple[Any, ...]:
+        # Whoever chooses the CA can pose as the server.
+        uses_tls = any(urlsplit(url or "").scheme == "https" for url in (self.url, self.token_url))
+        return (*super().address, self.ca_certificate if uses_tls else "")
+
+    def impatient(self, seconds: float) -> "HttpConnection":
+        return self.model_copy(update={"retries": 0, "timeout_seconds": min(seconds, self.timeout_seconds)})
 
     @property
     def login_method(self) -> str:

@@ -63,6 +63,14 @@ class Suggestion:
     has_seen_rows: bool
 
 
+@dataclass(frozen=True)
+class Sample:
+    """Cells are whole, as plain JSON values with fractions as `Decimal`."""
+
+    rows: list[list[Any]]
+    suggested: list[SuggestedColumn]
+
+
 class Source(ABC):
     def __init__(self, connection: Any, control: Control, warn: Callable[[str], None]) -> None:
         self.connection = connection
@@ -76,6 +84,14 @@ class Source(ABC):
     @abstractmethod
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         """A mapping that suits the query's first rows."""
+
+    @abstractmethod
+    def sample(self, query: str, values: Values, most: int) -> Sample:
+        """The query's first rows, and the mapping that suits them."""
+
+    @abstractmethod
+    def probe(self) -> str:
+        """Reads as little as proves that it may, and says so in a sentence. Its errors carry their stage."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -102,6 +102,11 @@ class Target(ABC):
         self.folder = folder
         self.control = control
 
+    @classmethod
+    @abstractmethod
+    def probe(cls, connection: Any, folder: Path, control: Control) -> str:
+        """Checks, without writing, that it may create tables, and says so. Its errors carry their stage."""
+
     @abstractmethod
     def prepare(self, columns: list[TargetColumn]) -> Layout:
         """Checks that the load is allowed and possible, and changes nothing."""

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.cells import plain
 from connections.connectors.base.control import Control, read_ahead
 from connections.connectors.base.errors import TransientError
-from connections.connectors.base.source import Pick, Source, Suggestion, Values
+from connections.connectors.base.source import Pick, Sample, Source, Suggestion, Values
 from connections.connectors.openehr.aql.parser import parse
 from connections.connectors.openehr.aql.syntax import classes_in
 from connections.connectors.openehr.decoding import Decoding, meanings
@@ -22,6 +23,7 @@ from connections.connectors.openehr.versions import VersionWatch
 
 _SAMPLE_ROWS = 1000
 _SAMPLE_PAGES = 50
+_PROBE = "SELECT e/ehr_id/value FROM EHR e"
 
 
 class AqlSource(Source):
@@ -95,13 +97,27 @@ class AqlSource(Source):
         for sent, body in read_verified(self._server, decoding.statement):
             yield self._server.read_body(body, partial(decoding.decode, sent))
 
+    def probe(self) -> str:
+        [statement] = self._statements(_PROBE, [{}])
+        self._server.raw_rows(statement, 0, 1)
+        return f"{self._server.name} answered a query."
+
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         statements = self._statements(query, runs)
+        samples = self._first_cells(statements, _SAMPLE_ROWS)
+        return Suggestion(suggest_mapping(statements[0].select, samples), has_seen_rows=bool(samples[0]))
+
+    def sample(self, query: str, values: Values, most: int) -> Sample:
+        statements = self._statements(query, [values])
+        samples = self._first_cells(statements, most)
+        return Sample(plain(list(zip(*samples, strict=True))), suggest_mapping(statements[0].select, samples))
+
+    def _first_cells(self, statements: list[Statement], most: int) -> list[list[Any]]:
         samples: list[list[Any]] = [[] for _ in statements[0].select.columns]
         for statement in statements:
-            for sample, cells in zip(samples, self._sample(statement, _SAMPLE_ROWS - len(samples[0])), strict=True):
+            for sample, cells in zip(samples, self._sample(statement, most - len(samples[0])), strict=True):
                 sample += cells
-        return Suggestion(suggest_mapping(statements[0].select, samples), has_seen_rows=bool(samples[0]))
+        return samples
 
     def _sample(self, statement: Statement, most: int) -> list[list[Any]]:
         select, read = statement.select, self._server.decoder(statement, []).columns

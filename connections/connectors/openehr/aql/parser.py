@@ -49,6 +49,9 @@ def parse(text: str, marker: str = "$") -> syntax.Query:
     """Parses either dialect. In the tree's texts, parameters begin with `marker`."""
     if len(text) > MAX_LENGTH:
         raise QueryError(f"The query is longer than {MAX_LENGTH:,} characters.", 1, 1)
+    if odd := re.search(r"[\ud800-\udfff]", text):  # JSON can carry half a character, which cannot be sent on
+        before = text[: odd.start()].split("\n")
+        raise QueryError("This is not valid Unicode text.", len(before), len(before[-1]) + 1)
     parser = _grammar().parse_interactive(text)
     tokens: list[Token] = []
     try:

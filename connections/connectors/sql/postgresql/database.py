@@ -1,9 +1,8 @@
 """PostgreSQL through psycopg, with rows written by binary COPY."""
 
-import os
-import ssl
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import psycopg
 import pyarrow as pa
@@ -14,7 +13,8 @@ from connections.connectors.base.names import TableName
 from connections.connectors.base.types import Kind
 from connections.connectors.sql.database import Database, RowsRefused, StoredColumn, StoredTable
 from connections.connectors.sql.postgresql import binary_copy, catalogue
-from connections.connectors.sql.postgresql.errors import connecting_error, statement_error
+from connections.connectors.sql.postgresql.connecting import connect
+from connections.connectors.sql.postgresql.errors import statement_error
 from connections.connectors.sql.postgresql.options import PostgresConnection
 from connections.connectors.sql.postgresql.url import parse_url
 from connections.connectors.sql.target import SqlTarget
@@ -22,8 +22,21 @@ from connections.connectors.sql.target import SqlTarget
 # While a load waits to change a table's columns, new readers queue behind it.
 TABLE_LOCK_SECONDS = 60
 
+_MAY_CREATE = """
+    SELECT coalesce(
+        (SELECT has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE')
+         FROM pg_namespace WHERE nspname::text = {}),
+        has_database_privilege(current_database(), 'CREATE')
+    ), current_setting('transaction_read_only') = 'on'
+"""
+
 
 class PostgresTarget(SqlTarget):
+    @classmethod
+    def probe(cls, connection: PostgresConnection, folder: Path, control: Control) -> str:
+        with closing(Postgres(connection, control, "etlportal test")) as database:
+            return database.probe(connection.work_schema)
+
     def connect(self, writing: bool) -> Database:
         return Postgres(self.connection, self.control, f"etlportal {self.load.id}")
 
@@ -51,18 +64,25 @@ class Postgres(Database):
         self._session_name = session_name
         self._schema_path = parse_url(connection.url).schema_path
         control.check()
-        try:
-            self._connection = psycopg.connect(
-                _conninfo(connection, session_name),
-                autocommit=True,
-                prepare_threshold=None,
-                cursor_factory=psycopg.RawCursor,
-            )
-        except psycopg.Error as error:
-            raise connecting_error(error, self._who) from None
+        self._connection = connect(connection, session_name, self._who)
 
     def close(self) -> None:
         self._connection.close()
+
+    def probe(self, work_schema: str) -> str:
+        schema = self.locate(TableName(work_schema or None, "")).schema
+        [(may_create, is_read_only)] = self.query(_MAY_CREATE, schema)
+        if is_read_only:
+            raise StepError(f"{self._who} is read-only.", stage="permission")
+        # Only a name from the connection's own options is shown.
+        place = f'the schema "{work_schema}"' if work_schema else "the default schema"
+        if not may_create:
+            raise StepError(
+                f"{self._who} does not let this user create tables in {place}. "
+                "Grant USAGE and CREATE on it, or set work_schema to a schema where the user has them.",
+                stage="permission",
+            )
+        return f"{self._who} accepted the login, and lets this user create tables in {place}."
 
     def locate(self, table: TableName) -> TableName:
         self.execute(f"SET lock_timeout = '{TABLE_LOCK_SECONDS}s'")
@@ -70,7 +90,9 @@ class Postgres(Database):
             self.query("SELECT set_config('search_path', {}, false)", self._schema_path)
         schema = table.schema or self.query("SELECT current_schema()::text")[0][0]
         if schema is None:
-            raise StepError(f"{self._who} has no default schema for this user. Write the table as schema.table.")
+            raise StepError(
+                f"{self._who} has no default schema for this user. Write the table as schema.table.", stage="permission"
+            )
         return TableName(schema, table.name)
 
     def exists(self, table: TableName) -> bool:
@@ -154,22 +176,3 @@ class Postgres(Database):
     def _cancel(self) -> None:
         with suppress(psycopg.Error):
             self._connection.cancel_safe(timeout=5)
-
-
-def _conninfo(connection: PostgresConnection, session_name: str) -> str:
-    settings = {"connect_timeout": "15", **parse_url(connection.url).settings}
-    settings |= {
-        "user": connection.username or settings["user"],
-        "password": connection.secret("password"),
-        "application_name": session_name,
-        "client_encoding": "UTF8",
-        "keepalives_idle": "60",
-        # The worker's own password file, certificate and Kerberos ticket are not the project's.
-        "passfile": os.path.join(os.devnull, "none"),
-        "sslcertmode": "disable",
-        "gssencmode": "disable",
-        "require_auth": "none,password,md5,scram-sha-256",
-    }
-    if settings["sslmode"].startswith("verify"):
-        settings["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
-    return psycopg.conninfo.make_conninfo("", **settings)

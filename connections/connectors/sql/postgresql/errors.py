@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from psycopg import Error
 
-from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.errors import Stage, StepError, TransientError
 from connections.connectors.sql.database import RowsRefused
 
 # By SQLSTATE, or by its class.
@@ -41,20 +41,34 @@ _LASTING = {
     "42501": "denied permission. The user needs CREATE on the schema, and SELECT, INSERT and DELETE on the "
     "table, with no row-level security in the way",
 }
-_CONNECTING = {
-    r"authentication failed|no password supplied|role .* does not exist": "did not accept the username and password",
-    r"database .* does not exist": "has no database of that name",
-    r"pg_hba\.conf|permission denied": "does not let this user connect from here",
-    r"certificate|does not support SSL": "could not be reached with the TLS that the URL asks for",
-    r"invalid .* value": "has an option in its URL that cannot be used",
+_CONNECTING: dict[str, tuple[Stage, str]] = {
+    r"authentication failed|no password supplied|role .* (does not exist|is not permitted to log in)": (
+        "login",
+        "did not accept the username and password",
+    ),
+    r"authentication method requirement": ("login", "asks for a login other than by password"),
+    r"database .* does not exist": ("address", "has no database of that name"),
+    r"pg_hba\.conf": ("login", "does not let this user connect from here, or not without TLS"),
+    r"permission denied for database": ("permission", "does not let this user connect to that database"),
+    r"does not match host name": ("tls", "has a TLS certificate that is for another host name"),
+    r"certificate verify failed": (
+        "tls",
+        "has a TLS certificate that has expired or is not trusted here. If a private CA issued it, "
+        "give that as ca_certificate",
+    ),
+    r"invalid .* value": ("address", "has an option in its URL that cannot be used"),
+    r"certificate|does not support SSL|channel binding|SSL error: .*(alert|version|protocol)": (
+        "tls",
+        "could not be reached with the TLS that the URL asks for",
+    ),
 }
 
 
 def connecting_error(error: Error, who: str) -> StepError:
-    for pattern, words in _CONNECTING.items():
+    for pattern, (stage, words) in _CONNECTING.items():
         if re.search(pattern, str(error)):
-            return StepError(f"{who} {words}.", detail=str(error))
-    return TransientError(f"{who} could not be reached. Check its host and port.", detail=str(error))
+            return StepError(f"{who} {words}.", detail=str(error), stage=stage)
+    return TransientError(f"{who} could not be reached. Check its host and port.", detail=str(error), stage="address")
 
 
 def statement_error(error: Error, who: str, columns: Sequence[str] = ()) -> StepError:
@@ -64,7 +78,7 @@ def statement_error(error: Error, who: str, columns: Sequence[str] = ()) -> Step
     message = f"{who} {_look_up(_LASTING, state) or 'refused a statement'} (SQLSTATE {state})."
     cause = _look_up(_REFUSALS, state)
     if cause is None:
-        return StepError(message, detail=detail)
+        return StepError(message, detail=detail, stage="permission" if state in ("25006", "42501") else None)
     if constraint := error.diag.constraint_name:
         cause += f' "{constraint}"'
     elif state == "23514":

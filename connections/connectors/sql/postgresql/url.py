@@ -43,7 +43,7 @@ class PostgresUrl:
     password: str = field(repr=False)
 
 
-def parse_url(url: str) -> PostgresUrl:
+def parse_url(url: str, default_sslmode: str = "prefer") -> PostgresUrl:
     match = re.fullmatch(
         r"(?P<scheme>jdbc:postgresql:|postgres(?:ql)?:(?=//))"
         r"(?://(?:(?P<login>[^/?]*)@)?(?P<hosts>[^/?]*)/?)?(?P<database>[^?/@]*)(?:\?(?P<query>.*))?",
@@ -82,7 +82,7 @@ def parse_url(url: str) -> PostgresUrl:
             shown = f' "{written}"' if "=" in option and written.isidentifier() else ""
             suggestion = "" if name.startswith("ssl") else did_you_mean(name, [*_PASSED_ON, *_OTHERS])
             raise ValueError(f"The option{shown} in the URL is not supported.{suggestion}")
-    if settings.setdefault("sslmode", "prefer") not in _SSL_MODES:
+    if settings.setdefault("sslmode", default_sslmode) not in _SSL_MODES:
         raise ValueError(f"sslmode must be one of {', '.join(_SSL_MODES)}.")
     if not settings["dbname"]:
         raise ValueError(f"The URL names no database. {_FORM}")

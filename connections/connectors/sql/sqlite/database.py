@@ -1,11 +1,12 @@
 """A SQLite file. Times, UUIDs and decimals are stored as text, which keeps every digit."""
 
+import os
 import re
 import sqlite3
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.sql.database import Database, RowsRefused, StoredColumn, StoredTable
+from connections.connectors.sql.sqlite.options import SqliteConnection
 from connections.connectors.sql.target import SqlTarget
 
 LOCK_SECONDS = 600
@@ -37,6 +39,18 @@ _CASCADES = """
 
 
 class SqliteTarget(SqlTarget):
+    @classmethod
+    def probe(cls, connection: SqliteConnection, folder: Path, control: Control) -> str:
+        who, path = f'The database of "{connection.name}"', connection.path_in(folder)
+        # SQLite also makes its journal beside the file.
+        nearest = next(parent for parent in path.parents if os.path.exists(parent))
+        exists = os.path.exists(path)
+        if not os.access(nearest, os.W_OK | os.X_OK) or (exists and not os.access(path, os.R_OK | os.W_OK)):
+            raise StepError(f"{who} is in a file or folder that the portal may not write.", stage="permission")
+        with closing(Sqlite(connection.name, path, control, writing=False)) as database:
+            database.query("SELECT COUNT(*) FROM sqlite_master")
+        return f"{who} can be written." if exists else f"{who} will be made by its first load."
+
     def connect(self, writing: bool) -> Database:
         return Sqlite(self.connection.name, self.connection.path_in(self.folder), self.control, writing)
 
@@ -199,6 +213,8 @@ class Sqlite(Database):
         message = f"{self._who} refused a statement ({code})."
         if code.startswith("SQLITE_BUSY"):
             return _Busy(f"{self._who} is locked by another writer.")
+        if code == "SQLITE_NOTADB":
+            return StepError(f"{self._who} is a file that SQLite cannot read.", stage="address")
         if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             return TransientError(f"{self._who} could not be written. The disk may be full.", detail=detail)
         if not isinstance(error, sqlite3.IntegrityError):

@@ -1,0 +1,49 @@
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from django.apps import AppConfig
+from django.conf import settings
+
+from connections.connectors.base import outbound
+from connections.connectors.base.outbound import Endpoint, Policy
+
+_DEFAULT_PORTS = {"mysql": 3306, "oracle": 1521, "mssql": 1433, "sql_server": 1433}
+
+
+class ConnectionsConfig(AppConfig):
+    name = "connections"
+
+    def ready(self) -> None:
+        outbound.configure(outbound_policy)
+
+
+def outbound_policy() -> Policy:
+    own = [endpoint for database in settings.DATABASES.values() for endpoint in database_endpoints(database)]
+    if settings.REDIS_URL:
+        broker = urlsplit(settings.REDIS_URL)
+        port = broker.port or int(parse_qs(broker.query).get("port", ["6379"])[0])
+        own.append(Endpoint(_network_host(broker.hostname or ""), port))
+    return Policy(settings.OUTBOUND_ALLOW, own)
+
+
+def database_endpoints(database: Mapping[str, Any]) -> Iterator[Endpoint]:
+    """Where one of Django's databases listens."""
+    engine, options = database["ENGINE"], database.get("OPTIONS", {})
+    host, port = database.get("HOST") or "", database.get("PORT") or ""
+    if "postg" in engine:
+        # libpq takes lists, and fills what is left out from the environment.
+        hosts = f"{host or options.get('host') or os.environ.get('PGHOST', '')}".split(",")
+        hosts += filter(None, options.get("hostaddr", "").split(","))
+        ports = f"{port or options.get('port') or os.environ.get('PGPORT', '')}".split(",")
+        name = database.get("NAME") or None
+        yield from (Endpoint(_network_host(h), int(p or 5432), name) for h in hosts for p in ports)
+    elif "sqlite" not in engine:
+        default = next((number for word, number in _DEFAULT_PORTS.items() if word in engine), 0)
+        yield Endpoint(_network_host(host), int(port or default))
+
+
+def _network_host(host: str) -> str:
+    """A server that the portal reaches through a socket file usually listens on loopback too."""
+    return "127.0.0.1" if not host or host.startswith(("/", "@")) else host.strip("[]")

@@ -1,0 +1,50 @@
+"""Tests a connection, and says how far it got."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from connections.connectors.base.control import Control, within
+from connections.connectors.base.errors import Stage, StepError
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.registry import kind_named
+from connections.models import Connection
+from projects.encryption import WrongKey
+
+TEST_SECONDS = 9.0
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The message holds no secret, and nothing that a server said."""
+
+    ok: bool
+    failed: Stage | None
+    message: str
+
+
+def connection_test(*, connection: Connection) -> Diagnosis:
+    """Writes nothing, and tries only once."""
+    try:
+        definition = connection.definition().with_secrets(connection.secrets())
+    except WrongKey as error:
+        return Diagnosis(False, "login", str(error))
+    # Shorter than the whole, so that the connector can still say what it was waiting for.
+    probe = partial(_probe, definition.impatient(0.8 * TEST_SECONDS), connection.project.folder)
+    try:
+        return Diagnosis(True, None, within(TEST_SECONDS, probe, f'"{connection.name}"'))
+    except StepError as error:
+        # Any other fault means that what answers there is not a working server of this kind.
+        return Diagnosis(False, error.stage or "address", str(error))
+
+
+def _probe(definition: ConnectionDefinition, folder: Path, control: Control) -> str:
+    kind = kind_named(definition.type)
+    findings: list[str] = []
+    if kind.source:
+        with closing(kind.source_class(definition, control, findings.append)) as source:
+            findings.append(source.probe())
+    if kind.target:
+        findings.append(kind.target_class.probe(definition, folder, control))
+    return " ".join(findings)
