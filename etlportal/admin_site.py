@@ -15,6 +15,7 @@ class PortalAdminSite(AdminSite):
     site_title = "etlportal"
     index_title = "Administration"
     site_url = None
+    enable_nav_sidebar = False  # it would push columns of the lists out of sight
 
     def has_permission(self, request: HttpRequest) -> bool:
         from projects.access import Access
