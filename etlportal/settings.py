@@ -1,17 +1,20 @@
 """Settings come from the environment. With none, the portal needs no outside service."""
 
+import hashlib
 from pathlib import Path
 
 import environ
 
 from etlportal.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
 from etlportal.home import open_home, stored_key
+from etlportal.login.configuration import Oidc, public_url
 
 env = environ.Env()
 _PACKAGE = Path(__file__).parent
 
 HOME = open_home(env.str("ETLPORTAL_HOME", "") or "~/.etlportal")
-SECRET_KEY = env.str("ETLPORTAL_SECRET_KEY", "") or stored_key(HOME / "secret.key")
+# The stored key has 256 bits, but fewer than the 50 characters that Django's deployment check asks for.
+SECRET_KEY = env.str("ETLPORTAL_SECRET_KEY", "") or hashlib.sha256(stored_key(HOME / "secret.key").encode()).hexdigest()
 # The first key encrypts. All of them decrypt.
 ENCRYPTION_KEYS = env.list("ETLPORTAL_ENCRYPTION_KEYS", default=[]) or stored_key(HOME / "encryption.key").split()
 KEEP_REJECTS_DAYS = env.int("ETLPORTAL_KEEP_REJECTS_DAYS", 30)
@@ -43,18 +46,26 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "etlportal.login",
+    "allauth",
+    "allauth.account",
+    "allauth.mfa",
+    "etlportal.login.apps.SocialAccountConfig",
     "rest_framework",
     "drf_spectacular",
     "drf_spectacular_sidecar",
 ]
 MIDDLEWARE = [
+    "etlportal.login.body_limit.limit_body",
     "django.middleware.security.SecurityMiddleware",
+    "csp.middleware.CSPMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 ROOT_URLCONF = "etlportal.urls"
@@ -77,6 +88,67 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
+AUTHENTICATION_BACKENDS = ["etlportal.login.local_login.PasswordBackend"]
+LOGIN_URL = ACCOUNT_LOGOUT_REDIRECT_URL = "/accounts/login/"
+LOGIN_REDIRECT_URL = "/"
+SESSION_COOKIE_AGE = env.int("ETLPORTAL_SESSION_MINUTES", 240) * 60
+ACCOUNT_ADAPTER = "etlportal.login.local_login.AccountAdapter"
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_SESSION_REMEMBER = True
+MFA_ADAPTER = "etlportal.login.second_factor.SecondFactorAdapter"
+MFA_SUPPORTED_TYPES = ["totp", "recovery_codes"]
+MFA_TOTP_ISSUER = "etlportal"
+MFA_TOTP_TOLERANCE = 1
+SOCIALACCOUNT_ADAPTER = "etlportal.login.provider_login.ProviderAdapter"
+# Failed logins are counted here, so every worker must see it, and a flood of names must not push a count out.
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "etlportal_cache",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
+
+OIDC: Oidc | None = None
+if _issuer := env.str("ETLPORTAL_OIDC_ISSUER", ""):
+    _client_id = env.str("ETLPORTAL_OIDC_CLIENT_ID", "")
+    OIDC = Oidc(
+        issuer=_issuer,
+        client_id=_client_id,
+        client_secret=env.str("ETLPORTAL_OIDC_CLIENT_SECRET", ""),
+        label=env.str("ETLPORTAL_OIDC_LABEL", "") or "Single sign-on",
+        scopes=(env.str("ETLPORTAL_OIDC_SCOPES", "") or "openid profile email").replace(",", " ").split(),
+        groups_claim=env.str("ETLPORTAL_OIDC_GROUPS_CLAIM", "") or "groups",
+        audience=env.str("ETLPORTAL_OIDC_AUDIENCE", "") or _client_id,
+        api_clients=[_client_id, *env.list("ETLPORTAL_OIDC_API_CLIENTS", default=[])],
+    )
+
+PUBLIC_URL = env.str("ETLPORTAL_PUBLIC_URL", "")
+_behind_tls = False
+if PUBLIC_URL:
+    _url = public_url(PUBLIC_URL)
+    PUBLIC_URL = _url.geturl()
+    ALLOWED_HOSTS.append(f"[{_url.hostname}]" if _url.netloc.startswith("[") else _url.hostname)
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+    if _behind_tls := _url.scheme == "https":
+        SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+        SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+        SECURE_SSL_HOST = _url.netloc
+        SECURE_REDIRECT_EXEMPT = [r"^healthz$"]
+        SECURE_HSTS_SECONDS = 365 * 24 * 3600
+        SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+ALLAUTH_TRUSTED_PROXY_COUNT = env.int("ETLPORTAL_PROXY_COUNT", 1 if _behind_tls else 0)
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": ["'self'"],
+        "img-src": ["'self'", "data:"],
+        "object-src": ["'none'"],
+        "base-uri": ["'none'"],
+        "form-action": ["'self'"],
+        "frame-ancestors": ["'none'"],
+    }
+}
+DATA_UPLOAD_MAX_MEMORY_SIZE = 10 * 2**20
 # A mapping has up to 1,000 columns, each with a row of form fields.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 15_000
 

@@ -3,11 +3,18 @@ from django.urls import include, path
 from django.views.generic import RedirectView
 
 from etlportal.health import healthz
+from etlportal.login.views import logout, too_many_requests
 
 admin.autodiscover()
 
+handler429 = too_many_requests
+
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("accounts/", include("etlportal.login.urls")),
+    # These come before the admin's own, which its header links to.
+    path("admin/logout/", logout),
+    path("admin/password_change/", RedirectView.as_view(pattern_name="account_change_password")),
     path("admin/", admin.site.urls),
     path("api/v1/", include("etlportal.api.urls")),
     path("healthz", healthz),

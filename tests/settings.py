@@ -4,7 +4,8 @@ import shutil
 import tempfile
 
 os.environ["ETLPORTAL_HOME"] = tempfile.mkdtemp(prefix="etlportal-tests-")
-os.environ.pop("DATABASE_URL", None)
+for _name in ("DATABASE_URL", "ETLPORTAL_PUBLIC_URL", "ETLPORTAL_OIDC_ISSUER"):
+    os.environ.pop(_name, None)
 atexit.register(shutil.rmtree, os.environ["ETLPORTAL_HOME"], ignore_errors=True)
 
 from etlportal.settings import *  # noqa: E402, F403

@@ -1,0 +1,1 @@
+"""Who is asking: local accounts, the identity provider, and the guards that every request passes."""

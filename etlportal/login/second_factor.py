@@ -1,0 +1,13 @@
+"""Keeps the secrets of authenticator apps and recovery codes encrypted."""
+
+from allauth.mfa.adapter import DefaultMFAAdapter
+
+from projects import encryption
+
+
+class SecondFactorAdapter(DefaultMFAAdapter):  # type: ignore[misc]
+    def encrypt(self, text: str) -> str:
+        return encryption.encrypt(text.encode()).decode()
+
+    def decrypt(self, encrypted_text: str) -> str:
+        return encryption.decrypt(encrypted_text.encode()).decode()
