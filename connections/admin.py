@@ -47,7 +47,7 @@ class ConnectionAdmin(DefinedAdmin):
         )
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
-        form = form_for(obj.kind if obj else kinds()[request.GET["type"]])
+        form = form_for(obj.kind if obj else kinds()[request.GET["type"]], bool(obj and obj.sealed_secrets))
         return super().get_form(request, obj, change, **{**kwargs, "form": form, "fields": None})
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:

@@ -31,19 +31,21 @@ class ConnectionForm(DefinedForm):
 
     def definition(self) -> ConnectionDefinition:
         """Raises `InvalidDefinition`. A field left empty takes its default, and a secret stays as stored."""
-        entered = {name: value for name, value in self.cleaned_data.items() if value not in (None, "")}
-        entered = {name: value for name, value in entered.items() if name not in ("project", "based_on")}
-        return self.kind.definition_class.parse({**entered, "type": self.kind.name})
+        known = self.kind.definition_class.model_fields
+        entered = {name: v for name, v in self.cleaned_data.items() if name in known and v not in (None, "")}
+        removed = {name: "" for name in known if self.cleaned_data.get(f"remove_{name}")}
+        return self.kind.definition_class.parse({**removed, **entered, "type": self.kind.name})
 
 
-def form_for(kind: ConnectionKind) -> type[ConnectionForm]:
+def form_for(kind: ConnectionKind, has_secrets: bool) -> type[ConnectionForm]:
     definition = kind.definition_class
     schemas = definition.model_json_schema()["properties"]
-    fields = {
-        name: _field(name, info, schemas[name])
-        for name, info in definition.model_fields.items()
-        if name not in ConnectionDefinition.model_fields
-    }
+    fields: dict[str, forms.Field] = {}
+    for name, info in definition.model_fields.items():
+        if name not in ConnectionDefinition.model_fields:
+            fields[name] = _field(name, info, schemas[name])
+        if info.exclude and has_secrets:
+            fields[f"remove_{name}"] = forms.BooleanField(required=False)
     return type("ConnectionForm", (ConnectionForm,), {**fields, "kind": kind})
 
 

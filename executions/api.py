@@ -1,6 +1,8 @@
 import json
+from datetime import UTC, datetime
 from typing import Any
 
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django_filters import CharFilter, ChoiceFilter, FilterSet, IsoDateTimeFilter
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from pydantic import Field
@@ -55,12 +57,16 @@ class Plans(Definitions):
         return Response(execution_report(execution), 202)
 
 
+# Beyond these, a time cannot be moved to another zone.
+_USABLE_TIMES = [MinValueValidator(datetime(2, 1, 1, tzinfo=UTC)), MaxValueValidator(datetime(9999, 1, 1, tzinfo=UTC))]
+
+
 class ExecutionFilter(FilterSet):  # type: ignore[misc]
     plan = CharFilter("plan_name")
     status = ChoiceFilter(choices=Status.choices)
     triggered_by = CharFilter()
-    started_after = IsoDateTimeFilter("started_at", "gte")
-    started_before = IsoDateTimeFilter("started_at", "lt")
+    started_after = IsoDateTimeFilter("started_at", "gte", validators=_USABLE_TIMES)
+    started_before = IsoDateTimeFilter("started_at", "lt", validators=_USABLE_TIMES)
 
 
 class ReasonBody(TypedDict):

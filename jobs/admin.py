@@ -3,10 +3,12 @@ from typing import Any
 from django import forms
 from django.contrib import admin
 from django.db import models
+from django.forms.fields import InvalidJSONInput
 
 from jobs.models import Job, MappingColumn, ParameterSet
-from projects.admin.base import PROJECT_FILTER, GatedInline
+from projects.admin.base import PROJECT_FILTER, GatedInline, OwnValuesFilter
 from projects.admin.defined import DefinedAdmin
+from projects.reading import read_json
 
 
 class MappingInline(GatedInline):
@@ -14,15 +16,22 @@ class MappingInline(GatedInline):
     verbose_name_plural = "Mapping (if empty, the first run makes one)"
 
 
-class ParameterSetForm(forms.ModelForm):
-    def clean_values(self) -> Any:
-        return {} if self.cleaned_data["values"] is None else self.cleaned_data["values"]
+class ValuesField(forms.JSONField):
+    def to_python(self, value: Any) -> Any:
+        try:
+            return read_json((value or "").strip().encode() or b"{}")
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+    def bound_data(self, data: Any, initial: Any) -> Any:
+        return InvalidJSONInput(data or "")  # shown again as it was typed
 
 
 class ParameterSetInline(GatedInline):
     model = ParameterSet
-    form = ParameterSetForm
-    formfield_overrides = {models.JSONField: {"widget": forms.Textarea({"rows": 2, "class": "code"})}}
+    formfield_overrides = {
+        models.JSONField: {"form_class": ValuesField, "widget": forms.Textarea({"rows": 2, "class": "code"})}
+    }
 
 
 @admin.register(Job)
@@ -32,7 +41,7 @@ class JobAdmin(DefinedAdmin):
     search_fields = ["name", "table"]
     fields = ["project", "name", "source", "query", "target", "table", "adopt_table", "history", "based_on"]
     autocomplete_fields = ["project", "source", "target"]
-    list_filter = [PROJECT_FILTER, "source__type", "target__type"]
+    list_filter = [PROJECT_FILTER, ("source__type", OwnValuesFilter), ("target__type", OwnValuesFilter)]
     save_on_top = True
     inlines = [MappingInline, ParameterSetInline]
     formfield_overrides = {

@@ -84,7 +84,9 @@ class Queries(InProject):
         """The query's first rows, and a mapping that suits them. The look is audited."""
         body = PreviewRequest.parse(request.data)
         source = self._source(body)
-        audit_record(project=self.project, actor=self.actor, action="previewed a query on", subject=source.subject)
+        # Without the query, whose text may name a patient.
+        entry = {"action": "previewed a query on", "subject": source.subject, "difference": f"Up to {body.limit} rows."}
+        audit_record(project=self.project, actor=self.actor, **entry)
         try:
             preview = query_preview(connection=source, query=body.query, parameters=body.parameters, limit=body.limit)
         except StepError as error:

@@ -8,7 +8,7 @@ from jobs.engine.checks import job_problems
 from jobs.engine.definitions import JobDefinition
 from projects.definition import NAME_LENGTH
 from projects.models import Defined, fields_of
-from projects.problems import Problem
+from projects.problems import Location, Problem
 
 
 class Job(Defined):
@@ -27,6 +27,10 @@ class Job(Defined):
         sets = [{name: value for name, value in each.items() if name != "values"} for each in written["parameter_sets"]]
         return {**written, "parameter_sets": sets}
 
+    @staticmethod
+    def data_in(written: dict[str, Any]) -> list[Any]:
+        return [each["values"] for each in written["parameter_sets"] if each.get("values")]
+
     def definition(self) -> JobDefinition:
         return JobDefinition.parse(
             {
@@ -39,14 +43,12 @@ class Job(Defined):
         )
 
     def problems(self) -> list[Problem]:
-        foreign = [
-            Problem((role,), "This connection belongs to another project.")
-            for role in ("source", "target")
-            if getattr(self, role).project_id != self.project_id
-        ]
-        return super().problems() + (
-            foreign or job_problems(self.definition(), self.source.definition(), self.target.definition())
-        )
+        if foreign := self.foreign_references():
+            return foreign
+        return super().problems() + job_problems(self.definition(), self.source.definition(), self.target.definition())
+
+    def references(self) -> dict[Location, Defined]:
+        return {("source",): self.source, ("target",): self.target}
 
     def dependants(self) -> list[Defined]:
         return list({step.plan for step in self.steps.select_related("plan")})

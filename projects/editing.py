@@ -1,9 +1,13 @@
 """Changes to connections, jobs and plans: each is checked, gets a version, and is audited."""
 
+import json
+from functools import reduce
 from itertools import count
+from operator import getitem
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
+from django.apps import apps
 from django.db import transaction
 from django.db.models import F, QuerySet, RestrictedError
 
@@ -76,13 +80,19 @@ def change_record(*, defined: Defined, actor: str) -> None:
     """Does nothing if the object is as its latest version has it."""
     latest, written = versions_of(defined).first(), defined.definition().dump()
     before = latest.definition if latest else None
-    if before == written and not defined.changed_secrets:
+    if _canonical(before) == _canonical(written) and not defined.changed_secrets:
         return
     defined.version = latest.number + 1 if latest else 1
     type(defined)._default_manager.filter(pk=defined.pk).update(version=defined.version)
     which = {"kind": defined._meta.model_name, "object_id": defined.pk, "number": defined.version}
-    Version.objects.create(project=defined.project, **which, definition=written, actor=actor[:200])
+    references = [[place, each._meta.label, each.pk] for place, each in defined.references().items()]
+    Version.objects.create(
+        project=defined.project, **which, definition=written, references=references, actor=actor[:200]
+    )
     _audit(defined, actor, "changed" if latest else "created", before, written)
+    if before and before["name"] != defined.name:
+        for dependant in defined.dependants():
+            change_record(defined=dependant, actor=actor)
 
 
 @transaction.atomic
@@ -118,9 +128,12 @@ def versions_of(defined: Defined) -> QuerySet[Version]:
 def version_restore(*, defined: D, version: Version, actor: str) -> D:
     """Saves it as the newest version. What that version left out, such as a mapping, goes too."""
     model = type(defined.definition())
-    definition = model.parse(model.parse(version.definition).model_dump(mode="json", by_alias=True))
+    written = model.parse(version.definition).model_dump(mode="json", by_alias=True)
+    for (*outer, field), label, pk in version.references:
+        if named := apps.get_model(label).objects.filter(pk=pk, project=defined.project).first():
+            reduce(getitem, outer, written)[field] = named.name
     return definition_save(
-        model=type(defined), project=defined.project, definition=definition, actor=actor, over=defined
+        model=type(defined), project=defined.project, definition=model.parse(written), actor=actor, over=defined
     )
 
 
@@ -132,19 +145,25 @@ def version_show(*, defined: Defined, version: Version, against: Version | None,
 
 
 def data_seen(defined: Defined, shown: list[dict[str, Any]], actor: str) -> None:
-    if any(defined.without_data(written) != written for written in shown):
+    if any(map(defined.data_in, shown)):
         audit_record(project=defined.project, actor=actor, action=LOOKED_AT_VALUES, subject=defined.subject)
 
 
-def _audit(defined: Defined, actor: str, action: str, before: dict | None, after: dict | None) -> None:
-    lines = difference(*(written and defined.without_data(written) for written in (before, after)))
-    if before and after and _changed(lines) != _changed(difference(before, after)):
+def difference_without_data(model: type[Defined], before: dict | None, after: dict | None) -> list[str]:
+    lines = difference(*(written and model.without_data(written) for written in (before, after)))
+    if before and after and _canonical(model.data_in(before)) != _canonical(model.data_in(after)):
         lines.append("~ parameter values (not shown)")
+    return lines
+
+
+def _audit(defined: Defined, actor: str, action: str, before: dict | None, after: dict | None) -> None:
+    lines = difference_without_data(type(defined), before, after)
     lines += [f"~ {name} (secret)" for name in defined.changed_secrets]
     audit_record(
         project=defined.project, actor=actor, action=action, subject=defined.subject, difference="\n".join(lines)
     )
 
 
-def _changed(lines: list[str]) -> list[str]:
-    return [line for line in lines if line[0] in "+-"]
+def _canonical(data: Any) -> str:
+    """Python takes 1, 1.0 and true for equal, and databases reorder the keys of stored JSON."""
+    return json.dumps(data, sort_keys=True)

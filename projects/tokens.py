@@ -16,16 +16,30 @@ PREFIX = "etl_"
 
 @transaction.atomic
 def token_create(
-    *, project: Project, user: User, role: Role, actor: str, name: str = "", expires_at: datetime | None = None
+    *,
+    project: Project,
+    user: User,
+    role: Role,
+    actor: str,
+    name: str = "",
+    expires_at: datetime | None = None,
+    made_with: Token | None = None,
 ) -> tuple[Token, str]:
-    """The token, and its secret, which cannot be had again."""
+    """The token, and its secret, which cannot be had again. It ends no later than the one it is `made_with`."""
     if not Access(user).allows(project, role):
         raise InvalidDefinition([Problem(("role",), "A token cannot outrank its user.")])
     if expires_at and expires_at <= timezone.now():
         raise InvalidDefinition([Problem(("expires_at",), "This is in the past.")])
+    expires_at = min(filter(None, [expires_at, made_with.expires_at if made_with else None]), default=None)
     secret = PREFIX + secrets.token_urlsafe(36)
     token = project.tokens.create(
-        user=user, role=role, name=name, expires_at=expires_at, prefix=secret[:10], digest=_digest(secret)
+        user=user,
+        role=role,
+        name=name,
+        expires_at=expires_at,
+        made_with=made_with,
+        prefix=secret[:10],
+        digest=_digest(secret),
     )
     audit_record(project=project, actor=actor, action="created", subject=f"the token {token}")
     return token, secret
@@ -33,8 +47,13 @@ def token_create(
 
 @transaction.atomic
 def token_revoke(*, token: Token, actor: str) -> None:
-    if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
-        audit_record(project=token.project, actor=actor, action="revoked", subject=f"the token {token}")
+    """With the tokens that were made with it."""
+    pending = [token]
+    while pending:
+        token = pending.pop()
+        if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
+            audit_record(project=token.project, actor=actor, action="revoked", subject=f"the token {token}")
+        pending += token.offspring.all()
 
 
 def token_for(secret: str) -> Token | None:

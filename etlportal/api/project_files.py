@@ -4,6 +4,7 @@ from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.decorators import action
+from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -16,6 +17,15 @@ from projects.definition import Definition
 from projects.models import Role
 
 YAML = "application/yaml"
+
+
+class FileParser(BaseParser):
+    """Takes the body as it is, whatever type the client has called it."""
+
+    media_type = "*/*"
+
+    def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
+        return {"text": stream.read()}
 
 
 class ImportOptions(Definition):
@@ -44,9 +54,10 @@ class ProjectFiles(InProject):
         parameters=[OpenApiParameter(name, bool) for name in ImportOptions.model_fields],
         responses=shape("Applied", Applied),
     )
-    @action(["post"], detail=False, url_path="import")
+    @action(["post"], detail=False, url_path="import", parser_classes=[FileParser])
     def apply(self, request: Request, slug: str) -> Response:
         """Applies a project file. It reads no variables, and a secret that is written as ${NAME} stays as stored."""
         options = ImportOptions.parse(request.query_params.dict())
-        applied = project_import(project=self.project, text=request.body, actor=self.actor, **options.model_dump())
+        text = request.data.get("text", b"")
+        applied = project_import(project=self.project, text=text, actor=self.actor, **options.model_dump())
         return Response({"changes": [vars(change) for change in applied.changes], "warnings": applied.warnings})

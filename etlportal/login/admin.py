@@ -1,4 +1,7 @@
-"""Of allauth's screens, superusers need one: removing the second factor of a user who has lost it."""
+"""The superusers' screens: users, and the second factors that users may lose."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import allauth.account.admin
 import allauth.mfa.admin
@@ -7,26 +10,77 @@ from allauth.account.models import EmailAddress
 from allauth.mfa.models import Authenticator
 from allauth.socialaccount.models import SocialAccount, SocialApp, SocialToken
 from django.contrib import admin
+from django.contrib.auth import admin as auth_admin
+from django.contrib.auth.models import Group, User
+from django.db.models import QuerySet
 from django.http import HttpRequest
 
-admin.site.unregister([Authenticator, EmailAddress, SocialAccount, SocialApp, SocialToken])
+from projects.access import Access
+from projects.audit import audit_record
+from projects.members import member_set
+from projects.models import fields_of
+from projects.writing import difference
+
+# Roles take the place of Django's groups and permissions.
+admin.site.unregister([Authenticator, EmailAddress, Group, SocialAccount, SocialApp, SocialToken, User])
+
+_USER_FIELDS = ("username", "first_name", "last_name", "email", "is_active", "is_superuser")
+
+
+class ForSuperusers(admin.ModelAdmin):
+    def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return Access.of(request).is_unlimited
+
+    has_add_permission = has_change_permission = has_delete_permission = has_module_permission = has_view_permission
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet) -> None:
+        for obj in queryset:
+            self.delete_model(request, obj)
+
+    def audit(self, request: HttpRequest, action: str, user: User, lines: Sequence[str] = ()) -> None:
+        actor, subject = Access.of(request).actor, f'the user "{user}"'
+        audit_record(project=None, actor=actor, action=action, subject=subject, difference="\n".join(lines))
+
+
+@admin.register(User)
+class UserAdmin(ForSuperusers, auth_admin.UserAdmin):
+    list_display = ["username", "email", "is_active", "is_superuser", "last_login"]
+    list_filter = ["is_active", "is_superuser"]
+    fieldsets = [(None, {"fields": [*_USER_FIELDS, "password", "last_login", "date_joined"]})]
+    readonly_fields = ["last_login", "date_joined"]
+
+    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        before = User.objects.filter(pk=obj.pk).values(*_USER_FIELDS).first()
+        obj.save()
+        if lines := difference(before, fields_of(obj, *_USER_FIELDS)):
+            self.audit(request, "changed" if change else "created", obj, lines)
+
+    def user_change_password(self, request: HttpRequest, id: str, form_url: str = "") -> Any:
+        response = super().user_change_password(request, id, form_url)
+        if response.status_code == 302:
+            self.audit(request, "set the password of", User.objects.get(pk=id))
+        return response
+
+    def delete_model(self, request: HttpRequest, obj: User) -> None:
+        actor = Access.of(request).actor
+        for held in obj.memberships.all():
+            member_set(project=held.project, user=obj, role=None, actor=actor, from_group=held.from_group)
+        self.audit(request, "deleted", obj)
+        obj.delete()
 
 
 @admin.register(Authenticator)
-class AuthenticatorAdmin(admin.ModelAdmin):
+class AuthenticatorAdmin(ForSuperusers):
     list_display = ["user", "type", "created_at", "last_used_at"]
     fields = ["user", "type", "created_at", "last_used_at"]
     list_select_related = ["user"]
     search_fields = ["user__username"]
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
+    def has_add_permission(self, request: HttpRequest, obj: object = None) -> bool:
         return False
 
-    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        return False
+    has_change_permission = has_add_permission
 
-    def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        return getattr(request.user, "is_superuser", False)
-
-    def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        return self.has_view_permission(request)
+    def delete_model(self, request: HttpRequest, obj: Authenticator) -> None:
+        self.audit(request, "removed a second factor of", obj.user)
+        obj.delete()

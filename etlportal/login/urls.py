@@ -10,11 +10,13 @@ from django.urls import path
 from django.views.generic import RedirectView
 
 from etlportal.login import views
+from etlportal.login.audit import audit_accounts
 from etlportal.login.configuration import PROVIDER_ID
 from etlportal.login.provider_login import Provider
 from etlportal.login.views import for_local_accounts as local
 
 registry.register(Provider)
+audit_accounts()
 _PROVIDER = {"provider_id": PROVIDER_ID}
 
 urlpatterns = [

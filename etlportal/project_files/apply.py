@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.db import transaction
 
 from etlportal.project_files.definition import SECTIONS, ProjectFile
-from etlportal.project_files.difference import Change, changes, snapshot
+from etlportal.project_files.difference import Change, changes, forget_given_secrets, snapshot
 from projects.editing import Conflict, change_record, definition_delete, definition_store
 from projects.models import Defined, Project
 from projects.problems import InvalidDefinition, Problem
@@ -19,9 +19,16 @@ class Applied:
 
 
 @transaction.atomic
-def project_apply(*, file: ProjectFile, actor: str, prune: bool = False, dry_run: bool = False) -> Applied:
-    """Raises `InvalidDefinition`, with the problems located in the file, and then changes nothing."""
+def project_apply(
+    *, file: ProjectFile, actor: str, prune: bool = False, dry_run: bool = False, is_upload: bool = False
+) -> Applied:
+    """Raises `InvalidDefinition`, with the problems located in the file, and then changes nothing.
+
+    The answer to an upload tells nothing of stored secrets and parameter values.
+    """
     before = snapshot(Project.objects.select_for_update().filter(slug=file.project.slug).first())
+    if is_upload and dry_run:
+        forget_given_secrets(before, file.connections)
     project = project_save(definition=file.project, actor=actor)
     saved = [each for section in SECTIONS for each in _save_section(project, file, section)]
     if prune:
@@ -30,7 +37,7 @@ def project_apply(*, file: ProjectFile, actor: str, prune: bool = False, dry_run
     warnings = _check(project, file)
     for each in saved:
         change_record(defined=each, actor=actor)
-    applied = Applied(changes(before, snapshot(project)), warnings)
+    applied = Applied(changes(before, snapshot(project), with_data=not is_upload), warnings)
     transaction.set_rollback(dry_run or not applied.changes)
     return applied
 

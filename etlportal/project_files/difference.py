@@ -1,11 +1,15 @@
 """What an `apply` changes, object by object, with no secret in it."""
 
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
+from connections.connectors.base.options import ConnectionDefinition
 from connections.models import Connection
 from etlportal.project_files.definition import SECTIONS
 from etlportal.project_files.export import stored_secrets
-from projects.models import Project
+from projects.editing import difference_without_data
+from projects.models import Defined, Project
 from projects.writing import difference
 
 
@@ -13,6 +17,7 @@ from projects.writing import difference
 class _State:
     written: dict | None = None
     secrets: dict[str, str | None] = field(default_factory=dict, repr=False)
+    model: Any = Defined
 
 
 Snapshot = dict[str, _State]
@@ -32,17 +37,25 @@ def snapshot(project: Project | None) -> Snapshot:
     for section in SECTIONS:
         for each in getattr(project, section).all():
             secrets = stored_secrets(each) if isinstance(each, Connection) else {}
-            states[f'{each._meta.verbose_name} "{each.name}"'] = _State(each.definition().dump(), secrets)
+            states[f'{each._meta.verbose_name} "{each.name}"'] = _State(each.definition().dump(), secrets, type(each))
     return states
 
 
-def changes(before: Snapshot, after: Snapshot) -> list[Change]:
+def forget_given_secrets(states: Snapshot, given: list[ConnectionDefinition]) -> None:
+    """They then count as new, so that the answer cannot confirm a guess."""
+    for definition in given:
+        stored = states.get(f'connection "{definition.name}"', _State()).secrets
+        stored.update({name: None for name in stored if getattr(definition, name, None)})
+
+
+def changes(before: Snapshot, after: Snapshot, with_data: bool) -> list[Change]:
     found = []
-    for subject in after | before:
+    for subject, state in (after | before).items():
         old, new = before.get(subject, _State()), after.get(subject, _State())
         if old != new:
             verb = "create" if subject not in before else "delete" if subject not in after else "update"
-            lines = difference(old.written, new.written)
+            compare = difference if with_data else partial(difference_without_data, state.model)
+            lines = compare(old.written, new.written)
             for name in new.secrets | old.secrets:
                 if name not in new.secrets:
                     lines.append(f"- {name}: (secret)")

@@ -139,6 +139,8 @@ def _with_pairs_joined(text: bytes) -> bytes:
 
 def _scalar(event: yaml.ScalarEvent) -> Any:
     text = event.value
+    if "\0" in text:
+        raise _at(event, "This holds a NUL character.")
     if event.style or event.tag:
         return text
     if text.lower() in _WORDS:

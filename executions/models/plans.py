@@ -4,7 +4,7 @@ from executions.definitions import FrozenPlan, PlanDefinition, origin_of
 from jobs.models import Job, ParameterSet
 from projects.definition import NAME_LENGTH
 from projects.models import Defined, fields_of
-from projects.problems import Problem
+from projects.problems import Location, Problem
 
 
 class Plan(Defined):
@@ -39,12 +39,10 @@ class Plan(Defined):
         )
 
     def problems(self) -> list[Problem]:
-        foreign = [
-            Problem(("steps", position, "job"), "This job belongs to another project.")
-            for position, project_id in enumerate(self.steps.values_list("job__project", flat=True))
-            if project_id != self.project_id
-        ]
-        return super().problems() + (foreign or self.frozen().problems())
+        return self.foreign_references() or super().problems() + self.frozen().problems()
+
+    def references(self) -> dict[Location, Defined]:
+        return {("steps", position, "job"): step.job for position, step in enumerate(self.steps.select_related("job"))}
 
 
 class PlanStep(models.Model):

@@ -14,6 +14,7 @@ from connections.connectors.base.types import ColumnType, Kind
 from jobs.engine.relative_times import check_relative, is_relative
 from projects.definition import Definition, Name, invalid, printable, refuse_repeats
 from projects.problems import Problem
+from projects.reading import exact_float
 
 MAX_COLUMNS = 1000
 MAX_VALUES = 10_000
@@ -80,7 +81,7 @@ class MappedColumn(Definition):
 
 def _plain_value(value: Any) -> Any:
     if isinstance(value, Decimal):
-        value = float(value)
+        value = exact_float(value)
     if value is None:
         raise ValueError("A parameter needs a value. Servers treat null as missing.")
     if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):

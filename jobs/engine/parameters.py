@@ -11,6 +11,7 @@ from connections.connectors.base.source import QueryShape, Values
 from jobs.engine.definitions import ParameterSetDefinition
 from jobs.engine.relative_times import is_relative, resolve_relative
 from projects.problems import InvalidDefinition, one_of
+from projects.reading import exact_float
 
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 
@@ -75,7 +76,10 @@ def _typed(name: str, text: str, stored: Any) -> Any:
         return {"relative": text}
     if isinstance(stored, str | dict):
         return text
-    value = json.loads(text) if _JSON_SCALAR.fullmatch(text) else text
+    try:
+        value = json.loads(text, parse_float=exact_float) if _JSON_SCALAR.fullmatch(text) else text
+    except ValueError:
+        raise StepError(f"The parameter {name} has too many digits to be sent exactly. Round it to 15.") from None
     if stored is not None and (isinstance(value, str) or isinstance(value, bool) != isinstance(stored, bool)):
         wanted = "true or false" if isinstance(stored, bool) else "a number"
         raise StepError(f"The parameter {name} must be {wanted}, like the value that it overrides.")

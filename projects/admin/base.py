@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from django.contrib import admin, messages
+from django.core.exceptions import BadRequest
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
@@ -16,6 +17,15 @@ from projects.models import Defined, Project, Role
 from projects.problems import InvalidDefinition, Problem
 
 PROJECT_FILTER = ("project", admin.RelatedOnlyFieldListFilter)
+
+
+class OwnValuesFilter(admin.AllValuesFieldListFilter):
+    """For a field of a related model, where Django would list the values of every project."""
+
+    def __init__(self, field: Any, request: HttpRequest, params: Any, model: Any, model_admin: Any, field_path: str):
+        super().__init__(field, request, params, model, model_admin, field_path)
+        rows = model_admin.get_queryset(request)
+        self.lookup_choices = rows.order_by(field_path).values_list(field_path, flat=True).distinct()
 
 
 def actor_of(request: HttpRequest) -> str:
@@ -67,11 +77,11 @@ class GatedAdmin(Gate, admin.ModelAdmin):
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         # Django would let the URL filter by any column, which reads hidden ones a character at a time.
         fields = [each if isinstance(each, str) else each[0] for each in self.list_filter]
-        return any(f"{lookup}__".startswith(f"{field}__") for field in fields) and super().lookup_allowed(
-            lookup, value, request
-        )
+        return lookup in {field + end for field in fields for end in ("", "__exact", "__id__exact", "__isnull")}
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if "_saveasnew" in request.POST:
+            raise BadRequest("No form has this button. Use the action Duplicate.")
         try:
             return super().changeform_view(request, *args, **kwargs)
         except (InvalidDefinition, Conflict) as error:

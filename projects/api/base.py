@@ -103,10 +103,9 @@ class Definitions(Listed):
         return {**fields_of(row, "id", "version"), **(written if may_see_data else row.without_data(written))}
 
     def represent_all(self, rows: list[Any]) -> list[dict[str, Any]]:
-        if self.access.allows(self.project, Role.ANALYST):
-            dumps = ((row, row.definition().dump()) for row in rows)
-            if subject := ", ".join(row.subject for row, written in dumps if row.without_data(written) != written):
-                audit_record(project=self.project, actor=self.actor, action=editing.LOOKED_AT_VALUES, subject=subject)
+        shown = rows if self.access.allows(self.project, Role.ANALYST) else []
+        if subject := ", ".join(row.subject for row in shown if row.data_in(row.definition().dump())):
+            audit_record(project=self.project, actor=self.actor, action=editing.LOOKED_AT_VALUES, subject=subject)
         return super().represent_all(rows)
 
     def create(self, request: Request, slug: str) -> Response:

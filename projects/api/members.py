@@ -3,8 +3,10 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from django.core.exceptions import PermissionDenied
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from pydantic import AwareDatetime, Field
+from rest_framework.authentication import SessionAuthentication
 from rest_framework.request import Request
 from rest_framework.response import Response
 from typing_extensions import TypedDict
@@ -130,22 +132,24 @@ class Tokens(ForAdmins):
         responses={201: shape("NewToken", TokenBody, token=str)},
     )
     def create(self, request: Request, slug: str) -> Response:
-        """For the calling user. Only this answer has the secret. It expires no later than the calling token."""
-        body, calling = TokenRequest.parse(request.data), self.access.token
-        expires_at = min(filter(None, [body.expires_at, calling.expires_at if calling else None]), default=None)
+        """For the calling user. Only this answer has the secret. It ends no later than the calling token."""
+        if self.access.token is None and not isinstance(request.successful_authenticator, SessionAuthentication):
+            raise PermissionDenied("An access token of the identity provider cannot make one that would outlive it.")
+        body = TokenRequest.parse(request.data)
         token, secret = token_create(
             project=self.project,
             user=self.access.user,
             role=body.role,
             name=body.name,
-            expires_at=expires_at,
+            expires_at=body.expires_at,
+            made_with=self.access.token,
             actor=self.actor,
         )
         return Response({**self.represent(token), "token": secret}, 201)
 
     @extend_schema(responses={204: None})
     def destroy(self, request: Request, slug: str, pk: str) -> Response:
-        """Revokes it."""
+        """Revokes it, and the tokens that were made with it."""
         token_revoke(token=self.get_object(), actor=self.actor)
         return Response(status=204)
 

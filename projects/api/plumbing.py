@@ -1,8 +1,8 @@
 """Bodies, pages and errors, the same for every route."""
 
+import re
 from typing import Any
 
-import pydantic_core
 from django.core.exceptions import PermissionDenied
 from django.http import Http404
 from rest_framework import exceptions, pagination, parsers, renderers
@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from projects.editing import Conflict
 from projects.encryption import WrongKey
 from projects.problems import InvalidDefinition, Problem
+from projects.reading import read_json
 
 _SHOWN_PROBLEMS = 100
 
@@ -19,16 +20,12 @@ class JsonParser(parsers.BaseParser):
     media_type = "application/json"
 
     def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
-        body = stream.read()
         try:
-            # It stops at 200 levels of nesting, and at half a surrogate pair, which no database takes.
-            data = pydantic_core.from_json(body, allow_inf_nan=False)
+            data = read_json(stream.read())
         except ValueError as error:
-            raise exceptions.ParseError(f"The body is not valid JSON: {error}.") from None
+            raise exceptions.ParseError(f"The body cannot be used. {error}") from None
         if not isinstance(data, dict):
             raise exceptions.ParseError("The body must be a JSON object.")
-        if b"\\u0000" in body.replace(b"\\\\", b""):
-            raise exceptions.ParseError("The body holds a NUL character.")
         return data
 
 
@@ -50,6 +47,12 @@ class Pages(pagination.CursorPagination):
     page_size = 100
     page_size_query_param = "page_size"
     max_page_size = 1000
+
+    def decode_cursor(self, request: Any) -> Any:
+        cursor = super().decode_cursor(request)
+        if cursor and cursor.position is not None and not re.fullmatch("[0-9]{1,18}", str(cursor.position)):
+            raise exceptions.NotFound(self.invalid_cursor_message)
+        return cursor
 
 
 def answer_error(error: Exception, context: dict[str, Any]) -> Response | None:

@@ -102,6 +102,16 @@ class Migration(migrations.Migration):
                 ("revoked_at", models.DateTimeField(editable=False, null=True)),
                 ("last_used_at", models.DateTimeField(editable=False, null=True)),
                 (
+                    "made_with",
+                    models.ForeignKey(
+                        editable=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="offspring",
+                        to="projects.token",
+                    ),
+                ),
+                (
                     "project",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.CASCADE, related_name="tokens", to="projects.project"
@@ -183,6 +193,7 @@ class Migration(migrations.Migration):
                 ("object_id", models.BigIntegerField()),
                 ("number", models.PositiveIntegerField()),
                 ("definition", models.JSONField()),
+                ("references", models.JSONField(default=list)),
                 ("actor", models.CharField(max_length=200)),
                 ("at", models.DateTimeField(auto_now_add=True)),
                 (

@@ -49,6 +49,8 @@ class Version(models.Model):
     object_id = models.BigIntegerField()
     number = models.PositiveIntegerField()
     definition = models.JSONField()
+    # [place, model, id] of each object that the definition names, so that a restore follows renames.
+    references = models.JSONField(default=list)
     actor = models.CharField(max_length=200)
     at = models.DateTimeField(auto_now_add=True)
 

@@ -65,6 +65,7 @@ class Token(models.Model):
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="tokens")
     role = models.CharField(max_length=10, choices=Role)
     name = models.CharField(max_length=100, blank=True, help_text="What it is for.")
+    made_with = models.ForeignKey("self", models.CASCADE, null=True, editable=False, related_name="offspring")
     prefix = models.CharField(max_length=12, editable=False)
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)

@@ -7,7 +7,7 @@ from django.db import models
 
 from projects.definition import NAME_LENGTH, Definition
 from projects.definitions import ProjectDefinition
-from projects.problems import Problem
+from projects.problems import Location, Problem
 
 
 class Project(models.Model):
@@ -60,6 +60,11 @@ class Defined(models.Model):
         """A dump of its definition without the parts that can hold patient values."""
         return written
 
+    @staticmethod
+    def data_in(written: dict[str, Any]) -> list[Any]:
+        """What `without_data` leaves out."""
+        return []
+
     def secrets(self) -> dict[str, str]:
         return {}
 
@@ -72,6 +77,17 @@ class Defined(models.Model):
         others = type(self)._default_manager.filter(project=self.project).exclude(pk=self.pk)
         twin = others.filter(name__iexact=self.name).first()
         return [Problem(("name",), f'"{twin}" exists, and differs from this name only in case.')] if twin else []
+
+    def references(self) -> dict[Location, "Defined"]:
+        """The objects that its definition names, by their places in it."""
+        return {}
+
+    def foreign_references(self) -> list[Problem]:
+        return [
+            Problem(place, f"This {each._meta.verbose_name} belongs to another project.")
+            for place, each in self.references().items()
+            if each.project_id != self.project_id
+        ]
 
     def dependants(self) -> list["Defined"]:
         """The objects that a change to this one can break."""

@@ -228,6 +228,16 @@ def test_an_access_token_is_the_same_user_as_a_browser_login(provider, client, s
     assert roles() == [("ana", "analyst")]
 
 
+def test_an_access_token_makes_no_token_that_would_outlive_it(provider, client):
+    user = provider.log_in(client)
+    headers = {"Authorization": f"Bearer {provider.token()}"}
+    user.is_superuser = True
+    user.save()
+    url = f"/api/v1/projects/{Project.objects.first().slug}/tokens/"
+    assert client.get(url, headers=headers).status_code == 200
+    assert client.post(url, {"role": "viewer"}, content_type="application/json", headers=headers).status_code == 403
+
+
 def test_an_older_token_brings_no_removed_group_back(provider, client):
     older = provider.token(iat=int(time.time()) - 60)
     user = user_of_access_token(older)

@@ -267,15 +267,16 @@ def test_an_unusable_file_is_refused_with_its_cause(portal, content, words):
     assert (result.code, words in result.err) == (1, True), result.err
 
 
+TEXT = st.text().map(lambda text: text.replace("\0", ""))
 PLAIN = (
     st.none()
     | st.booleans()
     | st.integers()
-    | st.text()
-    | st.sampled_from(["1e3", "tRue", "0.10", "~", "a\n b \n", "<<"])
+    | TEXT
+    | st.sampled_from(["1e3", "tRue", "0.10", "~", "a\n b \n", "<<", "a\x85b", "a\u2028\nb"])
 )
 ANY = st.recursive(
-    PLAIN, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3), max_leaves=6
+    PLAIN, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3), max_leaves=6
 )
 
 

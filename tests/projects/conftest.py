@@ -53,7 +53,7 @@ def cast(portal, sqlite):
     ward = Project.objects.get()
     group_role_set(project=ward, group=f"{MARK}-group", role=Role.VIEWER, actor="set-up")
 
-    portal.source |= {"name": "cdr"}
+    portal.source = portal.source | {"name": "cdr"}
     portal.define(sqlite, {"query": "SELECT c/n AS n FROM COMPOSITION c"}, slug="other")
     people = {role.value: join(ward, f"{MARK}-{role}", role) for role in Role}
     outsider = join(Project.objects.get(slug="other"), "outsider", Role.ADMIN)

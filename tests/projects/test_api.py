@@ -96,6 +96,24 @@ def test_versions_are_compared_and_restored(cast):
     api("GET", f"{path}versions/9/", status=404)
 
 
+def test_a_rename_makes_versions_of_what_uses_it_and_a_restore_follows_it(cast):
+    cast.admin.api("PATCH", f"connections/{cast.cdr}/", {"name": "renamed"})
+    cast.admin.api("POST", "connections/", {"name": f"{MARK}-cdr", "type": "openehr", "url": "http://127.0.0.1:1"})
+    version = cast.analyst.api("GET", f"jobs/{cast.job}/versions/2/")
+    assert (version["actor"].startswith(f"{MARK}-admin"), "+ source: renamed" in version["difference"]) == (True, True)
+    assert cast.analyst.api("POST", f"jobs/{cast.job}/versions/1/restore/")["source"] == "renamed"
+
+
+def test_a_secret_is_removed_by_an_empty_one(cast):
+    body = {"name": "db", "type": "postgresql", "url": "postgresql://etl@db.invalid/dwh", "password": "x"}
+    made = cast.admin.api("POST", "connections/", body)
+    assert cast.admin.api("PATCH", f"connections/{made['id']}/", {"password": ""})["has_secrets"] is False
+    cast.admin.api("PATCH", f"connections/{made['id']}/", {"password": "y"})
+    form = {"name": "db", "url": body["url"], "remove_password": "on"}
+    assert cast.admin.browser.post(f"/admin/connections/connection/{made['id']}/change/", form).status_code == 302
+    assert Connection.objects.get(name="db").secrets() == {}
+
+
 def test_an_edit_that_would_break_a_plan_is_refused(cast):
     sets = [{"name": name, "action": "KEEP"} for name in "ab"]
     assert (

@@ -69,6 +69,38 @@ def test_a_token_cannot_make_one_that_outlives_it(cast):
     assert Token.objects.get(pk=cast.admin.api("POST", "tokens/", {"role": "admin"})["id"]).expires_at == ends
 
 
+def test_revoking_a_token_revokes_those_that_were_made_with_it(cast):
+    child = cast.admin.api("POST", "tokens/", {"role": "admin"})
+    grandchild = Api(Api(child["token"])("POST", "tokens/", {"role": "viewer"})["token"])
+    grandchild("GET", "jobs/")
+    cast.admin.api("DELETE", f"tokens/{child['id']}/")
+    grandchild("GET", "jobs/", status=401)
+
+
+def test_changes_to_users_are_audited(cast, admin_client):
+    screen = f"/admin/auth/user/{cast.viewer.user.pk}"
+    admin_client.post(f"{screen}/change/", {"username": "v", "is_active": "on", "is_superuser": "on"})
+    assert "+ is_superuser: true" in AuditEntry.objects.first().difference
+    admin_client.post(f"{screen}/password/", {"password1": "a long password", "password2": "a long password"})
+    admin_client.post(f"{screen}/delete/", {"post": "yes"})
+    admin_client.logout()
+    admin_client.post("/accounts/login/", {"login": "admin", "password": "password"})
+    assert [(str(entry), entry.project_slug) for entry in AuditEntry.objects.all()[:4]] == [
+        ("admin logged in to the site", ""),
+        ('admin deleted the user "v"', ""),
+        ('admin removed the member "v"', "ward"),
+        ('admin set the password of the user "v"', ""),
+    ]
+
+
+def test_a_project_is_not_saved_over_a_newer_edit(cast):
+    screen = f"/admin/projects/project/{cast.ward.pk}/change/"
+    form = cast.admin.browser.get(screen).context["adminform"].form.initial | {"name": "Mine"}
+    cast.admin.api("PATCH", "/api/v1/projects/ward/", {"time_zone": "Asia/Tokyo"})
+    assert "since you opened it" in cast.admin.browser.post(screen, form).text
+    assert cast.admin.api("GET", "/api/v1/projects/ward/")["time_zone"] == "Asia/Tokyo"
+
+
 def test_members_and_groups_give_and_take_roles(cast):
     api, user = cast.admin.api, cast.outsider.user
 

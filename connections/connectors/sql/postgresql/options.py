@@ -34,7 +34,7 @@ class PostgresConnection(ConnectionDefinition):
                 return {
                     **data,
                     "url": url.without_password,
-                    "password": data.get("password") or url.password or None,
+                    "password": data.get("password") or url.password or data.get("password"),
                 }
         return data
 
