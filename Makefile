@@ -9,7 +9,7 @@ demo: .venv/requirements.installed
 
 test: lint
 	$(BIN)/python -m tests.servers
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/requirements-dev.installed
 	$(BIN)/ruff check .

@@ -21,10 +21,11 @@ class ConnectionAdmin(DefinedAdmin):
     actions = ["test", "duplicate", "export"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Connection]:
-        return super().get_queryset(request).prefetch_related("jobs_reading", "jobs_writing")
+        return super().get_queryset(request).prefetch_related("jobs_reading", "jobs_writing", "plans_notifying")
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet, search_term: str) -> Any:
-        if (use := request.GET.get("field_name")) in ("source", "target"):  # a job's autocomplete
+        uses = {"source": "source", "target": "target", "webhook": "receiver"}
+        if use := uses.get(request.GET.get("field_name", "")):  # an autocomplete
             queryset = queryset.filter(type__in=[kind.name for kind in kinds().values() if getattr(kind, use)])
         return super().get_search_results(request, queryset, search_term)
 
@@ -37,7 +38,7 @@ class ConnectionAdmin(DefinedAdmin):
         return str(getattr(definition, "url", None) or getattr(definition, "file", ""))
 
     def used_by(self, connection: Connection) -> str:
-        return ", ".join(connection.job_names) or "-"
+        return ", ".join([*connection.job_names, *map(str, connection.plans_notifying.all())]) or "-"
 
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
         if request.GET.get("type") in kinds():

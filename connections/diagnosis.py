@@ -47,4 +47,6 @@ def _probe(definition: ConnectionDefinition, folder: Path, control: Control) -> 
             findings.append(source.probe())
     if kind.target:
         findings.append(kind.target_class.probe(definition, folder, control))
+    if kind.receiver:
+        findings.append(kind.receiver_class(definition, control).probe())
     return " ".join(findings)

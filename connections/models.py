@@ -40,4 +40,4 @@ class Connection(Defined):
 
     def dependants(self) -> list[Defined]:
         jobs = {*self.jobs_reading.all(), *self.jobs_writing.all()}
-        return [*jobs, *{plan for job in jobs for plan in job.dependants()}]
+        return [*jobs, *{plan for job in jobs for plan in job.dependants()}, *self.plans_notifying.all()]

@@ -5,7 +5,7 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import reverse
 
-_IN_WORKING_ORDER = ["connections", "jobs", "executions", "projects"]
+_IN_WORKING_ORDER = ["connections", "jobs", "executions", "notifications", "projects"]
 
 
 class PortalAdminSite(AdminSite):
@@ -22,6 +22,11 @@ class PortalAdminSite(AdminSite):
         from projects.models import Role
 
         return Access.of(request).allows_somewhere(Role.ADMIN)
+
+    def each_context(self, request: HttpRequest) -> dict[str, Any]:
+        from executions import presence
+
+        return super().each_context(request) | {"service_warnings": presence.warnings()}
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         from django.contrib.auth.views import redirect_to_login

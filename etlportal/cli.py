@@ -12,10 +12,12 @@ usage: etlportal COMMAND [--help]
   export PROJECT           print a project's file
   run PROJECT PLAN         run a plan in the foreground
   details PROJECT NUMBER   print an execution's rejects, and what servers said
-  web                      serve the site
+  serve                    run the site, a worker and beat on this machine
+  web                      serve the site alone
+  worker                   run queued executions
+  beat                     queue scheduled executions
   token PROJECT            print a new API token
   rotate_key               encrypt secrets and rejects with a new key
-  execute NUMBER           run an execution that the site has queued
 
 `etlportal help` lists Django's commands too, such as createsuperuser and migrate."""
 

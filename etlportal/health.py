@@ -1,12 +1,13 @@
-from django.db import DatabaseError
+from django.db import Error
 from django.http import HttpRequest, JsonResponse
 
-from projects.models import Project
+from executions import presence
 
 
 def healthz(request: HttpRequest) -> JsonResponse:
+    """200 even with no worker, or a load balancer would take away the site that says so."""
     try:
-        Project.objects.exists()
-    except DatabaseError:
+        alive, warnings = presence.alive(), presence.warnings()
+    except Error:
         return JsonResponse({"status": "the portal's database cannot be reached"}, status=503)
-    return JsonResponse({"status": "ok"})
+    return JsonResponse({"status": "ok", "workers": alive["worker"], "beats": alive["beat"], "warnings": warnings})

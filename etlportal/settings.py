@@ -1,6 +1,7 @@
 """Settings come from the environment. With none, the portal needs no outside service."""
 
 import hashlib
+import socket
 from pathlib import Path
 
 import environ
@@ -8,11 +9,14 @@ import environ
 from etlportal.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
 from etlportal.home import open_home, stored_key
 from etlportal.login.configuration import Oidc, public_url
+from notifications.configuration import mail_settings
 
 env = environ.Env()
 _PACKAGE = Path(__file__).parent
 
 HOME = open_home(env.str("ETLPORTAL_HOME", "") or "~/.etlportal")
+# Equal on machines that share the folder.
+HOME_ID = stored_key(HOME / "home.id")
 # The stored key has 256 bits, but fewer than the 50 characters that Django's deployment check asks for.
 SECRET_KEY = env.str("ETLPORTAL_SECRET_KEY", "") or hashlib.sha256(stored_key(HOME / "secret.key").encode()).hexdigest()
 # The first key encrypts. All of them decrypt.
@@ -21,8 +25,22 @@ KEEP_REJECTS_DAYS = env.int("ETLPORTAL_KEEP_REJECTS_DAYS", 30)
 ALLOWED_HOSTS = env.list("ETLPORTAL_ALLOWED_HOSTS", default=["localhost", "127.0.0.1", "[::1]"])
 # Where connections may lead: networks and host names. Empty: anywhere that is not refused outright.
 OUTBOUND_ALLOW = env.list("ETLPORTAL_OUTBOUND_ALLOW", default=[])
-REDIS_URL = env.str("REDIS_URL", "")
+KEEP_LOGS_DAYS = env.int("ETLPORTAL_KEEP_LOGS_DAYS", 90)
+KEEP_HISTORY_DAYS = env.int("ETLPORTAL_KEEP_HISTORY_DAYS", 400)
+METRICS_TOKEN = env.str("ETLPORTAL_METRICS_TOKEN", "")
 DEBUG = False
+
+REDIS_URL = env.str("REDIS_URL", "")
+WAKE_WORKERS = "etlportal.celery:wake"
+WORKER_SLOTS = max(env.int("ETLPORTAL_WORKER_SLOTS", 4), 1)
+RUNS_PER_PROJECT = max(env.int("ETLPORTAL_RUNS_PER_PROJECT", WORKER_SLOTS - 1), 1)
+LEASE_SECONDS = max(env.int("ETLPORTAL_LEASE_SECONDS", 30), 3)
+
+EMAIL_URL = env.str("EMAIL_URL", "")
+if EMAIL_URL:
+    vars().update(mail_settings(EMAIL_URL))
+EMAIL_TIMEOUT = 15
+DEFAULT_FROM_EMAIL = env.str("ETLPORTAL_MAIL_FROM", "") or f"etlportal@{socket.gethostname()}"
 
 if env.str("DATABASE_URL", ""):
     DATABASES = {"default": env.db("DATABASE_URL")}
@@ -31,6 +49,7 @@ else:
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     # A transaction that begins by reading fails at once, instead of waiting, when it comes to write.
     DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "timeout": 30}
+DATABASES["default"] |= {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 INSTALLED_APPS = [
@@ -51,6 +70,7 @@ INSTALLED_APPS = [
     "allauth.account",
     "allauth.mfa",
     "etlportal.login.apps.SocialAccountConfig",
+    "django_celery_beat",
     "rest_framework",
     "drf_spectacular",
     "drf_spectacular_sidecar",
@@ -134,9 +154,11 @@ if PUBLIC_URL:
         SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
         SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
         SECURE_SSL_HOST = _url.netloc
-        SECURE_REDIRECT_EXEMPT = [r"^healthz$"]
+        SECURE_REDIRECT_EXEMPT = [r"^(healthz|metrics)$"]
         SECURE_HSTS_SECONDS = 365 * 24 * 3600
         SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+# Links in notifications begin with it. `serve` fills in its own port.
+LINK_BASE = PUBLIC_URL or "http://127.0.0.1:8000"
 ALLAUTH_TRUSTED_PROXY_COUNT = env.int("ETLPORTAL_PROXY_COUNT", 1 if _behind_tls else 0)
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
@@ -163,6 +185,7 @@ FORMAT_MODULE_PATH = "etlportal.formats"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "handlers": {"stderr": {"class": "logging.StreamHandler"}},
+    "formatters": {"timed": {"format": "%(asctime)s %(levelname)s %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "timed"}},
     "root": {"handlers": ["stderr"], "level": "ERROR"},
 }

@@ -4,6 +4,7 @@ from django.views.generic import RedirectView
 
 from etlportal.health import healthz
 from etlportal.login.views import logout, too_many_requests
+from etlportal.metrics import metrics
 
 admin.autodiscover()
 
@@ -18,4 +19,5 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("api/v1/", include("etlportal.api.urls")),
     path("healthz", healthz),
+    path("metrics", metrics),
 ]

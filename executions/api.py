@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from django.core.validators import MaxValueValidator, MinValueValidator
-from django_filters import CharFilter, ChoiceFilter, FilterSet, IsoDateTimeFilter
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from django_filters import BooleanFilter, CharFilter, ChoiceFilter, FilterSet, IsoDateTimeFilter
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import Field
 from rest_framework.decorators import action
 from rest_framework.pagination import LimitOffsetPagination
@@ -14,10 +14,10 @@ from typing_extensions import TypedDict
 
 from executions.definitions import PlanDefinition
 from executions.details import Details, details_show
-from executions.dispatch import execution_start, execution_stop
-from executions.models import Execution, Plan, Status
+from executions.dispatch import execution_rerun, execution_start, execution_stop
+from executions.models import Execution, LogLine, Plan, Status
 from executions.reports import ExecutionReport, execution_report
-from projects.api.base import Definitions, Listed, describes
+from projects.api.base import Definitions, Listed, describes, lists
 from projects.api.schema import shape
 from projects.definition import Definition
 from projects.models import Role
@@ -33,12 +33,26 @@ class RunRequest(Definition):
 class PlanFilter(FilterSet):  # type: ignore[misc]
     name = CharFilter()
     job = CharFilter("steps__job__name", distinct=True)
+    enabled = BooleanFilter()
+    scheduled = BooleanFilter("schedule", "isnull", exclude=True)
 
 
-@describes("Plan", PlanDefinition)
+@describes(
+    "Plan", PlanDefinition, schedule_description=str | None, next_firings=list[datetime], scheduled_by=str | None
+)
 class Plans(Definitions):
-    queryset = Plan.objects.prefetch_related("steps__job")
+    queryset = Plan.objects.select_related("project", "schedule", "webhook").prefetch_related("steps__job")
     filterset_class = PlanFilter
+    read_only = (*Definitions.read_only, "schedule_description", "next_firings", "scheduled_by")
+
+    def represent(self, row: Any) -> dict[str, Any]:
+        schedule = getattr(row, "schedule", None)
+        return {
+            **super().represent(row),
+            "schedule_description": schedule and schedule.description,
+            "next_firings": row.next_firings(),
+            "scheduled_by": schedule and schedule.scheduled_by,
+        }
 
     def parse(self, data: dict[str, Any]) -> PlanDefinition:
         return PlanDefinition.parse(data)
@@ -88,6 +102,12 @@ class MessageBody(TypedDict):
     server_text: str
 
 
+class LogBody(TypedDict):
+    step: str
+    at: datetime
+    message: str
+
+
 class DetailPages(LimitOffsetPagination):
     default_limit = 100
     max_limit = 10_000
@@ -96,7 +116,7 @@ class DetailPages(LimitOffsetPagination):
 _SHOWS_DATA: dict[str, Any] = {"detail": True, "reading": Role.ANALYST, "pagination_class": DetailPages}
 
 
-@extend_schema_view(list=extend_schema(responses=EXECUTION(many=True)), retrieve=extend_schema(responses=EXECUTION))
+@lists(EXECUTION)
 class Executions(Listed):
     queryset = Execution.objects.defer("definition", "overrides").prefetch_related("steps")
     filterset_class = ExecutionFilter
@@ -110,6 +130,18 @@ class Executions(Listed):
     def stop(self, request: Request, slug: str, pk: str) -> Response:
         execution_stop(execution=self.get_object(), actor=self.actor)
         return Response(execution_report(self.get_object()), 202)
+
+    @extend_schema(request=None, responses={202: EXECUTION})
+    @action(["post"], detail=True)
+    def rerun(self, request: Request, slug: str, pk: str) -> Response:
+        """A new execution, from this one's failed step, with today's definitions."""
+        return Response(execution_report(execution_rerun(execution=self.get_object(), actor=self.actor)), 202)
+
+    @extend_schema(responses=shape("LogLine", LogBody)(many=True), filters=False)
+    @action(["get"], detail=True, pagination_class=DetailPages)
+    def log(self, request: Request, slug: str, pk: str) -> Response:
+        lines = LogLine.objects.filter(step__execution=self.get_object()).values_list("step__name", "at", "message")
+        return self._page([dict(zip(LogBody.__annotations__, line, strict=True)) for line in lines])
 
     @extend_schema(responses=shape("Reject", RejectBody)(many=True), filters=False)
     @action(["get"], **_SHOWS_DATA)

@@ -1,12 +1,14 @@
 """A plan as users write it, and the frozen copy of everything that an execution of it needs."""
 
+import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, StringConstraints, field_validator
 
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.target import Action
 from connections.connectors.registry import as_its_kind
+from executions.scheduling.definition import ScheduleDefinition
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
 from projects.definition import Definition, Name, refuse_repeats
 from projects.problems import Problem, one_of
@@ -24,9 +26,47 @@ class StepDefinition(Definition):
         return self.name or self.job
 
 
-class PlanDefinition(Definition):
+def _mail_address(text: str) -> str:
+    # Narrower than the standard, so that an address can never be read as a name, a list or another header.
+    if not re.fullmatch(r"[\w!#$%&'*+/=?^`{|}~-]+(\.[\w!#$%&'*+/=?^`{|}~-]+)*@[\w-]+(\.[\w-]+)*", text, re.ASCII):
+        raise ValueError("Expected one e-mail address, such as data-team@example.org.")
+    return text
+
+
+def _addresses(written: Any) -> Any:
+    return re.findall(r"[^,;\s]+", written) if isinstance(written, str) else [] if written is None else written
+
+
+Addresses = Annotated[
+    list[Annotated[str, StringConstraints(strip_whitespace=True, max_length=254), AfterValidator(_mail_address)]],
+    Field(max_length=50),
+    BeforeValidator(_addresses),
+    AfterValidator(lambda addresses: list({address.lower(): address for address in addresses}.values())),
+]
+
+
+class NotificationSettings(Definition):
+    notify: Addresses = Field([], description="E-mail addresses that hear when an execution has errors.")
+    webhook: Name | None = Field(None, description="A connection of the type `webhook`, which hears the same.")
+    notify_on_recovery: bool = Field(True, description="Also tells them when the plan succeeds again.")
+    alert_after_minutes: int | None = Field(
+        None, ge=1, le=527_040, description="Tells them when the plan has not succeeded for this long."
+    )
+
+
+class _PlanItself(Definition):
     name: Name = Field(description="Unique in the project.")
+    enabled: bool = Field(True, description="A disabled plan keeps its schedule, and runs only as a dry run.")
     stop_on_failure: bool = Field(True, description="Skips the remaining steps once one has failed.")
+    retries: int = Field(0, ge=0, le=10, description="How often a step is tried again after a passing fault.")
+    retry_delay_seconds: int = Field(
+        60, ge=1, le=3600, description="The wait before the first retry. It doubles each time, up to an hour."
+    )
+    schedule: ScheduleDefinition | None = Field(None, description="Left out: it runs only when asked.")
+
+
+# The fields of the last base come first.
+class PlanDefinition(NotificationSettings, _PlanItself):
     steps: list[StepDefinition] = Field(max_length=1000, description="They run in this order.")
 
     @field_validator("steps")
@@ -57,6 +97,23 @@ class FrozenPlan(Definition):
         if step.parameter_set is None:
             return sets[0] if len(sets) == 1 else None
         return next((each for each in sets if each.name == step.parameter_set), None)
+
+    def needs_no_rerun(self, loaded: set[str]) -> set[str]:
+        """Of the steps that an earlier execution has `loaded`, those that a rerun from its failed step leaves out."""
+        left_out: set[str] = set()
+        emptied, has_begun = set(), False
+        for step in self.plan.steps:
+            job, parameter_set = self.jobs[step.job], self.parameter_set(step)
+            assert parameter_set is not None
+            table = self.connections[job.target].table_identity(job.table_name)
+            would_double = parameter_set.action is Action.KEEP and table not in emptied
+            if step.label in loaded and (would_double or not has_begun):
+                left_out.add(step.label)
+                continue
+            has_begun = True
+            if parameter_set.action.empties_table:
+                emptied.add(table)
+        return left_out
 
     def problems(self) -> list[Problem]:
         problems = []

@@ -20,16 +20,16 @@ class Details:
 
 
 def details_keep(*, run: StepRun, rejects: list[Reject], server_text: str) -> None:
-    if not rejects and not server_text:
-        return
-    listed = [{**vars(reject), "reasons": [reason._asdict() for reason in reject.reasons]} for reject in rejects]
-    content = json.dumps(vars(Details(server_text, listed))).encode()
-    lifetime = timedelta(days=settings.KEEP_REJECTS_DAYS)
-    outdated, run.details = (
-        run.details,
-        file_store(project=run.execution.project, content=content, lifetime=lifetime),
-    )
-    run.save(update_fields=["details"])
+    """In place of what an earlier try has left. A process that has lost the step keeps nothing."""
+    kept = None
+    if rejects or server_text:
+        listed = [{**vars(reject), "reasons": [reason._asdict() for reason in reject.reasons]} for reject in rejects]
+        content = json.dumps(vars(Details(server_text, listed))).encode()
+        lifetime = timedelta(days=settings.KEEP_REJECTS_DAYS)
+        kept = file_store(project=run.execution.project, content=content, lifetime=lifetime)
+    outdated = kept
+    if (kept or run.details) and run.if_unchanged().update(details=kept):
+        outdated, run.details = run.details, kept
     if outdated:
         file_delete(outdated)
 

@@ -1,59 +1,142 @@
-"""Starts and stops executions for the site, whose requests cannot wait for a load."""
+"""Starts, reruns and stops executions, for every face."""
 
 import hashlib
-import subprocess
-import sys
-import threading
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from django.db import transaction
-from django.utils import timezone
+from django.db.models import Q
 
-from executions.leases import LEASE
-from executions.models import Execution, Plan, Status
-from executions.services import execution_create
-from executions.states import move
+from connections.connectors.registry import inspect_query
+from executions import leases
+from executions.definitions import FrozenPlan
+from executions.models import LOADED, UNFINISHED, Event, Execution, Plan, Status, StepRun
+from executions.queue import wake_workers
+from executions.states import release
 from projects.audit import audit_record
 from projects.editing import Conflict, project_lock
+from projects.problems import InvalidDefinition, Problem, one_of
 
-MOST_AT_ONCE = 8
+MOST_QUEUED = 100
 
 
 @transaction.atomic
 def execution_start(
-    *, plan: Plan, actor: str, overrides: Mapping[str, str] | None = None, dry_run: bool = False, key: str = ""
+    *,
+    plan: Plan,
+    actor: str,
+    overrides: Mapping[str, str] | None = None,
+    dry_run: bool = False,
+    key: str = "",
+    foreground: bool = False,
+    **fields: Any,
 ) -> Execution:
-    """With a `key` that the project has used before, returns the execution that it started then."""
+    """With a `key` that the project has used before, returns the execution that it started then.
+
+    One in the `foreground` is for the calling process to run.
+    """
     project_lock(plan.project)
     executions = plan.project.executions
-    fields = {"idempotency_key": hashlib.sha256(f"{plan.project.uuid} {key}".encode()).hexdigest()} if key else {}
-    if fields and (earlier := executions.filter(**fields).first()):
-        if (earlier.plan_id, earlier.overrides, earlier.dry_run) != (plan.pk, overrides or {}, dry_run):
-            raise Conflict("This Idempotency-Key was used for another request.")
-        return earlier
-    now = timezone.now()
-    queued = executions.filter(status=Status.QUEUED, created_at__gt=now - LEASE)
-    if queued.count() + executions.filter(status=Status.RUNNING, lease_expires_at__gt=now).count() >= MOST_AT_ONCE:
-        raise Conflict(f"The project has {MOST_AT_ONCE} executions under way. Wait for one to end.")
-    execution = execution_create(plan=plan, triggered_by=actor, overrides=overrides, dry_run=dry_run, **fields)
-    transaction.on_commit(partial(hand_over, execution.pk))
+    if key:
+        fields["idempotency_key"] = hashlib.sha256(f"{plan.project.uuid} {key}".encode()).hexdigest()
+        if earlier := executions.filter(idempotency_key=fields["idempotency_key"]).first():
+            if (earlier.plan_id, earlier.overrides, earlier.dry_run) != (plan.pk, overrides or {}, dry_run):
+                raise Conflict("This Idempotency-Key was used for another request.")
+            return earlier
+    if not (current := plan.project.plans.filter(pk=plan.pk).first()):
+        raise Conflict("The plan has been deleted.")
+    if not current.enabled and not dry_run:
+        raise Conflict("The plan is disabled. Enable it first, or make a dry run.")
+    if executions.filter(lane=plan.pk, status=Status.QUEUED).count() >= MOST_QUEUED:
+        raise Conflict(f"The plan has {MOST_QUEUED} executions waiting. Wait for one to start, or stop some.")
+    fields |= {"foreground": True, **leases.fresh_lease()} if foreground else {}
+    execution = execution_create(plan=current, triggered_by=actor, overrides=overrides, dry_run=dry_run, **fields)
+    action = "dry-ran" if dry_run else "reran" if execution.rerun_of else "ran"
+    audit_record(project=plan.project, actor=actor, action=action, subject=f"{plan.subject} (execution {execution.pk})")
+    if not foreground:
+        wake_workers()
     return execution
 
 
-def hand_over(number: int) -> None:
-    """To a process of its own, which outlives a restart of the site."""
-    command = [sys.executable, "-P", "-m", "etlportal", "execute", str(number)]
-    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True)
-    threading.Thread(target=process.wait, daemon=True).start()
+@transaction.atomic
+def execution_rerun(*, execution: Execution, actor: str, foreground: bool = False) -> Execution:
+    """From its failed step, with today's definitions, and its own parameters and time."""
+    project_lock(execution.project)
+    execution.refresh_from_db()
+    if execution.status not in (Status.FAILED, Status.STOPPED) or execution.dry_run:
+        raise Conflict("Only a load that has failed or was stopped can be rerun.")
+    if execution.plan is None:
+        raise Conflict("The plan has been deleted.")
+    if execution.steps.filter(unsettled=True).exists():
+        raise Conflict("It is not yet known whether a step's rows were committed, so a rerun could double them.")
+    later = Execution.objects.filter(lane=execution.lane, pk__gt=execution.pk, dry_run=False)
+    in_the_way = Q(status__in=UNFINISHED) | Q(steps__status__in=LOADED) | Q(steps__unsettled=True)
+    if number := later.filter(in_the_way).values_list("pk", flat=True).first():
+        raise Conflict(
+            f"Execution {number} of this plan came later, and a rerun could double or undo its rows. Run the plan."
+        )
+    loaded = execution.steps.filter(Q(status__in=LOADED) | Q(carried_over=True)).values_list("name", flat=True)
+    return execution_start(
+        plan=execution.plan,
+        actor=actor,
+        overrides=execution.overrides,
+        foreground=foreground,
+        loaded=set(loaded),
+        rerun_of=execution.pk,
+        as_of=execution.as_of,
+    )
+
+
+@transaction.atomic
+def execution_create(
+    *, plan: Plan, overrides: Mapping[str, str] | None = None, loaded: Collection[str] = (), **fields: Any
+) -> Execution:
+    """Freezes the plan and queues it. Raises `InvalidDefinition` if it is not ready to run."""
+    frozen = plan.frozen()
+    if problems := frozen.problems() + _unused_overrides(frozen, overrides or {}):
+        raise InvalidDefinition(problems)
+    execution = plan.executions.create(
+        project=plan.project,
+        plan_name=plan.name,
+        lane=plan.pk,
+        definition=frozen.dump(),
+        overrides=overrides or {},
+        **fields,
+    )
+    left_out = frozen.needs_no_rerun(set(loaded)) if loaded else set()
+    StepRun.objects.bulk_create(
+        StepRun(
+            execution=execution,
+            position=position,
+            name=step.label,
+            carried_over=step.label in left_out,
+            status=Status.SKIPPED if step.label in left_out else Status.QUEUED,
+        )
+        for position, step in enumerate(frozen.plan.steps)
+    )
+    Event.objects.create(execution=execution, status=Status.QUEUED)
+    return execution
 
 
 @transaction.atomic
 def execution_stop(*, execution: Execution, actor: str) -> None:
-    unfinished = Execution.objects.filter(pk=execution.pk, status__in=[Status.QUEUED, Status.RUNNING])
-    if not unfinished.update(stop_requested=True):
+    """One that is running is stopped by its own process, at its next heartbeat."""
+    if not Execution.objects.filter(pk=execution.pk, status__in=UNFINISHED).update(stop_requested=True):
         raise Conflict("The execution has already ended.")
     audit_record(project=execution.project, actor=actor, action="stopped", subject=f"execution {execution.pk}")
-    if execution.status == Status.QUEUED and move(execution, Status.STOPPED):
-        for step in execution.steps.all():
-            move(step, Status.SKIPPED)
+    if waiting := Execution.objects.filter(pk=execution.pk, status=Status.QUEUED).first():
+        release(waiting)
+
+
+def _unused_overrides(frozen: FrozenPlan, overrides: Mapping[str, str]) -> list[Problem]:
+    if not overrides:
+        return []
+    known: set[str] = set()
+    for job in frozen.jobs.values():
+        known.update(inspect_query(job.query, frozen.connections[job.source]).parameters)
+        known.update(name for each in job.parameter_sets for values in each.runs for name in values)
+    return [
+        Problem((), f'No step of this plan has a parameter "{name}".{one_of(name, sorted(known))}')
+        for name in overrides
+        if name not in known
+    ]

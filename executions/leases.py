@@ -1,49 +1,61 @@
-"""A running execution belongs to the one process that holds its lease."""
+"""A running execution belongs to the one process that holds its lease. The database's clock times it."""
 
 import os
+import secrets
 import socket
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
-from django.db import DatabaseError, connection
-from django.utils import timezone
+from django.conf import settings
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
 
-from connections.connectors.base.control import Control
-from executions.models import Execution, Status
+from executions.models import UNFINISHED, Execution
 
-LEASE = timedelta(seconds=45)
-HEARTBEAT_SECONDS = 0.5
+NO_LEASE = {"lease_holder": "", "lease_expires_at": None}
+
+
+def this_process() -> str:
+    return f"{_machine()}:{os.getpid()}"
 
 
 def fresh_lease() -> dict[str, Any]:
-    return {
-        "lease_holder": f"{socket.gethostname()}:{os.getpid()}",
-        "lease_expires_at": timezone.now() + LEASE,
-    }
+    return {"lease_holder": f"{this_process()}:{secrets.token_hex(4)}", "lease_expires_at": _expiry()}
 
 
 def renew(execution: Execution) -> bool:
-    """Also takes a lease over. False if it has gone to another process since the execution was read."""
+    """False if the lease has gone to another process. In a transaction, it cannot go until that ends."""
+    return bool(execution.lease_holder and execution.if_unchanged().update(lease_expires_at=_expiry()))
+
+
+def abandoned(executions: QuerySet[Execution]) -> Iterator[Execution]:
+    held = executions.filter(status__in=UNFINISHED).exclude(lease_holder="").defer("definition")
+    for execution in held.annotate(has_expired=Q(lease_expires_at__lt=Now())):
+        if execution.has_expired or _has_ended(execution.lease_holder):
+            yield execution
+
+
+def take_over(execution: Execution) -> bool:
+    """False if its holder has renewed the lease since it was read, or another process was quicker."""
     lease = fresh_lease()
-    held = Execution.objects.filter(pk=execution.pk, status=Status.RUNNING, lease_holder=execution.lease_holder)
-    if not held.update(**lease):
+    if not execution.if_unchanged().filter(lease_expires_at__lte=execution.lease_expires_at).update(**lease):
         return False
     execution.lease_holder = lease["lease_holder"]
     return True
 
 
-def is_asked_to_stop(execution: Execution) -> bool:
-    return Execution.objects.filter(pk=execution.pk, stop_requested=True).exists()
+def _expiry() -> Any:
+    return Now() + timedelta(seconds=settings.LEASE_SECONDS)
 
 
-def is_abandoned(execution: Execution) -> bool:
-    if execution.lease_expires_at is None or execution.lease_expires_at <= timezone.now():
-        return True
-    host, _, process = execution.lease_holder.rpartition(":")
-    if host == socket.gethostname():
+def _has_ended(holder: str) -> bool:
+    machine, process, _ = holder.rsplit(":", 2)
+    if machine == _machine():
         try:
             os.kill(int(process), 0)  # sends nothing, and only asks whether the process exists
         except ProcessLookupError:
@@ -53,27 +65,10 @@ def is_abandoned(execution: Execution) -> bool:
     return False
 
 
-@contextmanager
-def heartbeat(execution: Execution, control: Control, on_beat: Callable[[], object]) -> Iterator[None]:
-    """Keeps the lease during the block, and stops the work if the lease is lost or a stop is asked for."""
-    ended = threading.Event()
-
-    def beat() -> None:
-        while not ended.wait(HEARTBEAT_SECONDS):
-            try:
-                if renew(execution) and not is_asked_to_stop(execution):
-                    on_beat()
-                else:
-                    control.stop()
-            except DatabaseError:
-                with suppress(DatabaseError):
-                    connection.close()  # the next beat connects again
-        connection.close()
-
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+@cache
+def _machine() -> str:
+    """Containers and cloned machines can have the same name, and still not see each other's processes."""
+    identity = b""
+    with suppress(OSError):  # only Linux has these
+        identity = Path("/proc/sys/kernel/random/boot_id").read_bytes() + os.readlink(b"/proc/self/ns/pid")
+    return f"{socket.gethostname()[:100]}/{sha256(identity).hexdigest()[:8]}"

@@ -1,13 +1,12 @@
-from collections.abc import Mapping
+from typing import Any
 
-from django.db import transaction
-
-from connections.connectors.registry import inspect_query
-from executions.definitions import FrozenPlan, PlanDefinition
-from executions.models import Event, Execution, Plan, PlanStep, Status, StepRun
-from projects.audit import audit_record
-from projects.models import Project
-from projects.problems import InvalidDefinition, Problem, one_of
+from executions.definitions import PlanDefinition
+from executions.models import Plan, PlanStep
+from executions.models.plans import PLAIN_FIELDS
+from executions.scheduling.definition import ScheduleDefinition
+from executions.scheduling.periodic_tasks import schedule_sync
+from projects.editing import definition_save
+from projects.models import Project, fields_of
 from projects.services import parts_replace, references_resolve
 
 
@@ -15,9 +14,18 @@ def plan_save(*, project: Project, definition: PlanDefinition) -> Plan:
     jobs = references_resolve(
         project.jobs, {("steps", position, "job"): step.job for position, step in enumerate(definition.steps)}
     )
-    plan, _ = project.plans.update_or_create(
-        name=definition.name, defaults={"stop_on_failure": definition.stop_on_failure}
-    )
+    webhooks = references_resolve(project.connections, {("webhook",): definition.webhook} if definition.webhook else {})
+    fields = {
+        **fields_of(definition, *PLAIN_FIELDS),
+        **{
+            f"schedule_{name}": getattr(definition.schedule, name, None) or ""
+            for name in ScheduleDefinition.model_fields
+        },
+        "notify": ", ".join(definition.notify),
+        "webhook": next(iter(webhooks), None),
+    }
+    plan, _ = project.plans.update_or_create(name=definition.name, defaults=fields)
+    schedule_sync(plan)
     steps = [
         PlanStep(
             plan=plan,
@@ -32,43 +40,10 @@ def plan_save(*, project: Project, definition: PlanDefinition) -> Plan:
     return plan
 
 
-@transaction.atomic
-def execution_create(
-    *, plan: Plan, triggered_by: str, overrides: Mapping[str, str] | None = None, dry_run: bool = False, **fields: str
-) -> Execution:
-    """Freezes the plan and queues it. Raises `InvalidDefinition` if it is not ready to run."""
-    frozen = plan.frozen()
-    if problems := frozen.problems() + _unused_overrides(frozen, overrides or {}):
-        raise InvalidDefinition(problems)
-    execution = Execution.objects.create(
-        project=plan.project,
-        plan=plan,
-        plan_name=plan.name,
-        definition=frozen.dump(),
-        overrides=overrides or {},
-        dry_run=dry_run,
-        triggered_by=triggered_by,
-        **fields,
+def plan_change(*, plan: Plan, changes: dict[str, Any], actor: str, based_on: int | None = None) -> Plan:
+    """Replaces some fields of its definition."""
+    definition = PlanDefinition.parse(plan.definition().dump() | changes)
+    based_on = plan.version if based_on is None else based_on
+    return definition_save(
+        model=Plan, project=plan.project, definition=definition, actor=actor, over=plan, based_on=based_on
     )
-    StepRun.objects.bulk_create(
-        StepRun(execution=execution, position=position, name=step.label)
-        for position, step in enumerate(frozen.plan.steps)
-    )
-    Event.objects.create(execution=execution, status=Status.QUEUED)
-    subject = f"{plan.subject} (execution {execution.pk})"
-    audit_record(project=plan.project, actor=triggered_by, action="dry-ran" if dry_run else "ran", subject=subject)
-    return execution
-
-
-def _unused_overrides(frozen: FrozenPlan, overrides: Mapping[str, str]) -> list[Problem]:
-    if not overrides:
-        return []
-    known: set[str] = set()
-    for job in frozen.jobs.values():
-        known.update(inspect_query(job.query, frozen.connections[job.source]).parameters)
-        known.update(name for each in job.parameter_sets for values in each.runs for name in values)
-    return [
-        Problem((), f'No step of this plan has a parameter "{name}".{one_of(name, sorted(known))}')
-        for name in overrides
-        if name not in known
-    ]

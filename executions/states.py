@@ -1,28 +1,35 @@
 """Every change of status: a conditional UPDATE, and an event in the same transaction."""
 
+import uuid
+from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
 
 from connections.connectors.base.target import Counts
-from executions.models import Event, Execution, Status, StepRun
+from executions.leases import NO_LEASE
+from executions.models import UNFINISHED, Event, Execution, Status, StepRun
+
+STOPPED = "The step was stopped. The table is as it was."
 
 _WORST_FIRST = [Status.FAILED, Status.STOPPED, Status.COMPLETED_WITH_ERRORS, Status.SUCCEEDED]
+_LONGEST_RETRY_DELAY = 3600
 
 
 @transaction.atomic
-def move(run: Execution | StepRun, status: Status, **fields: Any) -> bool:
-    """False, with nothing changed, if another process has moved it since it was read."""
-    if status == Status.RUNNING:
+def move(run: Execution | StepRun, status: Status, note: str = "", /, **fields: Any) -> bool:
+    """False, with nothing changed, if another process has moved it since it was read. A step logs the `note`."""
+    if status == Status.RUNNING and run.started_at is None:
         fields["started_at"] = timezone.now()
-    elif run.finished_at is None:
+    elif status not in UNFINISHED and run.finished_at is None:
         fields["finished_at"] = timezone.now()
-    if not type(run).objects.filter(pk=run.pk, status=run.status).update(status=status, **fields):
+    if not run.if_unchanged().update(status=status, **fields):
         return False
     run.refresh_from_db(fields=["status", *fields])
     if isinstance(run, StepRun):
         Event.objects.create(execution_id=run.execution_id, step=run, status=status)
+        run.log.create(message=note or _in_words(run))
     else:
         Event.objects.create(execution=run, status=status)
     return True
@@ -30,6 +37,51 @@ def move(run: Execution | StepRun, status: Status, **fields: Any) -> bool:
 
 def status_of_load(counts: Counts) -> Status:
     return Status.COMPLETED_WITH_ERRORS if counts["rows_rejected"] else Status.SUCCEEDED
+
+
+def step_requeue(run: StepRun, note: str, **fields: Any) -> bool:
+    """Only for a try that is known never to commit."""
+    afresh = {"phase": "", "rows_read": 0, "rows_rejected": 0, "causes": [], "warnings": [], "started_at": None}
+    return move(run, Status.QUEUED, note, load_id=uuid.uuid4(), **afresh, **fields)
+
+
+@transaction.atomic
+def step_retry(run: StepRun, error: str) -> bool:
+    """Queues it again after a passing fault. False if its plan allows no more tries."""
+    plan = run.execution.frozen_plan()
+    if run.retries >= plan.retries:
+        return False
+    delay = min(plan.retry_delay_seconds * 2**run.retries, _LONGEST_RETRY_DELAY)
+    # The execution's row first, as everywhere, so that two processes cannot wait for each other.
+    if run.execution.if_unchanged().update(retry_at=timezone.now() + timedelta(seconds=delay)):
+        note = f"{error} Retry {run.retries + 1} of {plan.retries} follows in {delay} s."
+        step_requeue(run, note, retries=run.retries + 1, error=error)
+    return True
+
+
+def next_step(execution: Execution) -> StepRun | None:
+    ending = [Status.STOPPED, *([Status.FAILED] if execution.frozen_plan().stop_on_failure else [])]
+    if execution.steps.filter(status__in=ending).exists():
+        return None
+    return execution.steps.filter(status=Status.QUEUED).first()
+
+
+def is_asked_to_stop(execution: Execution) -> bool:
+    return Execution.objects.filter(pk=execution.pk, stop_requested=True).exists()
+
+
+@transaction.atomic
+def release(execution: Execution) -> None:
+    """Ends it or, if it has steps to go, puts it back at the head of its plan's line."""
+    if not execution.if_unchanged().update(status=execution.status):
+        return
+    step = next_step(execution)
+    if step and not is_asked_to_stop(execution):
+        move(execution, Status.QUEUED, **({} if execution.foreground else NO_LEASE))
+        return
+    if step:
+        move(step, Status.STOPPED, error=STOPPED)
+    conclude(execution)
 
 
 @transaction.atomic
@@ -40,4 +92,11 @@ def conclude(execution: Execution) -> None:
     statuses = set(execution.steps.values_list("status", flat=True))
     worst = next((status for status in _WORST_FIRST if status in statuses), Status.SKIPPED)
     if worst != execution.status:
-        move(execution, worst, lease_holder="", lease_expires_at=None)
+        move(execution, worst, retry_at=None, **NO_LEASE)
+
+
+def _in_words(step: StepRun) -> str:
+    if step.status == Status.RUNNING:
+        return "Started."
+    counts = f": {step.rows_read:,} read, {step.rows_loaded:,} loaded, {step.rows_rejected:,} rejected"
+    return f"{step.get_status_display()}{counts if step.started_at else ''}. {step.error}".strip()

@@ -20,7 +20,7 @@ def step_of(run: StepRun, frozen: FrozenPlan) -> Step:
         parameter_set=parameter_set,
         source=_with_secrets(run, frozen, job.source),
         destination=destination_of(run, frozen),
-        now=execution.created_at.astimezone(ZoneInfo(frozen.time_zone)),
+        now=execution.as_of.astimezone(ZoneInfo(frozen.time_zone)),
         overrides=execution.overrides,
         dry_run=execution.dry_run,
     )

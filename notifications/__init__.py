@@ -1,1 +1,0 @@
-"""Tells people about executions, by reading the events that `executions` records."""

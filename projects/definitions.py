@@ -1,16 +1,28 @@
 import re
+from typing import Annotated
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from projects.definition import Definition, Name
 from projects.problems import did_you_mean
 
 
+def _known_zone(zone: str) -> str:
+    try:
+        return ZoneInfo(zone).key
+    except (KeyError, ValueError, OSError):
+        suggestion = did_you_mean(zone, available_timezones()) or " Write one such as Europe/Ljubljana."
+        raise ValueError(f"Unknown time zone.{suggestion}") from None
+
+
+ZoneName = Annotated[str, Field(max_length=64), AfterValidator(_known_zone)]
+
+
 class ProjectDefinition(Definition):
     slug: str = Field(description="The project's name in commands and URLs.")
     name: Name | None = Field(None, description="Left out: the stored one, or the slug.")
-    time_zone: str | None = Field(
+    time_zone: ZoneName | None = Field(
         None, description="The zone of times that have no offset. Left out: the stored one, or UTC."
     )
 
@@ -20,12 +32,3 @@ class ProjectDefinition(Definition):
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,49}", slug):
             raise ValueError("Use up to 50 small letters, digits, - and _, such as heart-clinic.")
         return slug
-
-    @field_validator("time_zone")
-    @classmethod
-    def _known_zone(cls, zone: str | None) -> str | None:
-        try:
-            return zone if zone is None else ZoneInfo(zone).key
-        except (KeyError, ValueError, OSError):
-            suggestion = did_you_mean(zone or "", available_timezones()) or " Write one such as Europe/Ljubljana."
-            raise ValueError(f"Unknown time zone.{suggestion}") from None

@@ -90,6 +90,7 @@ def change_record(*, defined: Defined, actor: str) -> None:
         project=defined.project, **which, definition=written, references=references, actor=actor[:200]
     )
     _audit(defined, actor, "changed" if latest else "created", before, written)
+    defined.record_actor(actor[:200])
     if before and before["name"] != defined.name:
         for dependant in defined.dependants():
             change_record(defined=dependant, actor=actor)
@@ -113,7 +114,7 @@ def definition_duplicate(*, defined: D, actor: str) -> D:
         for name in type(defined)._default_manager.filter(project=defined.project).values_list("name", flat=True)
     }
     names = (f"{defined.name[: NAME_LENGTH - 15]} copy{f' {n}' if n > 1 else ''}" for n in count(1))
-    written = {**defined.definition().dump(), "name": next(name for name in names if name.casefold() not in taken)}
+    written = {**defined.as_copy(), "name": next(name for name in names if name.casefold() not in taken)}
     try:
         definition = type(defined.definition()).parse(written | defined.secrets())
     except WrongKey as error:

@@ -36,8 +36,9 @@ class DefinedForm(forms.ModelForm):
 def add_problems(form: forms.BaseForm, problems: list[Problem]) -> None:
     for problem in (each for each in problems if each.message not in form.non_field_errors()):
         place = problem.location
-        if len(place) == 1 and place[0] in form.fields:
-            form.add_error(str(place[0]), problem.message)
+        field = "_".join(step for step in place if isinstance(step, str))
+        if field in form.fields:
+            form.add_error(field, problem.message)
         else:
             words = [f"row {step + 1}" if isinstance(step, int) else step.replace("_", " ") for step in place]
             form.add_error(None, f"{', '.join(words).capitalize()}: {problem.message}" if words else problem.message)

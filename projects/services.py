@@ -6,6 +6,7 @@ from django.db.models import Manager, Model, Q
 
 from projects.audit import audit_record
 from projects.definitions import ProjectDefinition
+from projects.editing import definition_store
 from projects.models import Defined, Project, fields_of
 from projects.problems import InvalidDefinition, Location, Problem, one_of
 from projects.writing import difference
@@ -27,6 +28,9 @@ def project_save(*, definition: ProjectDefinition, actor: str, project: Project 
         saved.save()
         action = "changed" if before else "created"
         audit_record(project=saved, actor=actor, action=action, subject="the project", difference="\n".join(lines))
+        if before and before["time_zone"] != saved.time_zone:
+            for plan in saved.plans.all():  # their schedules follow the zone
+                definition_store(type(plan), saved, plan.definition()).record_actor(actor[:200])
     return saved
 
 

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-from django.core.management import call_command
 
 from connections.connectors.base import http
 from etlportal.demo.sample_server import Repository, SampleServer
-from executions import dispatch
+from notifications.configuration import mail_settings
 from tests import servers
 from tests.harness import Portal, PostgresWarehouse, Process, SqliteWarehouse
+from tests.mailbox import Mailbox
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -52,9 +52,9 @@ def short_backoff(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def runs_in_this_process(monkeypatch):
-    """Another process would not see the test's database."""
-    monkeypatch.setattr(dispatch, "hand_over", lambda number: call_command("execute", number))
+def runs_in_this_process(settings):
+    """A worker would not see the test's database."""
+    settings.WAKE_WORKERS = "tests.harness:work_off"
 
 
 @pytest.fixture
@@ -90,3 +90,14 @@ def process(tmp_path, server):
     portal = Process(tmp_path, server)
     yield portal
     portal.end_all()
+
+
+@pytest.fixture
+def mailbox(settings):
+    box = Mailbox()
+    box.start()
+    settings.EMAIL_URL = box.url
+    for name, value in mail_settings(box.url).items():
+        setattr(settings, name, value)
+    yield box
+    box.stop()

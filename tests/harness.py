@@ -18,6 +18,9 @@ from django.core.management import call_command
 
 from connections.connectors.openehr.aql.parser import parse
 from etlportal.demo.sample_server import Reply
+from executions.queue import claim_for_worker
+from executions.runner import execution_advance
+from notifications import outbox, rules
 from projects.models import Project
 
 SLUG = "ward"
@@ -104,6 +107,14 @@ class Portal:
         number = number or Project.objects.get(slug=SLUG).executions.first().pk
         return [json.loads(line) for line in self.command("details", SLUG, number).out.split("\n") if line]
 
+    def notify(self):
+        """What a worker does in the background."""
+        rules.notices_compose()
+        rules.overdue_notices_compose()
+        outbox.mail_deliver()
+        for message in outbox.webhooks_due():
+            outbox.webhook_deliver(message)
+
     def reasons(self):
         return [[(r["column"], r["cause"]) for r in reject["reasons"]] for reject in self.details()]
 
@@ -140,6 +151,11 @@ class Process(Portal):
                 started.communicate(timeout=15)
             except subprocess.TimeoutExpired:
                 started.kill()
+
+
+def work_off():
+    while execution := claim_for_worker():
+        execution_advance(execution=execution)
 
 
 def replay(columns, rows, key="rows"):

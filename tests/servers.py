@@ -83,7 +83,7 @@ def postgresql(durable: bool = False, tls: bytes | None = None) -> Iterator[Post
                 raise RuntimeError(f"initdb failed:\n{log.read_text()}")
             # Another process may take the port between our choosing it and the server binding it.
             for _ in range(START_ATTEMPTS):
-                server = PostgreSQL(HOST, _free_port(), user, password)
+                server = PostgreSQL(HOST, free_port(), user, password)
                 process = subprocess.Popen([*postgres, "-p", str(server.port)], **options)
                 try:
                     if _becomes_ready(process, data):
@@ -94,6 +94,32 @@ def postgresql(durable: bool = False, tls: bytes | None = None) -> Iterator[Post
                     process.send_signal(signal.SIGQUIT)
                     process.wait(WAIT_SECONDS)
         raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}")
+
+
+class Redis:
+    """It stores nothing, so a restart loses every message."""
+
+    def __init__(self) -> None:
+        self.port = free_port()
+        self.url = f"redis://{HOST}:{self.port}/0"
+
+    def __enter__(self) -> "Redis":
+        options = ["--bind", HOST, "--port", str(self.port), "--save", "", "--dir", tempfile.gettempdir()]
+        self._process = subprocess.Popen([_redis_program(), *options], stdout=subprocess.PIPE, text=True)
+        assert self._process.stdout
+        if not any("Ready to accept" in line for line in self._process.stdout):
+            raise RuntimeError("Redis did not start.")
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
+def _redis_program() -> str:
+    if path := shutil.which("redis-server") or shutil.which("valkey-server"):
+        return path
+    raise MissingServer("Redis")
 
 
 def chromium() -> Path:
@@ -131,7 +157,7 @@ def _unprivileged_account() -> dict[str, Any]:
     return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind((HOST, 0))
         return probe.getsockname()[1]
@@ -152,7 +178,7 @@ def _becomes_ready(process: subprocess.Popen, data: Path) -> bool:
 
 
 # How each program is found, and the apt package that brings it.
-PACKAGES = {_postgresql_programs: "postgresql", chromium: "chromium"}
+PACKAGES = {_postgresql_programs: "postgresql", _redis_program: "redis-server", chromium: "chromium"}
 
 
 def _missing_packages() -> list[str]:

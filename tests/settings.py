@@ -4,7 +4,7 @@ import shutil
 import tempfile
 
 os.environ["ETLPORTAL_HOME"] = tempfile.mkdtemp(prefix="etlportal-tests-")
-for _name in ("DATABASE_URL", "ETLPORTAL_PUBLIC_URL", "ETLPORTAL_OIDC_ISSUER"):
+for _name in ("DATABASE_URL", "REDIS_URL", "EMAIL_URL", "ETLPORTAL_PUBLIC_URL", "ETLPORTAL_OIDC_ISSUER"):
     os.environ.pop(_name, None)
 atexit.register(shutil.rmtree, os.environ["ETLPORTAL_HOME"], ignore_errors=True)
 

@@ -24,6 +24,7 @@ class ConnectionKind:
     source: str | None = None
     inspector: str | None = None
     target: str | None = None
+    receiver: str | None = None
 
     @property
     def definition_class(self) -> type[ConnectionDefinition]:
@@ -36,6 +37,10 @@ class ConnectionKind:
     @property
     def target_class(self) -> type[Target]:
         return resolve_name(self.target or "")  # type: ignore[no-any-return]
+
+    @property
+    def receiver_class(self) -> Any:
+        return resolve_name(self.receiver or "")
 
 
 _OPENEHR, _SQL = "connections.connectors.openehr", "connections.connectors.sql"
@@ -67,6 +72,12 @@ _BUILT_IN = {
             "Embedded SQLite",
             f"{_SQL}.sqlite.options:SqliteConnection",
             target=f"{_SQL}.sqlite.database:SqliteTarget",
+        ),
+        ConnectionKind(
+            "webhook",
+            "Webhook",
+            "connections.connectors.webhook.options:WebhookConnection",
+            receiver="connections.connectors.webhook.receiver:Receiver",
         ),
     ]
 }

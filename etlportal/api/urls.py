@@ -8,7 +8,9 @@ from rest_framework.routers import SimpleRouter
 from connections.api import Connections
 from etlportal.api.project_files import ProjectFiles
 from executions.api import Executions, Plans
+from executions.scheduling.api import CronPreview
 from jobs.api import Jobs, Queries
+from notifications.api import Notifications, Outbox
 from projects.api.members import Audit, Groups, Members, Tokens
 from projects.api.tenants import Projects
 
@@ -17,7 +19,7 @@ projects.register("projects", Projects, "projects")
 
 within = SimpleRouter()
 within.register("", ProjectFiles, "file")
-for views in (Connections, Jobs, Queries, Plans, Executions, Members, Groups, Tokens, Audit):
+for views in (Connections, Jobs, Queries, Plans, Executions, Notifications, Outbox, Members, Groups, Tokens, Audit):
     within.register(views.__name__.lower(), views, views.__name__.lower())
 
 
@@ -30,6 +32,7 @@ app_name = "api"
 urlpatterns = [
     path("schema/", SpectacularJSONAPIView.as_view(authentication_classes=[]), name="schema"),
     path("docs/", TemplateView.as_view(template_name="api/docs.html"), name="docs"),
+    path("cron/preview/", CronPreview.as_view(), name="cron-preview"),
     *projects.urls,
     path("projects/<slug:slug>/", include(within.urls)),
     re_path("", not_found, name="not-found"),

@@ -70,6 +70,7 @@ jobs:
 
 plans:
   - name: nightly
+    schedule: {cron: "0 30 3 * * ?"}
     steps:
       - {job: blood-pressure}
       - {job: lab-results}

@@ -1,60 +1,63 @@
 """Runs an execution for somebody at a terminal."""
 
-import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
-from django.db import connection
-from django.utils import timezone
+from django.db import Error, connection
 
-from connections.connectors.base.control import Control
+from etlportal.services.signals import stop_signals
+from executions import leases, presence
+from executions.dispatch import execution_stop
 from executions.models import Execution, Status, StepRun
-from executions.reports import step_notes
+from executions.queue import claim, startable
+from executions.recovery import execution_recover
+from executions.reports import execution_notes, step_notes
 from executions.runner import execution_advance
+from projects.editing import Conflict
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
-
-def run_in_foreground(execution: Execution, show_progress: bool) -> None:
+def run_in_foreground(execution: Execution, show_progress: bool, tell: Callable[[str], None]) -> None:
     """The work has a thread of its own, because Python handles signals only between a main thread's calls."""
-    control = Control()
-
-    def advance() -> None:
-        try:
-            execution_advance(execution=execution, control=control)
-        finally:
-            connection.close()
-
+    leaving = threading.Event()
     progress = _progress(execution) if show_progress else nullcontext(lambda: None)
     with stop_signals() as stop_asked, progress as refresh, ThreadPoolExecutor(1) as pool:
-        work = pool.submit(advance)
+        work = pool.submit(_take_turn, execution, leaving, tell)
         while not wait([work], timeout=0.2).done:
+            with suppress(Conflict, Error):
+                if stop_asked.is_set() and not leaving.is_set():
+                    execution_stop(execution=execution, actor=execution.triggered_by)
+                elif execution.status == Status.QUEUED:
+                    leases.renew(execution)
+                refresh()
             if stop_asked.is_set():
-                control.stop()
-            refresh()
+                leaving.set()
         work.result()
     execution.refresh_from_db()
 
 
-@contextmanager
-def stop_signals() -> Iterator[threading.Event]:
-    """The first signal sets the event, and a second one ends the process at once."""
-    asked = threading.Event()
-
-    def handle(number: int, _frame: object) -> None:
-        asked.set()
-        signal.signal(number, signal.SIG_DFL)
-
-    # Under nohup, the hang-up must stay ignored.
-    numbers = [n for n in _STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, handle) for number in numbers}
+def _take_turn(execution: Execution, leaving: threading.Event, tell: Callable[[str], None]) -> None:
+    line, has_told = Execution.objects.filter(lane=execution.lane, pk__lt=execution.pk), False
     try:
-        yield asked
+        while not leaving.is_set() and leases.renew(execution):
+            if claim(execution):
+                execution_advance(execution=execution, is_leaving=leaving.is_set)
+                continue
+            if not has_told:
+                tell("Waiting to retry." if execution.retry_at else "Waiting for an earlier execution of this plan.")
+                has_told = True
+            for lost in leases.abandoned(line):
+                execution_recover(lost)
+            # Passing it would let its older rows replace ours later.
+            earlier = (startable() & line).filter(foreground=False).first()
+            if earlier and not presence.alive()["worker"] and claim(earlier):
+                tell(f"No worker is alive, so {earlier} runs here first.")
+                execution_advance(execution=earlier, is_leaving=leaving.is_set)
+            else:
+                leaving.wait(0.2)
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        connection.close()
 
 
 @contextmanager
@@ -66,15 +69,14 @@ def _progress(execution: Execution) -> Iterator[Callable[[], None]]:
 
         def refresh() -> None:
             if step := StepRun.objects.filter(execution=execution.pk, status=Status.RUNNING).first():
-                seconds = max((timezone.now() - (step.started_at or timezone.now())).total_seconds(), 0.1)
-                rows = f"{step.rows_read:,} rows read ({step.rows_read / seconds:,.0f} a second)"
+                rows = f"{step.rows_read:,} rows read ({step.rows_per_second or 0:,} a second)"
                 status.update(Text(f"{step.name}: {step.phase or 'starting'}, {rows}"))
 
         yield refresh
 
 
 def summary(execution: Execution) -> str:
-    lines = []
+    lines = execution_notes(execution)
     steps = list(execution.steps.all())
     for step in steps:
         line = f"{step.name}: {_in_words(step.status)}"

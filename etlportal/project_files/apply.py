@@ -66,12 +66,14 @@ def _prune_section(project: Project, file: ProjectFile, section: str, actor: str
 
 def _check(project: Project, file: ProjectFile) -> list[str]:
     """Of the whole project, as an object that the file omits can be broken by one that it changes."""
-    problems, warnings = [], []
+    problems = []
+    warnings: list[str] = []
     mapped_in_file = {job.name for job in file.jobs if "mapping" in job.model_fields_set}
     for section in SECTIONS:
         positions = {each.name: position for position, each in enumerate(getattr(file, section))}
         for stored in getattr(project, section).all():
             subject = f'{stored._meta.verbose_name} "{stored}"'
+            warnings += stored.warnings() if stored.name in positions else []
             for problem in stored.problems():
                 if problem.location[:1] == ("mapping",) and stored.name not in mapped_in_file:
                     warnings.append(

@@ -7,6 +7,7 @@ from typing import Any
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.registry import kinds
 from executions.definitions import PlanDefinition, StepDefinition
+from executions.scheduling.definition import ScheduleDefinition
 from jobs.engine.definitions import JobDefinition, MappedColumn, ParameterSetDefinition
 from projects.definition import Definition
 from projects.definitions import ProjectDefinition
@@ -30,6 +31,7 @@ def reference_page() -> str:
         _section("### parameter_sets", ParameterSetDefinition),
         _section("## plans", PlanDefinition),
         _section("### steps", StepDefinition),
+        _section("### schedule", ScheduleDefinition),
     ]
     return "\n\n".join(parts) + "\n"
 

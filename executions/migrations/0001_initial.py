@@ -1,6 +1,7 @@
 import uuid
 
 import django.db.models.deletion
+import django.utils.timezone
 from django.db import migrations, models
 
 import executions.models.history
@@ -10,11 +11,23 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
+        ("connections", "0001_initial"),
+        ("django_celery_beat", "0019_alter_periodictasks_options"),
         ("jobs", "0001_initial"),
         ("projects", "0001_initial"),
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="Service",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=200, unique=True)),
+                ("role", models.CharField(max_length=10)),
+                ("home", models.CharField(max_length=64)),
+                ("seen_at", models.DateTimeField()),
+            ],
+        ),
         migrations.CreateModel(
             name="Plan",
             fields=[
@@ -22,13 +35,88 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=100)),
                 ("version", models.PositiveIntegerField(default=0, editable=False)),
                 (
+                    "enabled",
+                    models.BooleanField(
+                        default=True, help_text="A disabled plan keeps its schedule, and runs only as a dry run."
+                    ),
+                ),
+                (
                     "stop_on_failure",
                     models.BooleanField(default=True, help_text="Skips the remaining steps once one has failed."),
+                ),
+                (
+                    "retries",
+                    models.PositiveIntegerField(
+                        default=0, help_text="How often a step is tried again after a passing fault."
+                    ),
+                ),
+                (
+                    "retry_delay_seconds",
+                    models.PositiveIntegerField(
+                        default=60, help_text="The wait before the first retry. It doubles each time, up to an hour."
+                    ),
+                ),
+                (
+                    "schedule_cron",
+                    models.CharField(
+                        blank=True,
+                        help_text="Quartz: second minute hour day month weekday, as in 0 30 3 * * ?",
+                        max_length=300,
+                        verbose_name="cron",
+                    ),
+                ),
+                (
+                    "schedule_start_at",
+                    models.CharField(
+                        blank=True,
+                        help_text="With cron: nothing fires before this, as in 2027-03-01 06:00",
+                        max_length=50,
+                        verbose_name="start at",
+                    ),
+                ),
+                (
+                    "schedule_at",
+                    models.CharField(
+                        blank=True,
+                        help_text="Instead of cron: a single time, as in 2027-03-01 06:00",
+                        max_length=50,
+                        verbose_name="once at",
+                    ),
+                ),
+                (
+                    "schedule_time_zone",
+                    models.CharField(
+                        blank=True, help_text="Empty: the project's.", max_length=64, verbose_name="time zone"
+                    ),
+                ),
+                (
+                    "notify",
+                    models.TextField(blank=True, help_text="E-mail addresses that hear when an execution has errors."),
+                ),
+                (
+                    "notify_on_recovery",
+                    models.BooleanField(default=True, help_text="Also tells them when the plan succeeds again."),
+                ),
+                (
+                    "alert_after_minutes",
+                    models.PositiveIntegerField(
+                        blank=True, help_text="Tells them when the plan has not succeeded for this long.", null=True
+                    ),
                 ),
                 (
                     "project",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.CASCADE, related_name="%(class)ss", to="projects.project"
+                    ),
+                ),
+                (
+                    "webhook",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.RESTRICT,
+                        related_name="plans_notifying",
+                        to="connections.connection",
                     ),
                 ),
             ],
@@ -61,13 +149,21 @@ class Migration(migrations.Migration):
                 ),
                 ("started_at", models.DateTimeField(null=True)),
                 ("finished_at", models.DateTimeField(null=True)),
+                ("error", models.TextField(blank=True)),
                 ("uuid", models.UUIDField(default=uuid.uuid4, editable=False, unique=True)),
                 ("plan_name", models.CharField(max_length=100, verbose_name="plan")),
+                ("lane", models.BigIntegerField()),
                 ("definition", models.JSONField()),
                 ("overrides", models.JSONField(default=dict)),
                 ("dry_run", models.BooleanField(default=False)),
                 ("triggered_by", models.CharField(max_length=200)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("scheduled_for", models.DateTimeField(null=True)),
+                ("missed_since", models.DateTimeField(null=True)),
+                ("as_of", models.DateTimeField(default=django.utils.timezone.now)),
+                ("rerun_of", models.BigIntegerField(null=True)),
+                ("foreground", models.BooleanField(default=False)),
+                ("retry_at", models.DateTimeField(null=True)),
                 (
                     "idempotency_key",
                     models.CharField(
@@ -131,6 +227,38 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                (
+                    "periodic_task",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        parent_link=True,
+                        primary_key=True,
+                        related_name="quartz",
+                        serialize=False,
+                        to="django_celery_beat.periodictask",
+                    ),
+                ),
+                ("next_fire_at", models.DateTimeField(db_index=True, null=True, verbose_name="next run")),
+                ("last_fired_for", models.DateTimeField(null=True, verbose_name="last run")),
+                ("scheduled_by", models.CharField(blank=True, max_length=200)),
+                (
+                    "plan",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="schedule", to="executions.plan"
+                    ),
+                ),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="schedules", to="projects.project"
+                    ),
+                ),
+            ],
+            bases=("django_celery_beat.periodictask",),
+        ),
+        migrations.CreateModel(
             name="StepRun",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -154,9 +282,12 @@ class Migration(migrations.Migration):
                 ),
                 ("started_at", models.DateTimeField(null=True)),
                 ("finished_at", models.DateTimeField(null=True)),
+                ("error", models.TextField(blank=True)),
                 ("position", models.PositiveIntegerField()),
                 ("name", models.CharField(max_length=100)),
                 ("load_id", models.UUIDField(default=uuid.uuid4, editable=False, unique=True, verbose_name="receipt")),
+                ("retries", models.PositiveIntegerField(default=0)),
+                ("carried_over", models.BooleanField(default=False)),
                 ("phase", models.CharField(blank=True, max_length=40)),
                 ("rows_read", models.BigIntegerField(default=0)),
                 ("rows_loaded", models.BigIntegerField(default=0)),
@@ -165,7 +296,6 @@ class Migration(migrations.Migration):
                 ("rows_unchanged", models.BigIntegerField(default=0)),
                 ("rows_deleted", models.BigIntegerField(default=0)),
                 ("rows_replaced", models.BigIntegerField(default=0)),
-                ("error", models.TextField(blank=True)),
                 ("causes", models.JSONField(default=list)),
                 ("warnings", models.JSONField(default=list)),
                 ("unsettled", models.BooleanField(db_index=True, default=False)),
@@ -190,6 +320,23 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="LogLine",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                ("message", models.TextField()),
+                (
+                    "step",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="log", to="executions.steprun"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
             name="Event",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -210,6 +357,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("at", models.DateTimeField(auto_now_add=True)),
+                ("handled", models.BooleanField(db_index=True, default=False)),
                 (
                     "execution",
                     models.ForeignKey(
@@ -233,6 +381,14 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="plan",
             constraint=models.UniqueConstraint(fields=("project", "name"), name="plan_name_in_project"),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(fields=["lane", "status", "finished_at"], name="executions__lane_d00850_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(fields=["finished_at"], name="executions__finishe_0695c7_idx"),
         ),
         migrations.AddConstraint(
             model_name="steprun",

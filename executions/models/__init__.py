@@ -1,4 +1,18 @@
-from executions.models.history import Event, Execution, Status, StepRun
+from executions.models.history import LOADED, UNFINISHED, Event, Execution, LogLine, Status, StepRun
 from executions.models.plans import Plan, PlanStep
+from executions.models.schedules import Schedule
+from executions.models.services import Service
 
-__all__ = ["Event", "Execution", "Plan", "PlanStep", "Status", "StepRun"]
+__all__ = [
+    "LOADED",
+    "UNFINISHED",
+    "Event",
+    "Execution",
+    "LogLine",
+    "Plan",
+    "PlanStep",
+    "Schedule",
+    "Service",
+    "Status",
+    "StepRun",
+]

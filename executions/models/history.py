@@ -1,8 +1,9 @@
 import uuid
 
 from django.db import models
+from django.utils import timezone
 
-from executions.definitions import FrozenPlan
+from executions.definitions import FrozenPlan, PlanDefinition
 from executions.models.plans import Plan
 from projects.definition import NAME_LENGTH
 from projects.models import Project, StoredFile
@@ -19,10 +20,15 @@ class Status(models.TextChoices):
     SKIPPED = "skipped"
 
 
+UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.PAUSED)
+LOADED = (Status.SUCCEEDED, Status.COMPLETED_WITH_ERRORS)
+
+
 class Run(models.Model):
     status = models.CharField(max_length=30, choices=Status, default=Status.QUEUED, db_index=True)
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
+    error = models.TextField(blank=True)
 
     class Meta:
         abstract = True
@@ -45,11 +51,22 @@ class Execution(Run):
     project = models.ForeignKey(Project, models.CASCADE, related_name="executions")
     plan = models.ForeignKey(Plan, models.SET_NULL, null=True, related_name="executions")
     plan_name = models.CharField("plan", max_length=NAME_LENGTH)
+    # The plan's id, which stays when the plan goes. Executions with the same one run in order.
+    lane = models.BigIntegerField()
     definition = models.JSONField()
     overrides = models.JSONField(default=dict)
     dry_run = models.BooleanField(default=False)
     triggered_by = models.CharField(max_length=200)
     created_at = models.DateTimeField(auto_now_add=True)
+    scheduled_for = models.DateTimeField(null=True)
+    # The first of the earlier firings that this execution stands for, after downtime or behind a slow run.
+    missed_since = models.DateTimeField(null=True)
+    # Relative times in parameter values count from it.
+    as_of = models.DateTimeField(default=timezone.now)
+    rerun_of = models.BigIntegerField(null=True)
+    # A command runs it, and workers leave it alone.
+    foreground = models.BooleanField(default=False)
+    retry_at = models.DateTimeField(null=True)
     # The project and the client's key, hashed, or something random where there was no key.
     idempotency_key = models.CharField(max_length=64, unique=True, default=_random_key, editable=False)
     stop_requested = models.BooleanField(default=False)
@@ -58,12 +75,20 @@ class Execution(Run):
 
     class Meta:
         ordering = ["-id"]
+        indexes = [models.Index(fields=["lane", "status", "finished_at"]), models.Index(fields=["finished_at"])]
 
     def __str__(self) -> str:
         return f"Execution {self.pk} of {self.plan_name}"
 
     def frozen(self) -> FrozenPlan:
         return FrozenPlan.parse(self.definition)
+
+    def frozen_plan(self) -> PlanDefinition:
+        return PlanDefinition.parse(self.definition["plan"])
+
+    def if_unchanged(self) -> models.QuerySet["Execution"]:
+        """Its row, unless another process has taken it over or moved it since it was read."""
+        return Execution.objects.filter(pk=self.pk, status=self.status, lease_holder=self.lease_holder)
 
 
 class StepRun(Run):
@@ -73,6 +98,10 @@ class StepRun(Run):
     position = models.PositiveIntegerField()
     name = models.CharField(max_length=NAME_LENGTH)
     load_id = models.UUIDField("receipt", default=uuid.uuid4, unique=True, editable=False)
+    # Tries that have failed so far. Each try has a receipt of its own.
+    retries = models.PositiveIntegerField(default=0)
+    # In a rerun: the earlier execution has loaded it.
+    carried_over = models.BooleanField(default=False)
     phase = models.CharField(max_length=40, blank=True)
     rows_read = models.BigIntegerField(default=0)
     rows_loaded = models.BigIntegerField(default=0)
@@ -81,7 +110,6 @@ class StepRun(Run):
     rows_unchanged = models.BigIntegerField(default=0)
     rows_deleted = models.BigIntegerField(default=0)
     rows_replaced = models.BigIntegerField(default=0)
-    error = models.TextField(blank=True)
     causes = models.JSONField(default=list)
     warnings = models.JSONField(default=list)
     details = models.ForeignKey(StoredFile, models.SET_NULL, null=True, related_name="+")
@@ -95,6 +123,31 @@ class StepRun(Run):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def rows_per_second(self) -> int | None:
+        if self.started_at is None:
+            return None
+        seconds = ((self.finished_at or timezone.now()) - self.started_at).total_seconds()
+        return round(self.rows_read / max(seconds, 0.01))
+
+    def if_unchanged(self) -> models.QuerySet["StepRun"]:
+        """Its row, unless another process has moved it or begun another try since it was read."""
+        return StepRun.objects.filter(pk=self.pk, status=self.status, load_id=self.load_id)
+
+
+class LogLine(models.Model):
+    """In our own words, so it holds no patient value."""
+
+    step = models.ForeignKey(StepRun, models.CASCADE, related_name="log")
+    at = models.DateTimeField(default=timezone.now, db_index=True)
+    message = models.TextField()
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"{self.at:%Y-%m-%d %H:%M:%S} {self.message}"
+
 
 class Event(models.Model):
     """Written in the transaction of each change of status, for notifications to read."""
@@ -103,6 +156,7 @@ class Event(models.Model):
     step = models.ForeignKey(StepRun, models.CASCADE, null=True, related_name="events")
     status = models.CharField(max_length=30, choices=Status)
     at = models.DateTimeField(auto_now_add=True)
+    handled = models.BooleanField(default=False, db_index=True)
 
     class Meta:
         ordering = ["id"]

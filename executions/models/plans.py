@@ -1,16 +1,57 @@
-from django.db import models
+from datetime import datetime
+from typing import Any
 
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from connections.models import Connection
 from executions.definitions import FrozenPlan, PlanDefinition, origin_of
+from executions.models.schedules import Schedule
+from executions.scheduling.definition import ScheduleDefinition, Timetable
 from jobs.models import Job, ParameterSet
 from projects.definition import NAME_LENGTH
 from projects.models import Defined, fields_of
 from projects.problems import Location, Problem
 
+# Stored as the definition has them.
+PLAIN_FIELDS = (
+    "enabled",
+    "stop_on_failure",
+    "retries",
+    "retry_delay_seconds",
+    "notify_on_recovery",
+    "alert_after_minutes",
+)
+
+
+def _help(field: str) -> str:
+    return PlanDefinition.model_fields[field].description or ""
+
 
 class Plan(Defined):
     save_service = "executions.services:plan_save"
 
-    stop_on_failure = models.BooleanField(default=True, help_text="Skips the remaining steps once one has failed.")
+    enabled = models.BooleanField(default=True, help_text=_help("enabled"))
+    stop_on_failure = models.BooleanField(default=True, help_text=_help("stop_on_failure"))
+    retries = models.PositiveIntegerField(default=0, help_text=_help("retries"))
+    retry_delay_seconds = models.PositiveIntegerField(default=60, help_text=_help("retry_delay_seconds"))
+
+    schedule_cron = models.CharField(
+        "cron", max_length=300, blank=True, help_text="Quartz: second minute hour day month weekday, as in 0 30 3 * * ?"
+    )
+    schedule_start_at = models.CharField(
+        "start at", max_length=50, blank=True, help_text="With cron: nothing fires before this, as in 2027-03-01 06:00"
+    )
+    schedule_at = models.CharField(
+        "once at", max_length=50, blank=True, help_text="Instead of cron: a single time, as in 2027-03-01 06:00"
+    )
+    schedule_time_zone = models.CharField("time zone", max_length=64, blank=True, help_text="Empty: the project's.")
+
+    notify = models.TextField(blank=True, help_text="E-mail addresses that hear when an execution has errors.")
+    webhook = models.ForeignKey(Connection, models.RESTRICT, null=True, blank=True, related_name="plans_notifying")
+    notify_on_recovery = models.BooleanField(default=True, help_text=_help("notify_on_recovery"))
+    alert_after_minutes = models.PositiveIntegerField(null=True, blank=True, help_text=_help("alert_after_minutes"))
 
     def definition(self) -> PlanDefinition:
         steps = list(self.steps.all())
@@ -19,7 +60,48 @@ class Plan(Defined):
             {"job": step.job.name, "parameter_set": step.parameter_set or None, "name": step.name or None}
             for step in steps
         ]
-        return PlanDefinition.parse({**fields_of(self, "name", "stop_on_failure"), "steps": written})
+        return PlanDefinition.parse(
+            {
+                **fields_of(self, "name", "notify", *PLAIN_FIELDS),
+                "schedule": self._written_schedule() or None,
+                "webhook": self.webhook.name if self.webhook else None,
+                "steps": written,
+            }
+        )
+
+    @property
+    def addresses(self) -> list[str]:
+        return self.notify.replace(",", " ").split()
+
+    def _written_schedule(self) -> dict[str, str]:
+        given = {
+            name: value for name in ScheduleDefinition.model_fields if (value := getattr(self, f"schedule_{name}"))
+        }
+        return given if given.keys() - {"time_zone"} else {}
+
+    def timetable(self) -> Timetable | None:
+        written = self._written_schedule()
+        return ScheduleDefinition.parse(written).timetable(self.project.time_zone) if written else None
+
+    def next_firings(self, count: int = 5) -> list[datetime]:
+        timetable = self.timetable()
+        return timetable.upcoming(timezone.now(), count) if timetable and self.enabled else []
+
+    def as_copy(self) -> dict[str, Any]:
+        # On the same schedule, the two would load every row twice.
+        return super().as_copy() | ({"enabled": False} if self.timetable() else {})
+
+    def record_actor(self, actor: str) -> None:
+        Schedule.objects.filter(plan=self, scheduled_by="").update(scheduled_by=actor)
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        schedule = getattr(self, "schedule", None)
+        if self.enabled and schedule and not (schedule.next_fire_at or schedule.last_fired_for):
+            warnings.append(f"The schedule of {self.subject} has no time in the future, so it will never fire.")
+        if self.notify and not settings.EMAIL_URL:
+            warnings.append(f"No mail can be sent for {self.subject} until the portal's operator sets EMAIL_URL.")
+        return warnings
 
     def frozen(self) -> FrozenPlan:
         jobs = Job.objects.filter(pk__in=self.steps.values("job")).select_related("source", "target")
@@ -39,10 +121,19 @@ class Plan(Defined):
         )
 
     def problems(self) -> list[Problem]:
-        return self.foreign_references() or super().problems() + self.frozen().problems()
+        if foreign := self.foreign_references():
+            return foreign
+        problems = super().problems() + self.frozen().problems()
+        if self.webhook and not self.webhook.kind.receiver:
+            problems.append(Problem(("webhook",), f'"{self.webhook}" is not of the type webhook.'))
+        if self.alert_after_minutes and not (self.notify or self.webhook):
+            problems.append(Problem(("alert_after_minutes",), "Nobody would hear it. Add notify or webhook."))
+        return problems
 
     def references(self) -> dict[Location, Defined]:
-        return {("steps", position, "job"): step.job for position, step in enumerate(self.steps.select_related("job"))}
+        steps = enumerate(self.steps.select_related("job"))
+        jobs: dict[Location, Defined] = {("steps", position, "job"): step.job for position, step in steps}
+        return jobs | ({("webhook",): self.webhook} if self.webhook else {})
 
 
 class PlanStep(models.Model):

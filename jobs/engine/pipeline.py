@@ -8,7 +8,7 @@ from typing import cast
 from zoneinfo import ZoneInfo
 
 from connections.connectors.base.batch import Batch, SourceBatch
-from connections.connectors.base.control import Control, read_ahead
+from connections.connectors.base.control import Control, read_ahead, stoppable
 from connections.connectors.base.errors import Safeguard, StepError
 from connections.connectors.base.source import QueryShape, Source
 from connections.connectors.base.spool import Spool
@@ -40,8 +40,7 @@ def suggest_mapping(step: Step, control: Control, report: Report) -> tuple[list[
     """The mapping, and whether there was any row to go by."""
     runs = resolve(step.parameter_set, inspect_query(step.job.query, step.source), step.overrides, step.now)
     with _open_source(step, control, report) as source:
-        # In a thread, so that a stop does not wait for the server.
-        [suggested] = read_ahead([map(source.suggest_mapping, [step.job.query], [runs])], control)
+        suggested = stoppable(lambda: source.suggest_mapping(step.job.query, runs), control)
     return [MappedColumn.suggested(column) for column in suggested.columns], suggested.has_seen_rows
 
 
@@ -61,7 +60,7 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
     mapper = Mapper(bound, layout.columns, cast(ZoneInfo, step.now.tzinfo))
     report.error_limit = step.parameter_set.error_limit
 
-    report.phase = "reading"
+    _enter("reading", report, control)
     with closing(Spool()) as spool, _open_source(step, control, report) as source:
         found = _regrouped(source.read(step.job.query, runs, [column.pick for column in bound]))
         mapped = read_ahead([map(mapper.map, found)], source.control, _BATCHES_AHEAD)
@@ -69,9 +68,9 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
             _hold_back(mapped, spool, layout, report)
         held = (Mapped(Batch.from_bytes(stored)) for stored in spool)
 
-        report.phase = "waiting for the table"
+        _enter("waiting for the table", report, control)
         with target.publish(columns, layout, rehearsal=step.dry_run) as publication:
-            report.phase = "loading"
+            _enter("loading", report, control)
             encoded = ((each, publication.encode(each.batch.data)) for each in chain(held, mapped))
             for each, ready in read_ahead([encoded], source.control, 1):
                 _account_for(each, report)
@@ -81,11 +80,16 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
             _check_totals(step, publication, report)
             if empty := mapper.empty_columns:
                 report.warn(f"No row has a value in: {', '.join(empty)}.")
-            report.phase = "committing"
+            _enter("committing", report, control)
             before_commit()
             counts = {"rows_loaded": publication.rows_written, "rows_replaced": publication.rows_replaced}
             publication.commit(report.counts | counts)
     report.rows_loaded, report.rows_replaced = publication.rows_written, publication.rows_replaced
+
+
+def _enter(phase: str, report: Report, control: Control) -> None:
+    report.phase = phase
+    control.note(phase.capitalize() + (f" ({report.rows_read:,} read)." if report.rows_read else "."))
 
 
 def _bind(step: Step, shape: QueryShape, report: Report) -> list[BoundColumn]:
@@ -103,7 +107,7 @@ def _bind(step: Step, shape: QueryShape, report: Report) -> list[BoundColumn]:
 @contextmanager
 def _open_source(step: Step, control: Control, report: Report) -> Iterator[Source]:
     """With a control of its own, so that its threads end with the block, however that ends."""
-    reading = Control()
+    reading = Control(control.notes)
     source = kind_named(step.source.type).source_class(step.source, reading, report.warn)
     try:
         with closing(source), control.on_stop(reading.stop):

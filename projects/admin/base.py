@@ -119,8 +119,8 @@ class GatedAdmin(Gate, admin.ModelAdmin):
 
 
 class RecordAdmin(ReadOnly, GatedAdmin):
-    """History, which can be removed only together with its project or user."""
+    """History, which can be removed only together with its project, plan or user."""
 
     def has_delete_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
         url_name = request.resolver_match.url_name if request.resolver_match else ""
-        return (url_name or "").startswith(("projects_project_", "auth_user_"))
+        return (url_name or "").startswith(("projects_project_", "executions_plan_", "auth_user_"))

@@ -69,6 +69,11 @@ class Listed(InProject):
         return Response(self.represent_all([self.get_object()])[0])
 
 
+def lists(answer: Any) -> Any:
+    """A decorator that puts a `Listed` view into the schema."""
+    return extend_schema_view(list=extend_schema(responses=answer(many=True)), retrieve=extend_schema(responses=answer))
+
+
 class VersionBody(TypedDict):
     number: int
     actor: str

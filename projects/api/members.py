@@ -4,14 +4,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
-from drf_spectacular.utils import extend_schema, extend_schema_view
+from drf_spectacular.utils import extend_schema
 from pydantic import AwareDatetime, Field
 from rest_framework.authentication import SessionAuthentication
 from rest_framework.request import Request
 from rest_framework.response import Response
 from typing_extensions import TypedDict
 
-from projects.api.base import Listed
+from projects.api.base import Listed, lists
 from projects.api.schema import shape
 from projects.definition import Definition
 from projects.editing import Conflict
@@ -59,10 +59,6 @@ class AuditBody(TypedDict):
     difference: str
 
 
-def _listed(answer: Any) -> Any:
-    return extend_schema_view(list=extend_schema(responses=answer(many=True)), retrieve=extend_schema(responses=answer))
-
-
 class ForAdmins(Listed):
     reading = writing = Role.ADMIN
 
@@ -71,7 +67,7 @@ MEMBER = shape("Member", MemberBody, id=int, from_group=bool)
 GROUP = shape("Group", GroupBody, id=int)
 
 
-@_listed(MEMBER)
+@lists(MEMBER)
 class Members(ForAdmins):
     queryset = Membership.objects.select_related("user")
     filterset_fields = ["role"]
@@ -97,7 +93,7 @@ class Members(ForAdmins):
         return Response(status=204)
 
 
-@_listed(GROUP)
+@lists(GROUP)
 class Groups(ForAdmins):
     queryset = GroupRole.objects.all()
     search_fields = ["group"]
@@ -118,7 +114,7 @@ class Groups(ForAdmins):
         return Response(status=204)
 
 
-@_listed(shape("Token", TokenBody))
+@lists(shape("Token", TokenBody))
 class Tokens(ForAdmins):
     queryset = Token.objects.select_related("user")
     filterset_fields = ["role"]
@@ -154,7 +150,7 @@ class Tokens(ForAdmins):
         return Response(status=204)
 
 
-@_listed(shape("AuditEntry", AuditBody))
+@lists(shape("AuditEntry", AuditBody))
 class Audit(ForAdmins):
     queryset = AuditEntry.objects.all()
     filterset_fields = ["actor", "action"]

@@ -78,6 +78,17 @@ class Defined(models.Model):
         twin = others.filter(name__iexact=self.name).first()
         return [Problem(("name",), f'"{twin}" exists, and differs from this name only in case.')] if twin else []
 
+    def warnings(self) -> list[str]:
+        """What is allowed, but probably not meant."""
+        return []
+
+    def as_copy(self) -> dict[str, Any]:
+        """What a duplicate is made from."""
+        return self.definition().dump()
+
+    def record_actor(self, actor: str) -> None:
+        """Called with whoever has just changed it."""
+
     def references(self) -> dict[Location, "Defined"]:
         """The objects that its definition names, by their places in it."""
         return {}

@@ -9,6 +9,7 @@ from jobs.models import Job
 from projects.models import AuditEntry, Project, Version
 
 QUERY = "SELECT c/n AS n FROM COMPOSITION c"
+PLAN = {"enabled": "on", "retries": 0, "retry_delay_seconds": 60}
 MADE_BY_HAND = ["project", "connection", "job", "plan", "membership", "grouprole", "token", "user"]
 
 
@@ -88,14 +89,14 @@ def test_objects_of_another_project_cannot_be_used(ward, admin_client):
     response = admin_client.post(url(Job, "add"), job_form(ward, project=other.pk))
     assert errors(response) == ["This connection belongs to another project."] * 2
     steps = rows("steps", {"position": 1, "job": Job.objects.get().pk})
-    response = admin_client.post(url(Plan, "add"), {"project": other.pk, "name": "p", **steps})
+    response = admin_client.post(url(Plan, "add"), PLAN | {"project": other.pk, "name": "p", **steps})
     assert errors(response) == ["Steps, row 1, job: This job belongs to another project."]
 
 
 def test_a_plan_that_would_empty_its_own_work_is_refused(ward, admin_client):
     job = Job.objects.get().pk
     steps = rows("steps", {"position": 1, "job": job}, {"position": 2, "job": job, "name": "again"})
-    response = admin_client.post(url(Plan, "add"), {"project": ward.pk, "name": "p", **steps})
+    response = admin_client.post(url(Plan, "add"), PLAN | {"project": ward.pk, "name": "p", **steps})
     assert "would empty" in errors(response)[0]
 
 
@@ -128,7 +129,7 @@ def test_actions_test_run_duplicate_and_export(ward, admin_client):
     assert "&quot;warehouse&quot; works" in act(
         admin_client, Connection, "test", ward.connections.get(name="warehouse")
     )
-    assert "has started" in act(admin_client, Plan, "run", Plan.objects.get())
+    assert "is queued" in act(admin_client, Plan, "run", Plan.objects.get())
     assert (Execution.objects.first().triggered_by, Execution.objects.first().status) == (
         "admin",
         "completed_with_errors",
@@ -145,7 +146,7 @@ def test_actions_test_run_duplicate_and_export(ward, admin_client):
 def test_a_stale_form_is_refused_and_versions_are_compared_and_restored(ward, admin_client):
     plan = Plan.objects.get()
     steps = rows("steps", {"id": plan.steps.get().pk, "position": 1, "job": Job.objects.get().pk}, stored=1)
-    form = {"name": "first edit", "based_on": 1, **steps}
+    form = PLAN | {"name": "first edit", "based_on": 1, **steps}
     assert 'name="based_on" value="1"' in admin_client.get(url(Plan, "change", plan.pk)).text
     assert admin_client.post(url(Plan, "change", plan.pk), form).status_code == 302
     response = admin_client.post(url(Plan, "change", plan.pk), form | {"name": "second edit"})

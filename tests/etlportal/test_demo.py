@@ -31,7 +31,8 @@ def demo(process):
         printed += running.stdout.readline() or pytest.fail(printed + running.stderr.read())
     yield printed
     running.terminate()
-    assert (running.communicate(timeout=30)[1], running.returncode) == ("", 0)
+    logged = running.communicate(timeout=30)[1].splitlines()
+    assert ([line for line in logged if " INFO " not in line], running.returncode) == ([], 0)
     with socket.socket() as probe:
         assert probe.connect_ex(("127.0.0.1", port)) != 0
 

@@ -141,8 +141,10 @@ def test_a_process_that_wakes_after_its_load_was_settled_cannot_publish(process,
 def test_overlapping_reloads_take_turns(process, postgres):
     process.load(postgres, N, [[1]])
     process.serve(["n"], [[2], [3]])
+    plans = [{"name": name, "steps": [{"job": "job"}]} for name in "abc"]
+    process.apply({"format": 1, "project": {"slug": "ward"}, "plans": plans})
     with hold_commits(postgres):
-        runs = [process.start("run", "ward", "plan") for _ in range(3)]
+        runs = [process.start("run", "ward", name) for name in "abc"]
         wait_until(lambda: len(postgres.loads_under_way("wait_event_type = 'Lock'")) == 3)
     assert [run.wait(30) for run in runs] == [0, 0, 0]
     assert postgres.column() == [2, 3]
@@ -163,7 +165,8 @@ def test_processes_that_start_together_share_a_new_home_and_a_new_table(process,
     file.write_text(json.dumps(process.project_file(warehouse, process.job(N, [[1]], {"action": "KEEP"}))))
     for arguments in (["apply", file], ["run", "ward", "plan"]):
         started = [process.start(*arguments) for _ in range(4)]
-        assert [(each.communicate(timeout=90)[1], each.returncode) for each in started] == [("", 0)] * 4
+        outcomes = [(each.communicate(timeout=90)[1], each.returncode) for each in started]
+        assert set(outcomes) <= {("", 0), ("Waiting for an earlier execution of this plan.\n", 0)}
     warehouse.file = next(process.home.glob("projects/*/warehouse.sqlite3"), None)
     assert warehouse.column() == [1, 1, 1, 1]
 

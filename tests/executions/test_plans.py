@@ -4,14 +4,14 @@ import pytest
 from django.conf import settings
 from django.utils import timezone
 
-from connections.connectors.base.control import Control
 from etlportal.demo.sample_server import Reply, blood_pressure
-from executions import runner
+from executions import attempts
+from executions.dispatch import execution_create
 from executions.models import Execution, Plan
+from executions.queue import claim
 from executions.runner import execution_advance
-from executions.services import execution_create
 from projects.models import AuditEntry, StoredFile
-from tests.harness import FROM_PRESSURES, SYSTOLIC, counts
+from tests.harness import FROM_PRESSURES, SYSTOLIC, counts, work_off
 
 QUERY = f"SELECT {SYSTOLIC} AS n {FROM_PRESSURES} WHERE {SYSTOLIC}/magnitude = $level"
 
@@ -99,7 +99,8 @@ def test_an_execution_that_is_handed_over_twice_runs_once(portal, sqlite):
     portal.define(sqlite, job("a", 110, action="KEEP"))
     number = execution_create(plan=Plan.objects.get(), triggered_by="test").pk
     for execution in [Execution.objects.get(pk=number) for _ in range(2)]:
-        execution_advance(execution=execution, control=Control())
+        if claim(execution):
+            execution_advance(execution=execution)
     assert sqlite.column(table="a") == [110]
 
 
@@ -107,7 +108,7 @@ def test_an_execution_keeps_its_definitions_and_outlives_its_plan(portal, postgr
     portal.define(postgres, job("a", 110))
     execution = execution_create(plan=Plan.objects.get(), triggered_by="test")
     assert portal.apply(portal.project_file(postgres) | {"plans": []}, "--prune").code == 0
-    execution_advance(execution=Execution.objects.get(), control=Control())
+    work_off()
     assert (Execution.objects.get().status, postgres.column(table="a")) == ("succeeded", [110])
     assert postgres.server.password not in str(execution.definition)
 
@@ -117,7 +118,7 @@ def test_a_new_secret_is_not_sent_to_an_old_address(portal, sqlite):
     execution = execution_create(plan=Plan.objects.get(), triggered_by="test")
     portal.source |= {"url": portal.server.better_url, "username": "u", "password": "new"}
     portal.define(sqlite, job("a", 110))
-    execution_advance(execution=execution, control=Control())
+    work_off()
     assert "got another address" in execution.steps.get().error
     assert portal.server.requests == []
 
@@ -126,7 +127,7 @@ def test_an_unexpected_error_keeps_its_text_out_of_the_report(portal, sqlite, mo
     def crash(*_, **__):
         raise KeyError("planted")
 
-    monkeypatch.setattr(runner, "run_step", crash)
+    monkeypatch.setattr(attempts, "run_step", crash)
     portal.define(sqlite, job("a", 110))
     assert portal.step()["error"] == "etlportal failed unexpectedly (KeyError)."
     assert "planted" in portal.details()[0]["server_text"]

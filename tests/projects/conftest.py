@@ -42,11 +42,11 @@ def join(project, name, role):
 
 
 @pytest.fixture
-def cast(portal, sqlite):
+def cast(portal, sqlite, mailbox):
     portal.source |= {"name": f"{MARK}-cdr", "username": "etl", "password": "planted-password"}
     job = portal.job({"n": "INTEGER"}, [[1], ["planted-cell"]], {"error_limit": 1, "values": {"id": "planted-value"}})
     job |= {"name": f"{MARK}-job", "source": f"{MARK}-cdr", "query": job["query"] + " WHERE c/id = $id"}
-    file = portal.project_file(sqlite, job)
+    file = portal.project_file(sqlite, job, schedule={"cron": "0 30 3 * * ?"}, notify=[f"{MARK}@example.org"])
     file["project"]["name"] = f"{MARK} project"
     assert portal.apply(file).code == 0
     assert portal.run()["status"] == "completed_with_errors"

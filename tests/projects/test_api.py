@@ -171,12 +171,12 @@ def test_an_idempotency_key_starts_one_execution(cast):
     assert cast.outsider.api("POST", f"plans/{other}/run/", **key)["triggered_by"].startswith("outsider")
 
 
-def test_queued_executions_are_limited_and_can_be_stopped(cast, monkeypatch):
-    monkeypatch.setattr(dispatch, "hand_over", lambda _: None)
-    started = [cast.analyst.api("POST", f"plans/{cast.plan}/run/") for _ in range(dispatch.MOST_AT_ONCE)]
+def test_queued_executions_are_limited_and_can_be_stopped(cast, settings):
+    settings.RUNS_PER_PROJECT = 0
+    started = [cast.analyst.api("POST", f"plans/{cast.plan}/run/") for _ in range(dispatch.MOST_QUEUED)]
     cast.analyst.api("POST", f"plans/{cast.plan}/run/", status=409)
     stopped = cast.analyst.api("POST", f"executions/{started[0]['id']}/stop/", status=202)
-    assert (stopped["status"], stopped["steps"][0]["status"]) == ("stopped", "skipped")
+    assert (stopped["status"], stopped["steps"][0]["status"]) == ("stopped", "stopped")
     cast.analyst.api("POST", f"executions/{cast.execution}/stop/", status=409)
 
 
@@ -233,7 +233,7 @@ def test_a_real_site_runs_a_plan_in_another_process_and_stops_it(process, postgr
     token = process.command("token", "ward", "--user", "robot", "--role", "analyst").out.strip()
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    process.start("web", "--port", port)
+    process.start("serve", "--port", port)
     http = urllib3.PoolManager(
         headers={"Authorization": f"Bearer {token}"}, retries=urllib3.Retry(8, backoff_factor=0.2)
     )

@@ -20,7 +20,7 @@ from tests.projects.conftest import MARK, join
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 # These belong to no project. Even they must not name one.
 PUBLIC = re.compile(r"/(accounts/|admin/logout/$|healthz$|api/v1/(schema|docs)/$|$)")
-APPS = ["projects", "connections", "jobs", "executions"]
+APPS = ["projects", "connections", "jobs", "executions", "notifications"]
 
 
 def routes(resolver=None, prefix="/"):
@@ -111,7 +111,9 @@ def test_a_viewer_reads_definitions_and_reports_and_changes_nothing(cast, face):
     definitions = [
         f"ward/{kind}/{end}" for kind in ("connections", "jobs", "plans") for end in ("", "N/", "N/versions/")
     ]
-    allowed = {("GET", url) for url in ["", "ward/", "ward/executions/", "ward/executions/N/", *definitions]}
+    reports = [f"ward/{kind}/{end}" for kind in ("executions", "notifications") for end in ("", "N/")]
+    reports.append("ward/executions/N/log/")
+    allowed = {("GET", url) for url in ["", "ward/", *reports, *definitions]}
     assert opened == allowed
 
 

@@ -3,9 +3,11 @@
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from connections.connectors.base.errors import Stopped, TransientError
@@ -16,12 +18,17 @@ _POLL_SECONDS = 0.05
 
 
 class Control:
-    """Safe to use from any thread."""
+    """Safe to use from any thread. `notes` wait there until whoever runs the step puts them into its log."""
 
-    def __init__(self) -> None:
+    def __init__(self, notes: deque[tuple[datetime, str]] | None = None) -> None:
+        self.notes = deque(maxlen=1000) if notes is None else notes
         self._stopped = threading.Event()
         self._interrupts: list[Callable[[], object]] = []
         self._lock = threading.Lock()
+
+    def note(self, message: str) -> None:
+        """In our own words, with no secret or patient value."""
+        self.notes.append((datetime.now(UTC), message))
 
     def stop(self) -> None:
         """May be called again: an interrupt that came between two statements has hit nothing."""
@@ -101,9 +108,15 @@ def read_ahead(producers: Sequence[Iterable[T]], control: Control, most: int = 2
     finally:
         abandoned.set()
         # A thread that is still waiting for a server ends by itself, at its timeout.
-        deadline = time.monotonic() + 0.5
+        deadline = time.monotonic() + 0.3
         for thread in threads:
             thread.join(deadline - time.monotonic())
+
+
+def stoppable(work: Callable[[], T], control: Control) -> T:
+    """For a call that nothing can interrupt. After a stop it ends by itself, and its result is dropped."""
+    [result] = read_ahead([(work() for _ in range(1))], control)
+    return result
 
 
 def within(seconds: float, work: Callable[[Control], T], who: str) -> T:

@@ -107,7 +107,7 @@ class HttpClient:
         attempt = 0
         while True:
             try:
-                response = self._send_logged_in(url, body)
+                response = self._send_logged_in(url, body, {})
                 if response.status not in (200, 204):
                     raise self._error_for(response, self.server)
                 return read(response.body if response.status == 200 else None)
@@ -120,13 +120,20 @@ class HttpClient:
                     ending = f" Gave up after {attempt + 1} tries." if attempt else ""
                     raise TransientError(f"{error}{ending}", detail=error.detail, stage=error.stage) from None
                 backoff = min(FIRST_BACKOFF_SECONDS * 2**attempt, 30) * random.uniform(0.7, 1)
+                self._control.note(f"{error} Trying again in {max(asked_for, backoff):.1f} s.")
                 self._control.sleep(max(asked_for, backoff))
                 attempt += 1
 
-    def _send_logged_in(self, url: str, body: bytes) -> _Response:
+    def deliver(self, body: bytes, headers: dict[str, str]) -> None:
+        """Posts JSON to the connection's own address, once."""
+        response = self._send_logged_in(self._connection.url, body, headers)
+        if not 200 <= response.status < 300:
+            raise self._error_for(response, self.server)
+
+    def _send_logged_in(self, url: str, body: bytes, headers: dict[str, str]) -> _Response:
         def send(authorization: str) -> _Response:
             login = {"Authorization": authorization} if authorization else {}
-            return self._send(url, body, {"Content-Type": "application/json", **login}, self.server)
+            return self._send(url, body, {"Content-Type": "application/json", **headers, **login}, self.server)
 
         match self._connection.login_method:
             case "none":

@@ -17,27 +17,26 @@ from rich.text import Text
 
 from etlportal import demo
 from etlportal.demo.sample_server import Login, SampleServer, sample_repository
-from etlportal.management.base import PortalCommand
-from etlportal.management.foreground import stop_signals
+from etlportal.management.services import ServiceCommand
 from etlportal.project_files.apply import project_apply
 from etlportal.project_files.definition import ProjectFile
 from etlportal.project_files.text import Document
 from etlportal.project_files.variables import substitute
+from etlportal.services.signals import stop_signals
 from projects.models import Project
 
 _HOST = "127.0.0.1"
 _USER = "demo"
 
 
-class Command(PortalCommand):
+class Command(ServiceCommand):
     help = "Starts a sample clinical server, loads its synthetic patients into SQLite, and serves the site."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--port", type=int, default=8000, help="the site's port (default: %(default)s)")
 
     def handle(self, *args: Any, port: int, **options: Any) -> None:
-        if not 0 < port < 65536 or _answers(port):
-            self.refuse(f"Port {port} is not free. Choose another with --port.")
+        self.require_free(_HOST, port)
         login = Login("sample", secrets.token_urlsafe(12))
         with SampleServer(sample_repository(), login=login) as server:
             document = Document(Path(demo.__file__).with_name("project.yaml").read_bytes())
@@ -66,24 +65,24 @@ class Command(PortalCommand):
         user.set_password(password)
         user.save()
         # -P keeps a stray jobs.py in the current folder from shadowing ours.
-        command = [sys.executable, "-P", "-m", "etlportal", "web", "--host", _HOST, "--port", str(port)]
-        with stop_signals() as stop_asked, subprocess.Popen(command) as web:
+        command = [sys.executable, "-P", "-m", "etlportal", "serve", "--host", _HOST, "--port", str(port)]
+        with stop_signals() as stop_asked, subprocess.Popen(command) as portal:
             try:
-                while web.poll() is None and not stop_asked.is_set() and not _answers(port):
+                while portal.poll() is None and not stop_asked.is_set() and not _answers(port):
                     time.sleep(0.05)
-                if web.poll() is None:
+                if portal.poll() is None:
                     self.stdout.write(
                         f"\nSite:     http://{_HOST}:{port}/\nUsername: {_USER}\nPassword: {password}\n\n"
                         f"To run the plan again: ETLPORTAL_HOME={settings.HOME} {sys.argv[0]} run sample nightly\n"
                         "Press Ctrl-C to stop."
                     )
                     self.stdout.flush()
-                while web.poll() is None and not stop_asked.wait(0.2):
+                while portal.poll() is None and not stop_asked.wait(0.2):
                     pass
             finally:
-                web.terminate()
+                portal.terminate()
         if not stop_asked.is_set():
-            self.refuse("The web server has ended.")
+            self.refuse("The portal has ended.")
 
 
 def _answers(port: int) -> bool:

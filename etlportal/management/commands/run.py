@@ -5,14 +5,24 @@ from django.core.management import CommandParser
 
 from etlportal.management.base import PortalCommand
 from etlportal.management.foreground import run_in_foreground, summary
+from executions import leases
+from executions.dispatch import execution_rerun, execution_start
 from executions.models import Status
-from executions.recovery import executions_recover
+from executions.recovery import execution_recover, step_resettle, unsettled_steps
 from executions.reports import execution_report
-from executions.services import execution_create
+from executions.retention import history_purge
+from notifications import outbox, rules
+from notifications.models import Delivery
+from projects.editing import Conflict
+from projects.models import Project
 from projects.problems import InvalidDefinition
-from projects.store import files_purge
 
-_EXIT_CODES: dict[str, int] = {Status.FAILED: 1, Status.STOPPED: 1, Status.PAUSED: 3}
+_EXIT_CODES: dict[str, int] = {
+    Status.SUCCEEDED: 0,
+    Status.COMPLETED_WITH_ERRORS: 0,
+    Status.SKIPPED: 0,
+    Status.PAUSED: 3,
+}
 
 
 class Command(PortalCommand):
@@ -29,6 +39,7 @@ class Command(PortalCommand):
             help="override a parameter in every step",
         )
         parser.add_argument("--dry-run", action="store_true", help="read and convert every row, and write nothing")
+        parser.add_argument("--rerun", type=int, metavar="NUMBER", help="repeat that execution from its failed step")
         parser.add_argument("--json", action="store_true", help="print only the execution, as JSON")
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -38,18 +49,46 @@ class Command(PortalCommand):
         if len(overrides) != len(options["param"]) or not all("=" in text for text in options["param"]):
             self.refuse("Write each parameter once, as --param NAME=VALUE.")
 
-        files_purge()
-        for earlier in [] if options["dry_run"] else executions_recover(project=project):
-            notice = f"{earlier} had been interrupted. By its receipts, its status is now: {earlier.status}."
-            self.stderr.write(notice, self.style.WARNING)
+        if not options["dry_run"]:
+            self._tidy_up(project)
         try:
-            execution = execution_create(
-                plan=plan, triggered_by=self.actor, overrides=overrides, dry_run=options["dry_run"]
-            )
+            if options["rerun"] is None:
+                execution = execution_start(
+                    plan=plan, actor=self.actor, overrides=overrides, dry_run=options["dry_run"], foreground=True
+                )
+            elif overrides or options["dry_run"]:
+                self.refuse("A rerun has the parameters of the execution that it repeats, and is no dry run.")
+            else:
+                failed = plan.executions.filter(pk=options["rerun"]).first()
+                failed = failed or self.refuse(f"This plan has no execution {options['rerun']}.")
+                execution = execution_rerun(execution=failed, actor=self.actor, foreground=True)
         except InvalidDefinition as error:
             self.refuse(*(problem.message for problem in error.problems))
-        run_in_foreground(execution, show_progress=self.stderr.isatty() and not options["json"])
+        except Conflict as error:
+            self.refuse(str(error))
+        run_in_foreground(execution, self.stderr.isatty() and not options["json"], self._tell)
+        self._notify(project)
 
         self.stdout.write(json.dumps(execution_report(execution)) if options["json"] else summary(execution))
-        if code := _EXIT_CODES.get(execution.status):
+        if code := _EXIT_CODES.get(execution.status, 1):
             raise SystemExit(code)
+
+    def _tidy_up(self, project: Project) -> None:
+        """What a worker would see to, where there is none."""
+        history_purge()
+        outbox.outbox_purge()
+        executions = project.executions.all()
+        settled = [run.execution for run in unsettled_steps(executions) if step_resettle(run)]
+        for earlier in [*settled, *filter(execution_recover, leases.abandoned(executions))]:
+            self._tell(f"{earlier} had been interrupted. By its receipts, its status is now: {earlier.status}.")
+
+    def _notify(self, project: Project) -> None:
+        rules.notices_compose(project)
+        outbox.mail_deliver(project)
+        for message in outbox.webhooks_due(project):
+            outbox.webhook_deliver(message)
+        if stuck := project.messages.filter(status=Delivery.WAITING).exclude(error="").first():
+            self._tell(f"A notification waits in the outbox. {stuck.error}")
+
+    def _tell(self, notice: str) -> None:
+        self.stderr.write(notice, self.style.WARNING)

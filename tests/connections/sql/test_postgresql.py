@@ -157,7 +157,7 @@ def test_the_workers_own_password_is_not_lent(portal, postgres, monkeypatch, tmp
 
 
 @pytest.mark.parametrize(
-    ("url", "settings"),
+    ("url", "expected"),
     [
         ("jdbc:postgresql:dwh", {"host": "localhost", "port": "5432", "dbname": "dwh", "sslmode": "prefer"}),
         (
@@ -168,8 +168,8 @@ def test_the_workers_own_password_is_not_lent(portal, postgres, monkeypatch, tmp
         ("postgres://u%40x@a/b?sslmode=disable", {"user": "u@x", "sslmode": "disable"}),
     ],
 )
-def test_reads_urls(url, settings):
-    assert parse_url(url).settings.items() >= settings.items()
+def test_reads_urls(url, expected):
+    assert parse_url(url).settings.items() >= expected.items()
 
 
 @pytest.mark.parametrize(

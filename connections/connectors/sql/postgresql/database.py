@@ -1,5 +1,7 @@
 """PostgreSQL through psycopg, with rows written by binary COPY."""
 
+import os
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -7,7 +9,7 @@ from pathlib import Path
 import psycopg
 import pyarrow as pa
 
-from connections.connectors.base.control import Control
+from connections.connectors.base.control import Control, stoppable
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.types import Kind
@@ -64,7 +66,7 @@ class Postgres(Database):
         self._session_name = session_name
         self._schema_path = parse_url(connection.url).schema_path
         control.check()
-        self._connection = connect(connection, session_name, self._who)
+        self._connection = stoppable(lambda: connect(connection, session_name, self._who), control)
 
     def close(self) -> None:
         self._connection.close()
@@ -175,4 +177,7 @@ class Postgres(Database):
 
     def _cancel(self) -> None:
         with suppress(psycopg.Error):
-            self._connection.cancel_safe(timeout=5)
+            self._connection.cancel_safe(timeout=0.5)
+        # A server that is frozen or cut off would never answer the cancel.
+        with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as line:
+            line.shutdown(socket.SHUT_RDWR)

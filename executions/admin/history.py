@@ -1,4 +1,3 @@
-import shlex
 from typing import Any
 
 from django.contrib import admin
@@ -7,52 +6,20 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern, path, reverse
-from django.utils.html import format_html, format_html_join
+from django.utils.html import format_html
 
+from executions.admin.display import as_lines, queued_message
 from executions.details import details_show
-from executions.dispatch import execution_start, execution_stop
-from executions.models import Execution, Plan, PlanStep, StepRun
-from executions.reports import step_notes
+from executions.dispatch import execution_rerun, execution_stop
+from executions.models import Execution, StepRun
+from executions.reports import execution_notes, step_notes
 from projects.admin.base import PROJECT_FILTER, GatedInline, ReadOnly, RecordAdmin, actor_of
-from projects.admin.defined import DefinedAdmin
 from projects.encryption import WrongKey
 
 
 @admin.display(description="Status", ordering="status")
 def coloured_status(run: Execution | StepRun) -> str:
     return format_html('<span class="status status-{}">{}</span>', run.status, run.get_status_display())
-
-
-class PlanStepInline(GatedInline):
-    model = PlanStep
-    autocomplete_fields = ["job"]
-
-
-@admin.register(Plan)
-class PlanAdmin(DefinedAdmin):
-    list_display = ["name", "project", "steps", "stop_on_failure"]
-    fields = ["project", "name", "stop_on_failure", "run_with", "history", "based_on"]
-    readonly_fields = ["run_with"]
-    inlines = [PlanStepInline]
-    actions = ["run", "duplicate", "export"]
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Plan]:
-        return super().get_queryset(request).prefetch_related("steps__job")
-
-    @admin.action(description="Run plan")
-    def run(self, request: HttpRequest, rows: QuerySet[Plan]) -> None:
-        def start(plan: Plan) -> str:
-            execution = execution_start(plan=plan, actor=actor_of(request))
-            url = reverse("admin:executions_execution_change", args=[execution.pk])
-            return format_html('<a href="{}">{}</a> has started.', url, execution)
-
-        self.for_each(request, rows, start)
-
-    def run_with(self, plan: Plan) -> str:
-        return shlex.join(["etlportal", "run", plan.project.slug, plan.name]) if plan.pk else "-"
-
-    def steps(self, plan: Plan) -> str:
-        return " → ".join(map(str, plan.steps.all()))
 
 
 class StepRunInline(ReadOnly, GatedInline):
@@ -66,14 +33,22 @@ class StepRunInline(ReadOnly, GatedInline):
         "rows_loaded",
         "rows_rejected",
         "notes",
+        "logged",
     )
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[StepRun]:
+        return super().get_queryset(request).prefetch_related("log")
+
+    @admin.display(description="Log")
+    def logged(self, step: StepRun) -> str:
+        return format_html('<details class="log"><summary>Show</summary>{}</details>', as_lines(step.log.all()))
 
     @admin.display(description="Status")
     def outcome(self, step: StepRun) -> str:
         return coloured_status(step)
 
     def notes(self, step: StepRun) -> str:
-        notes = format_html_join("", "<div>{}</div>", ([line] for line in step_notes(step)))
+        notes = as_lines(step_notes(step))
         if not step.details_id:
             return notes
         url = reverse("admin:executions_step_details", args=[step.pk])
@@ -92,7 +67,7 @@ class ExecutionAdmin(RecordAdmin):
         "triggered_by",
     ]
     list_filter = ["status", PROJECT_FILTER, "dry_run"]
-    actions = ["stop"]
+    actions = ["stop", "rerun"]
     search_fields = ["plan_name"]
     ordering = ["-id"]
     fields = readonly_fields = (
@@ -101,8 +76,10 @@ class ExecutionAdmin(RecordAdmin):
         "status",
         "triggered_by",
         "kind",
+        "scheduled_for",
         "started_at",
         "seconds",
+        "notes",
     )
     inlines = [StepRunInline]
 
@@ -114,6 +91,15 @@ class ExecutionAdmin(RecordAdmin):
 
     def kind(self, execution: Execution) -> str:
         return "Dry run: nothing was written" if execution.dry_run else "Load"
+
+    def notes(self, execution: Execution) -> str:
+        return as_lines(execution_notes(execution)) or "-"
+
+    @admin.action(description="Rerun from the failed step")
+    def rerun(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:
+        self.for_each(
+            request, rows, lambda row: queued_message(execution_rerun(execution=row, actor=actor_of(request)))
+        )
 
     @admin.action(description="Stop")
     def stop(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:

@@ -1,0 +1,27 @@
+import hmac
+import json
+import time
+import uuid
+from contextlib import closing
+from typing import Any
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.http import HttpClient
+from connections.connectors.webhook.options import WebhookConnection
+
+
+class Receiver:
+    def __init__(self, connection: WebhookConnection, control: Control) -> None:
+        self._connection = connection
+        self._control = control
+
+    def post(self, notice: dict[str, Any]) -> None:
+        """The time is signed too, so that the receiver can refuse a post that is played again later."""
+        body, now = json.dumps(notice).encode(), int(time.time())
+        signature = hmac.digest(self._connection.secret("signing_secret").encode(), b"%d.%b" % (now, body), "sha256")
+        with closing(HttpClient(self._connection, self._control)) as client:
+            client.deliver(body, {"Etlportal-Signature": f"t={now},v1={signature.hex()}"})
+
+    def probe(self) -> str:
+        self.post({"id": str(uuid.uuid4()), "event": "test", "text": "This is a test from etlportal."})
+        return f'The server of "{self._connection.name}" accepted a test event.'

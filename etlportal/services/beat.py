@@ -1,0 +1,16 @@
+import sys
+from contextlib import suppress
+from signal import SIGTERM, signal
+
+from celery.beat import Service
+from django.db import Error
+
+from etlportal.celery import app
+from executions import presence
+
+
+def serve_beat() -> None:
+    signal(SIGTERM, lambda *_: sys.exit())
+    Service(app, scheduler_cls=app.conf.beat_scheduler).start()
+    with suppress(Error):
+        presence.leave()

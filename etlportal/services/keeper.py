@@ -1,0 +1,90 @@
+"""Recovery, notifications and retention. A process beside each worker and beat does them, with no help from the broker.
+
+Each duty has its own thread, so that a hanging server holds up no other, and claims its work in the database.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.db import Error, close_old_connections, connection
+
+from etlportal import celery
+from etlportal.services.signals import stop_signals
+from executions import leases, presence
+from executions.models import Execution
+from executions.queue import next_for_workers
+from executions.recovery import execution_recover, step_resettle, unsettled_steps
+from executions.retention import history_purge
+from notifications import outbox, rules
+
+_SIDE_BY_SIDE = 16
+
+logger = logging.getLogger(__name__)
+
+
+def serve_keeper(for_worker: bool) -> None:
+    duties: list[tuple[float, Callable[[], object]]] = [
+        (1, lambda: _side_by_side(execution_recover, leases.abandoned(Execution.objects.all()))),
+        (settings.LEASE_SECONDS, lambda: _side_by_side(step_resettle, unsettled_steps(Execution.objects.all()))),
+        (0.5, rules.notices_compose),
+        (5, rules.overdue_notices_compose),
+        (0.5, outbox.mail_deliver),
+        (0.5, lambda: _side_by_side(outbox.webhook_deliver, outbox.webhooks_due())),
+        (3600, history_purge),
+        (3600, outbox.outbox_purge),
+    ]
+    if for_worker:
+        duties += [(1, _wake_for_waiting), (presence.REPORT_SECONDS, _report_worker)]
+    with stop_signals(second_is_fatal=False) as stop_asked:
+        threads = [threading.Thread(target=_repeat, args=(*duty, stop_asked), daemon=True) for duty in duties]
+        for thread in threads:
+            thread.start()
+        stop_asked.wait()
+        for thread in threads:
+            thread.join(1)
+    with suppress(Error):
+        presence.leave()
+
+
+def _repeat(seconds: float, duty: Callable[[], object], stop_asked: threading.Event) -> None:
+    is_failing = False
+    while not stop_asked.is_set():
+        try:
+            close_old_connections()
+            duty()
+            is_failing = False
+        except Exception:
+            if not is_failing:
+                logger.exception("A background duty has failed, and is tried again until it works.")
+            is_failing = True
+        stop_asked.wait(min(seconds, 5) if is_failing else seconds)
+
+
+def _side_by_side(work: Callable[[Any], object], items: Iterable[Any]) -> None:
+    with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
+        list(pool.map(partial(_with_own_connection, work), items))
+
+
+def _with_own_connection(work: Callable[[Any], object], item: Any) -> None:
+    try:
+        work(item)
+    finally:
+        connection.close()
+
+
+def _wake_for_waiting() -> None:
+    """For a retry that is due, and in place of messages that the broker has lost."""
+    if (waiting := next_for_workers()) and not celery.waiting_messages():
+        for _ in waiting[: settings.WORKER_SLOTS]:
+            celery.wake()
+
+
+def _report_worker() -> None:
+    celery.waiting_messages()  # a worker that cannot reach the broker does not count
+    presence.report("worker")

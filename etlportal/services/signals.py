@@ -1,0 +1,26 @@
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def stop_signals(second_is_fatal: bool = True) -> Iterator[threading.Event]:
+    """The first signal sets the event. A service may get it twice: from its group, and from its supervisor."""
+    asked = threading.Event()
+
+    def handle(number: int, _frame: object) -> None:
+        asked.set()
+        if second_is_fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+    # Under nohup, the hang-up must stay ignored.
+    numbers = [n for n in STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield asked
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

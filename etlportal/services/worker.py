@@ -1,0 +1,51 @@
+"""The Celery worker. Each of its processes runs one execution at a time."""
+
+import multiprocessing
+import warnings
+from typing import Any
+
+from celery.exceptions import SecurityWarning
+from celery.signals import setup_logging, worker_shutting_down
+from django.conf import settings
+from django.db import close_old_connections
+
+from etlportal.celery import app
+from etlportal.services.signals import stop_signals
+from executions.queue import claim_for_worker, next_for_workers, wake_workers
+
+# Shared with the pool's processes, which Celery would otherwise wait for, however long their loads are.
+_is_leaving = multiprocessing.RawValue("b", False)
+
+
+def serve_worker() -> None:
+    warnings.simplefilter("ignore", SecurityWarning)  # about root and pickled messages, which are never accepted
+    _is_leaving.value = False
+    setup_logging.connect(_keep_our_logging)
+    worker_shutting_down.connect(_leave)
+    worker: Any = app.Worker
+    worker(
+        concurrency=settings.WORKER_SLOTS, quiet=True, without_mingle=True, without_gossip=True, without_heartbeat=True
+    ).start()
+
+
+def work_once() -> None:
+    close_old_connections()
+    with stop_signals(second_is_fatal=False) as signalled:
+
+        def is_leaving() -> bool:
+            return bool(_is_leaving.value) or signalled.is_set()
+
+        if not is_leaving() and (execution := claim_for_worker()):
+            from executions.runner import execution_advance  # the engine loads here, after the fork
+
+            execution_advance(execution=execution, is_leaving=is_leaving)
+            if next_for_workers():
+                wake_workers()
+
+
+def _leave(**kwargs: Any) -> None:
+    _is_leaving.value = True
+
+
+def _keep_our_logging(**kwargs: Any) -> None:
+    """Celery sets up no logging of its own once this signal has a receiver."""

@@ -1,0 +1,74 @@
+"""django-celery-beat's scheduler, taught Quartz. It queues executions itself, so no message can lose a firing."""
+
+import logging
+import time
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from celery.schedules import schedstate
+from django.db import Error, close_old_connections
+from django.utils import timezone
+from django_celery_beat.models import PeriodicTasks
+from django_celery_beat.schedulers import DatabaseScheduler, ModelEntry
+
+from executions import presence
+from executions.models import Schedule
+from executions.scheduling import quartz
+from executions.scheduling.firing import schedules_fire
+from executions.scheduling.firings import next_firing
+
+_NEVER_SECONDS = 3600.0
+
+logger = logging.getLogger(__name__)
+
+
+class QuartzEntry(ModelEntry):
+    model: Schedule
+    kwargs: dict[str, Any]
+
+    def is_due(self) -> schedstate:
+        now, due = timezone.now(), self.model.next_fire_at
+        is_due = due is not None and due <= now
+        following = self._firing_after(now) if is_due else due
+        return schedstate(is_due, (following - now).total_seconds() if following else _NEVER_SECONDS)
+
+    def __next__(self, last_run_at: datetime | None = None) -> "QuartzEntry":
+        self.model.next_fire_at = self._firing_after(timezone.now())
+        return self
+
+    def _firing_after(self, moment: datetime) -> datetime | None:
+        return next_firing(quartz.parse(self.kwargs["cron"]), ZoneInfo(self.kwargs["time_zone"]), moment)
+
+
+class Scheduler(DatabaseScheduler):
+    Entry = QuartzEntry
+    _sweep_at = 0.0
+
+    def setup_schedule(self) -> None:
+        PeriodicTasks.update_changed()  # until there is a time of the last change, the first one goes unnoticed
+
+    def enabled_models(self) -> list[Schedule]:
+        return list(Schedule.objects.exclude(next_fire_at=None).select_related("interval"))
+
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        schedules_fire()
+
+    def sync(self) -> None:
+        """Each firing has already stored all that matters."""
+
+    @property
+    def producer(self) -> Any:
+        """Schedules fire while the broker is down, too."""
+
+    def tick(self, *args: Any, **kwargs: Any) -> float:
+        try:
+            if time.monotonic() >= self._sweep_at:
+                self._sweep_at = time.monotonic() + presence.REPORT_SECONDS
+                presence.report("beat")
+                schedules_fire()  # whatever an entry has missed, as when the database was away
+            return float(super().tick(*args, **kwargs))
+        except Error:
+            logger.exception("Beat cannot use the portal's database.")
+            close_old_connections()
+            return 1.0

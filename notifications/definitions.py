@@ -1,0 +1,12 @@
+from pydantic import Field
+
+from executions.definitions import Addresses, NotificationSettings
+from projects.definition import Definition, Name
+
+
+class NotificationDefinition(NotificationSettings):
+    plan: Name = Field(description="A plan's name.")
+
+
+class MailTest(Definition):
+    addresses: Addresses = Field(min_length=1, max_length=10)

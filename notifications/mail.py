@@ -1,0 +1,94 @@
+"""The mail server: what may be shown of it, and its failures in plain words."""
+
+import smtplib
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.core.mail import EmailMultiAlternatives, get_connection
+
+from notifications.models import Message
+
+
+@dataclass(frozen=True)
+class MailServer:
+    configured: bool
+    host: str = ""
+    port: int | None = None
+    security: str = ""
+    username: str = ""
+    sender: str = ""
+
+
+class Undelivered(Exception):
+    """`is_final` where the server has refused this message for good."""
+
+    def __init__(self, message: str, is_final: bool = False) -> None:
+        super().__init__(message)
+        self.is_final = is_final
+
+
+def mail_server() -> MailServer:
+    if not settings.EMAIL_URL:
+        return MailServer(configured=False)
+    security = "TLS" if settings.EMAIL_USE_SSL else "STARTTLS" if settings.EMAIL_USE_TLS else "none"
+    return MailServer(
+        True, settings.EMAIL_HOST, settings.EMAIL_PORT, security, settings.EMAIL_HOST_USER, settings.DEFAULT_FROM_EMAIL
+    )
+
+
+@contextmanager
+def mail_session() -> Iterator[Callable[[Message], None]]:
+    """Gives a function that sends. Both raise `Undelivered`."""
+    if not settings.EMAIL_URL:
+        raise Undelivered("No mail server is configured. The portal's operator sets EMAIL_URL.")
+    server = get_connection()
+    try:
+        with _in_plain_words():
+            server.open()
+        yield partial(_send, server)
+    finally:
+        with suppress(OSError):
+            server.close()
+
+
+def _send(server: Any, message: Message) -> None:
+    # The same id on each try, so that a mailbox can drop a repeat.
+    domain = settings.DEFAULT_FROM_EMAIL.rpartition("@")[2].strip(" >")
+    headers = {"Message-ID": f"<{message.uuid}@{domain}>", "Auto-Submitted": "auto-generated"}
+    mail = EmailMultiAlternatives(message.subject, message.text, to=[message.recipient], headers=headers)
+    mail.attach_alternative(message.html, "text/html")
+    with _in_plain_words():
+        server.send_messages([mail])
+
+
+@contextmanager
+def _in_plain_words() -> Iterator[None]:
+    try:
+        yield
+    except smtplib.SMTPRecipientsRefused as error:
+        [(code, _)] = error.recipients.values()
+        raise Undelivered(f"The mail server refused this address ({code}).", is_final=code >= 500) from None
+    except smtplib.SMTPAuthenticationError:
+        raise Undelivered("The mail server did not accept the login in EMAIL_URL.") from None
+    except smtplib.SMTPSenderRefused as error:
+        advice = "Check ETLPORTAL_MAIL_FROM, and whether it needs a login."
+        raise Undelivered(f"The mail server refused the sender ({error.smtp_code}). {advice}") from None
+    except smtplib.SMTPResponseException as error:
+        raise Undelivered(f"The mail server answered {error.smtp_code}.") from None
+    except smtplib.SMTPNotSupportedError:
+        raise Undelivered("The mail server does not offer the TLS or login that EMAIL_URL asks for.") from None
+    except ssl.SSLCertVerificationError:
+        raise Undelivered("The mail server's certificate is not trusted. Name a private CA in SSL_CERT_FILE.") from None
+    except ssl.SSLError:
+        raise Undelivered("The mail server could not be reached over TLS. Check EMAIL_URL's scheme and port.") from None
+    except OSError:
+        raise Undelivered("The mail server could not be reached, or broke off the connection.") from None
+    except ValueError:
+        raise Undelivered(
+            "The mail could not be written. Check ETLPORTAL_MAIL_FROM and the login in EMAIL_URL."
+        ) from None

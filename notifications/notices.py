@@ -1,0 +1,97 @@
+"""Words the notices, and puts them into the outbox."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+from django.template.loader import render_to_string
+from django.urls import reverse
+
+from connections.models import Connection
+from executions import presence
+from executions.models import Execution, Plan, Status
+from executions.reports import execution_notes, execution_report, in_zone, step_notes
+from notifications.models import Message
+from projects.models import Project
+
+
+@dataclass(frozen=True)
+class Audience:
+    project: Project
+    addresses: list[str]
+    webhook: Connection | None = None
+
+    @classmethod
+    def of(cls, project: Project, written_plan: dict[str, Any]) -> "Audience":
+        webhook = project.connections.filter(name=written_plan["webhook"]).first() if written_plan["webhook"] else None
+        return cls(project, written_plan["notify"], webhook)
+
+    @classmethod
+    def of_plan(cls, plan: Plan) -> "Audience":
+        return cls(plan.project, plan.addresses, plan.webhook)
+
+
+def tell_errors(audience: Audience, execution: Execution, earlier: int = 0, has_recovered: bool = False) -> None:
+    failed = execution.status == Status.FAILED
+    lines = _untold(earlier) + (["The plan has succeeded since."] if has_recovered else [])
+    event, outcome = ("failed", "failed") if failed else ("completed_with_errors", "completed with errors")
+    tell(audience, event, f"{execution.plan_name} {outcome}", lines, execution=execution)
+
+
+def tell_recovery(audience: Audience, execution: Execution, earlier: int) -> None:
+    tell(audience, "recovered", f"{execution.plan_name} has succeeded again", _untold(earlier), execution=execution)
+
+
+def tell_overdue(plan: Plan, last_success: datetime | None) -> None:
+    last = f"It last succeeded at {in_zone(last_success, plan.project)}." if last_success else "It has never succeeded."
+    hours, minutes = divmod(plan.alert_after_minutes or 0, 60)
+    span = " ".join(f"{count} {unit}" for count, unit in ((hours, "h"), (minutes, "min")) if count)
+    headline = f"{plan.name} has not succeeded for {span}"
+    tell(Audience.of_plan(plan), "overdue", headline, [last, *presence.warnings()], plan=plan)
+
+
+def tell(
+    audience: Audience,
+    event: str,
+    headline: str,
+    lines: list[str],
+    execution: Execution | None = None,
+    plan: Plan | None = None,
+) -> list[Message]:
+    project, about = audience.project, execution or plan
+    path = reverse(f"admin:executions_{about._meta.model_name}_change", args=[about.pk]) if about else "/"
+    context: dict[str, Any] = {
+        "project": project,
+        "headline": headline,
+        "lines": lines,
+        "url": settings.LINK_BASE + path,
+    }
+    if execution:
+        ended = in_zone(execution.finished_at or execution.created_at, project)
+        opening = f"Execution {execution.pk}, started by {execution.triggered_by}, ended at {ended}."
+        context["lines"] = [opening, *execution_notes(execution), *lines]
+        context["steps"] = [(step, step_notes(step)) for step in execution.steps.all()]
+    subject = " ".join(f"[etlportal] {project.name}: {headline}".split())
+    text, html = (render_to_string(f"notifications/notice.{kind}", context) for kind in ("txt", "html"))
+    common = {"project": project, "event": event, "subject": subject, "text": text}
+    messages = [Message(**common, channel="mail", recipient=address, html=html) for address in audience.addresses]
+    if audience.webhook:
+        payload = {
+            "event": event,
+            "project": project.slug,
+            "plan": execution.plan_name if execution else str(plan),
+            "text": text,
+            "url": context["url"],
+            "execution": execution_report(execution) if execution else None,
+        }
+        to_webhook = {"recipient": audience.webhook.name, "webhook": audience.webhook, "payload": payload}
+        messages.append(Message(**common, channel="webhook", **to_webhook))
+    for message in messages:
+        message.save()
+    return messages
+
+
+def _untold(count: int) -> list[str]:
+    executions = "1 more execution" if count == 1 else f"{count:,} more executions"
+    return [f"{executions} had errors since the last notice."] if count else []

@@ -1,0 +1,91 @@
+"""Decides, from the events that executions write, who is told what, and when."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import OuterRef, Subquery
+from django.utils import timezone
+
+from executions.models import LOADED, UNFINISHED, Event, Execution, Plan, Status
+from notifications.models import Watch
+from notifications.notices import Audience, tell_errors, tell_overdue, tell_recovery
+from projects.models import Project
+
+# So many failures in a row are told at once. After that, one notice for each quiet time sums up the rest.
+TOLD_AT_ONCE = 3
+QUIET_TIME = timedelta(hours=1)
+
+_WITH_ERRORS = (Status.FAILED, Status.COMPLETED_WITH_ERRORS)
+_AT_ONCE = 500
+
+
+def notices_compose(project: Project | None = None) -> None:
+    events = Event.objects.filter(handled=False, **({"execution__project": project} if project else {}))
+    while found := list(events.values_list("pk", "step", "status")[:_AT_ONCE]):
+        endings = [pk for pk, step, status in found if not step and status not in (*UNFINISHED, Status.STOPPED)]
+        for number in endings:
+            _handle(number)
+        Event.objects.filter(pk__in=[pk for pk, _, _ in found]).update(handled=True)
+    for number in Watch.objects.filter(untold__gt=0, last_notice_at__lte=timezone.now() - QUIET_TIME).values_list(
+        "pk", flat=True
+    ):
+        with transaction.atomic():
+            for watch in Watch.objects.select_for_update().filter(pk=number):
+                _tell_untold(watch)
+                watch.save()
+
+
+def overdue_notices_compose() -> None:
+    successes = Execution.objects.filter(lane=OuterRef("pk"), status__in=[*LOADED, Status.SKIPPED], dry_run=False)
+    watched = Plan.objects.filter(enabled=True, alert_after_minutes__isnull=False).exclude(watch__told_overdue=True)
+    last_success = Subquery(successes.order_by("-finished_at").values("finished_at")[:1])
+    for plan in watched.annotate(last_success=last_success).select_related("watch"):
+        watch = getattr(plan, "watch", None) or Watch.objects.get_or_create(plan=plan)[0]
+        if timezone.now() - (plan.last_success or watch.since) > timedelta(minutes=plan.alert_after_minutes or 0):
+            with transaction.atomic():
+                if Watch.objects.filter(pk=watch.pk, latest=watch.latest, told_overdue=False).update(told_overdue=True):
+                    tell_overdue(plan, plan.last_success)
+
+
+@transaction.atomic
+def _handle(number: int) -> None:
+    if not Event.objects.filter(pk=number, handled=False).update(handled=True):
+        return
+    event = Event.objects.select_related("execution__plan").get(pk=number)
+    execution, plan, has_errors = event.execution, event.execution.plan, event.status in _WITH_ERRORS
+    if execution.dry_run:
+        return
+    if plan is None:
+        if has_errors and execution.definition:
+            tell_errors(Audience.of(execution.project, execution.definition["plan"]), execution)
+        return
+    if not (plan.notify or plan.webhook_id):
+        Watch.objects.filter(plan=plan).delete()
+        return
+    watch, _ = Watch.objects.select_for_update().get_or_create(plan=plan)
+    # An older one ends again when its receipt is found late.
+    if execution.pk >= watch.latest:
+        watch.latest, watch.is_well = execution.pk, not has_errors
+    if has_errors:
+        watch.untold, watch.last_untold = watch.untold + 1, execution
+        _tell_untold(watch)
+    elif watch.is_well and (watch.told_failing or watch.told_overdue):
+        if plan.notify_on_recovery:
+            tell_recovery(Audience.of_plan(plan), execution, watch.untold)
+            watch.untold = 0
+        watch.told_failing = False
+    if event.status != Status.FAILED and execution.pk == watch.latest:
+        watch.told_overdue = False
+    watch.save()
+
+
+def _tell_untold(watch: Watch) -> None:
+    now = timezone.now()
+    quiet_for = now - watch.last_notice_at if watch.last_notice_at else timedelta.max
+    if not watch.untold or (watch.notices_in_a_row >= TOLD_AT_ONCE and quiet_for < QUIET_TIME):
+        return
+    if watch.last_untold:
+        tell_errors(Audience.of_plan(watch.plan), watch.last_untold, watch.untold - 1, watch.is_well)
+    is_fresh = watch.untold == 1 and quiet_for >= QUIET_TIME
+    watch.notices_in_a_row = 1 if is_fresh else watch.notices_in_a_row + 1
+    watch.untold, watch.last_notice_at, watch.told_failing = 0, now, not watch.is_well

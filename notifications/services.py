@@ -1,0 +1,23 @@
+"""A notification is the part of a plan's definition that says who hears of it."""
+
+from django.db.models import Q, QuerySet
+
+from executions.definitions import NotificationSettings
+from executions.models import Plan
+from executions.services import plan_change
+from projects.problems import InvalidDefinition, Problem
+
+
+def plans_notifying() -> QuerySet[Plan]:
+    return Plan.objects.filter(~Q(notify="") | Q(webhook__isnull=False)).select_related("webhook")
+
+
+def notification_save(*, plan: Plan, settings: NotificationSettings, actor: str, based_on: int | None = None) -> Plan:
+    if not (settings.notify or settings.webhook):
+        raise InvalidDefinition([Problem(("notify",), "Give at least one address, or a webhook.")])
+    changes = settings.model_dump(include=set(NotificationSettings.model_fields))
+    return plan_change(plan=plan, changes=changes, actor=actor, based_on=based_on)
+
+
+def notification_delete(*, plan: Plan, actor: str) -> None:
+    plan_change(plan=plan, changes=NotificationSettings.parse({}).model_dump(), actor=actor)
