@@ -73,13 +73,17 @@ def schedules(cluster: Cluster, warehouse: PostgresWarehouse, count: int) -> lis
             for n in range(project, count, PROJECTS)
         ]
         cluster.apply(file)
-    time.sleep(minute + 65 - time.time())
-    fired = cluster.sql(
-        "SELECT lane, scheduled_for, created_at FROM executions_execution WHERE scheduled_for IS NOT NULL"
-    )
-    if len(fired) != count or len({lane for lane, _, _ in fired}) != count:
-        raise BenchmarkFailed(f"{len(fired)} executions were queued for {count} schedules.")
-    return [instant(queued) - instant(due) for _, due, queued in fired]
+    time.sleep(minute - 1 - time.time())
+    # Timed by when another connection can see it.
+    seen: dict[int, tuple[int, float]] = {}
+    while time.time() < minute + 65:
+        sql = "SELECT id, lane, scheduled_for FROM executions_execution WHERE scheduled_for IS NOT NULL AND id > {}"
+        rows = cluster.sql(sql.format(max(seen, default=0)))
+        seen |= {number: (lane, time.time() - instant(due)) for number, lane, due in rows}
+        time.sleep(0.05)
+    if len(seen) != count or len({lane for lane, _ in seen.values()}) != count:
+        raise BenchmarkFailed(f"{len(seen)} executions were queued for {count} schedules.")
+    return [late for _, late in seen.values()]
 
 
 def instant(moment: datetime | str) -> float:

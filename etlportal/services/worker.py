@@ -1,6 +1,7 @@
 """The Celery worker. Each of its processes runs one execution at a time."""
 
 import multiprocessing
+import os
 import warnings
 from typing import Any
 
@@ -19,6 +20,7 @@ _is_leaving = multiprocessing.RawValue("b", False)
 
 def serve_worker() -> None:
     warnings.simplefilter("ignore", SecurityWarning)  # about root and pickled messages, which are never accepted
+    os.nice(10)  # on a shared machine, schedules and pages come before loads
     _is_leaving.value = False
     setup_logging.connect(_keep_our_logging)
     worker_shutting_down.connect(_leave)
