@@ -369,7 +369,7 @@ def test_a_token_expires(repository):
 def test_a_wrong_address_or_body_is_refused(server):
     assert post(f"{server.native_url}/query", "[")[0] == 400
     with connect(server.url) as connection:
-        connection.request("GET", "/rest/v1/template")
+        connection.request("GET", "/rest/v1/form")
         assert connection.getresponse().status == 404
 
 

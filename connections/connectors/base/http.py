@@ -103,11 +103,18 @@ class HttpClient:
 
         `read` gets the body, or None for 204. It too may raise `TransientError` to have another try.
         """
-        url, body = self._connection.url.rstrip("/") + path, msgspec.json.encode(payload)
+        return self._ask(path, msgspec.json.encode(payload), {}, read)
+
+    def get(self, path: str, read: Callable[[bytes | None], T], accept: str = "application/json") -> T:
+        """`read` is as for `post_json`."""
+        return self._ask(path, None, {"Accept": accept}, read)
+
+    def _ask(self, path: str, body: bytes | None, headers: dict[str, str], read: Callable[[bytes | None], T]) -> T:
+        url = self._connection.url.rstrip("/") + path
         attempt = 0
         while True:
             try:
-                response = self._send_logged_in(url, body, {})
+                response = self._send_logged_in(url, body, headers)
                 if response.status not in (200, 204):
                     raise self._error_for(response, self.server)
                 return read(response.body if response.status == 200 else None)
@@ -130,10 +137,12 @@ class HttpClient:
         if not 200 <= response.status < 300:
             raise self._error_for(response, self.server)
 
-    def _send_logged_in(self, url: str, body: bytes, headers: dict[str, str]) -> _Response:
+    def _send_logged_in(self, url: str, body: bytes | None, headers: dict[str, str]) -> _Response:
+        content_type = {} if body is None else {"Content-Type": "application/json"}
+
         def send(authorization: str) -> _Response:
             login = {"Authorization": authorization} if authorization else {}
-            return self._send(url, body, {"Content-Type": "application/json", **headers, **login}, self.server)
+            return self._send(url, body, {**content_type, **headers, **login}, self.server)
 
         match self._connection.login_method:
             case "none":
@@ -181,13 +190,13 @@ class HttpClient:
         # Its text is not kept: a provider may echo the form, secrets included.
         raise StepError(f"{provider} gave no token ({cause}). {advice}", stage="login" if is_refusal else "address")
 
-    def _send(self, url: str, body: bytes, headers: dict[str, str], who: str) -> _Response:
+    def _send(self, url: str, body: bytes | None, headers: dict[str, str], who: str) -> _Response:
         self._control.check()
         seconds = self._connection.timeout_seconds
         deadline = time.monotonic() + seconds
         try:
             response = self._pool.request(
-                "POST",
+                "GET" if body is None else "POST",
                 url,
                 body=body,
                 headers={"Accept": "application/json", "Accept-Encoding": "gzip", **headers},

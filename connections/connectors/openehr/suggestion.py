@@ -1,7 +1,7 @@
 """Suggests a mapping from a query's paths and, where there are any, from sample cells."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -25,7 +25,7 @@ _KIND_BY_TEXT = {
     r"[0-9]{4}-[0-9]{2}-[0-9]{2}": Kind.DATE,
 }
 # An object that has the first field unfolds into a column for each: the name's ending, and the field.
-_UNFOLDINGS = {
+UNFOLDINGS = {
     "units": {"": "magnitude", "_units": "units", "_status": "magnitude_status"},
     "magnitude": {"": "magnitude", "_status": "magnitude_status"},
     "numerator": {
@@ -44,14 +44,22 @@ _UNFOLDINGS = {
 }
 _TYPE_KEYS = {"_type", "@class"}
 
+# One mapped column of a query's column: the ending of its name, the field that it takes, and its kind.
+Part = tuple[str, str, Kind]
+
 
 def suggest_mapping(select: Select, samples: Sequence[Sequence[Any]]) -> list[SuggestedColumn]:
     """`samples` holds some cells of each column, or none."""
+    cells = ([cell for cell in sample if cell is not None] for sample in samples)
+    return name_parts(select, map(_unfold, select.columns, cells))
+
+
+def name_parts(select: Select, parts_by_column: Iterable[Iterable[Part]]) -> list[SuggestedColumn]:
     suggested = []
     taken = {column.alias.casefold() for column in select.columns if column.alias}
     used: set[str] = set()
-    for column, sample in zip(select.columns, samples, strict=True):
-        for ending, field, kind in _unfold(column, [cell for cell in sample if cell is not None]):
+    for column, parts in zip(select.columns, parts_by_column, strict=True):
+        for ending, field, kind in parts:
             wanted = _base_name(column).encode()[: _NAME_BYTES - len(ending)].decode(errors="ignore") + ending
             name, number = wanted, 1
             while name.casefold() in used or (name != column.alias and name.casefold() in taken):
@@ -82,14 +90,14 @@ def _base_name(column: Column) -> str:
     return "_".join(words).lower() or "value"
 
 
-def _unfold(column: Column, cells: list[Any]) -> Iterator[tuple[str, str, Kind]]:
+def _unfold(column: Column, cells: list[Any]) -> Iterator[Part]:
     if isinstance(column.value, Call) and column.value.name == "COUNT":
         yield "", "", Kind.INTEGER
         return
     if not cells or not all(isinstance(cell, dict) for cell in cells):
         yield "", "", _kind(column.text, cells)
         return
-    for mark, fields in _UNFOLDINGS.items():
+    for mark, fields in UNFOLDINGS.items():
         first_field = next(iter(fields.values()))
         if any(mark in cell for cell in cells) and all(first_field in cell for cell in cells):
             for ending, field in fields.items():

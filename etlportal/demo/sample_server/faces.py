@@ -36,6 +36,10 @@ class Face(Enum):
     def query_path(self) -> str:
         return self.value + ("/query" if self is Face.NATIVE else "/query/aql")
 
+    @property
+    def templates_path(self) -> str:
+        return self.value + ("/template" if self is Face.NATIVE else "/definition/template/adl1.4")
+
     def error(self, status: int, message: str) -> Reply:
         bodies = {
             Face.EHRBASE: {"error": HTTPStatus(status).phrase, "message": message},

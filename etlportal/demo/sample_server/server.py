@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 import msgspec
 
@@ -15,6 +15,7 @@ from etlportal.demo.sample_server.faces import NAME, Face, answer
 from etlportal.demo.sample_server.faults import Faults, Refusal, Reply
 from etlportal.demo.sample_server.login import Gate, Login
 from etlportal.demo.sample_server.repository import Repository
+from etlportal.demo.sample_server.web_templates import template_list, web_template
 
 KEPT_REQUESTS = 10_000
 
@@ -64,15 +65,24 @@ class SampleServer:
         """Ends every access token and refresh token issued so far."""
         self._gate.revoke_tokens()
 
+    def get(self, path: str, authorization: str, accept: str) -> Reply:
+        folder, _, template_id = path.rpartition("/")
+        face = next((face for face in Face if face.templates_path in (path, folder)), None)
+        if face is None:
+            return _GREETING if path == "/" else _NOT_FOUND
+        if not self._gate.admits(authorization):
+            return _login_needed(face)
+        if path == face.templates_path:
+            return template_list(face, self.repository.snapshot())
+        return web_template(face, self.repository.snapshot(), unquote(template_id), accept)
+
     def post(self, path: str, authorization: str, content: bytes) -> Reply:
         if path == "/token":
             return self._gate.issue(dict(parse_qsl(content.decode(errors="replace"))))
         if (face := _FACES.get(path)) is None:
             return _NOT_FOUND
         if not self._gate.admits(authorization):
-            reply = face.error(401, "The sample server needs a login.")
-            reply.headers["WWW-Authenticate"] = f'Basic realm="{NAME}"'
-            return reply
+            return _login_needed(face)
         try:
             body = msgspec.json.decode(content, type=dict)
         except (msgspec.DecodeError, UnicodeDecodeError):
@@ -96,6 +106,12 @@ class SampleServer:
             # Counted down before the reply is sent, or a client's next request could seem to overlap.
             with self._lock:
                 self._in_flight -= 1
+
+
+def _login_needed(face: Face) -> Reply:
+    reply = face.error(401, "The sample server needs a login.")
+    reply.headers["WWW-Authenticate"] = f'Basic realm="{NAME}"'
+    return reply
 
 
 class _Listener(ThreadingHTTPServer):
@@ -122,7 +138,8 @@ class _Handler(BaseHTTPRequestHandler):
             super().__init__(*arguments)
 
     def do_GET(self) -> None:
-        self._send(_GREETING if self.path == "/" else _NOT_FOUND)
+        path, authorization = self.path.partition("?")[0], self.headers.get("Authorization", "")
+        self._send(self._sample.get(path, authorization, self.headers.get("Accept", "")))
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
