@@ -15,7 +15,7 @@ from projects.admin.defined import DefinedAdmin
 
 @admin.register(Connection)
 class ConnectionAdmin(DefinedAdmin):
-    list_display = ["name", "project", "kind", "address", "used_by"]
+    list_display = ["name", "project", "kind", "place", "used_by"]
     list_filter = [PROJECT_FILTER, "type"]
     readonly_fields = ["kind", "used_by"]
     actions = ["test", "duplicate", "export"]
@@ -33,12 +33,8 @@ class ConnectionAdmin(DefinedAdmin):
     def kind(self, connection: Connection) -> str:
         return connection.kind.label
 
-    def address(self, connection: Connection) -> str:
-        definition = connection.definition()
-        return str(getattr(definition, "url", None) or getattr(definition, "file", ""))
-
     def used_by(self, connection: Connection) -> str:
-        return ", ".join([*connection.job_names, *map(str, connection.plans_notifying.all())]) or "-"
+        return ", ".join(connection.users) or "-"
 
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
         if request.GET.get("type") in kinds():
@@ -62,6 +58,4 @@ class ConnectionAdmin(DefinedAdmin):
     def test(self, request: HttpRequest, rows: QuerySet[Connection]) -> None:
         for connection in rows:
             found = connection_test(connection=connection)
-            outcome = "works" if found.ok else f"failed ({found.failed})"
-            level = messages.SUCCESS if found.ok else messages.ERROR
-            self.message_user(request, f'"{connection}" {outcome}. {found.message}', level)
+            self.message_user(request, found.summary(connection), messages.SUCCESS if found.ok else messages.ERROR)

@@ -10,7 +10,7 @@ from connections.connectors.base.errors import Stage, StepError
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.registry import kind_named
 from connections.models import Connection
-from projects.encryption import WrongKey
+from connections.services import usable_definition
 
 TEST_SECONDS = 9.0
 
@@ -23,16 +23,25 @@ class Diagnosis:
     failed: Stage | None
     message: str
 
+    def summary(self, connection: Connection) -> str:
+        return f'"{connection}" {"works" if self.ok else f"failed ({self.failed})"}. {self.message}'
+
 
 def connection_test(*, connection: Connection) -> Diagnosis:
-    """Writes nothing, and tries only once."""
+    """Writes nothing to the server, and tries only once."""
+    found = _diagnose(connection)
+    connection_note(number=connection.pk, failure="" if found.ok else found.message)
+    return found
+
+
+def connection_note(*, number: int, failure: str) -> None:
+    Connection.objects.filter(pk=number).exclude(failure=failure).update(failure=failure)
+
+
+def _diagnose(connection: Connection) -> Diagnosis:
     try:
-        definition = connection.definition().with_secrets(connection.secrets())
-    except WrongKey as error:
-        return Diagnosis(False, "login", str(error))
-    # Shorter than the whole, so that the connector can still say what it was waiting for.
-    probe = partial(_probe, definition.impatient(0.8 * TEST_SECONDS), connection.project.folder)
-    try:
+        # Shorter than the whole, so that the connector can still say what it was waiting for.
+        probe = partial(_probe, usable_definition(connection).impatient(0.8 * TEST_SECONDS), connection.project.folder)
         return Diagnosis(True, None, within(TEST_SECONDS, probe, f'"{connection.name}"'))
     except StepError as error:
         # Any other fault means that what answers there is not a working server of this kind.

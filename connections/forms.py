@@ -15,6 +15,13 @@ _FIELDS: dict[str, type[forms.Field]] = {
     "number": forms.FloatField,
     "boolean": forms.BooleanField,
 }
+_LABELS = {
+    "url": "URL",
+    "auth": "Authentication",
+    "token_url": "Access token URL",
+    "client_id": "Client ID",
+    "ca_certificate": "CA certificate",
+}
 
 
 class ConnectionForm(DefinedForm):
@@ -43,20 +50,21 @@ def form_for(kind: ConnectionKind, has_secrets: bool) -> type[ConnectionForm]:
     fields: dict[str, forms.Field] = {}
     for name, info in definition.model_fields.items():
         if name not in ConnectionDefinition.model_fields:
-            fields[name] = _field(name, info, schemas[name])
+            fields[name] = _field(name, info, schemas[name], has_secrets)
         if info.exclude and has_secrets:
             fields[f"remove_{name}"] = forms.BooleanField(required=False)
     return type("ConnectionForm", (ConnectionForm,), {**fields, "kind": kind})
 
 
-def _field(name: str, info: FieldInfo, schema: dict[str, Any]) -> forms.Field:
+def _field(name: str, info: FieldInfo, schema: dict[str, Any], has_secrets: bool) -> forms.Field:
     schema = schema.get("anyOf", [schema])[0]
     common: dict[str, Any] = {
+        "label": _LABELS.get(name),
         "required": info.is_required(),
         "help_text": (info.description or "").replace("`", ""),
     }
     if info.exclude:
-        common["help_text"] += " Leave it empty to keep what is stored."
+        common["help_text"] += " Leave it empty to keep what is stored." * has_secrets
         return forms.CharField(**common, strip=False, widget=forms.PasswordInput({"autocomplete": "new-password"}))
     if not info.is_required():
         common["initial"] = info.default

@@ -16,14 +16,25 @@ class Connection(Defined):
     comment = models.TextField(blank=True)
     options = models.JSONField(default=dict)
     sealed_secrets = models.TextField(blank=True, editable=False)
+    # Why the last test or load could not get through. Empty if it could, or none has tried since the last edit.
+    failure = models.TextField(blank=True, editable=False)
 
     @property
     def kind(self) -> ConnectionKind:
         return kind_named(self.type)
 
     @property
+    def place(self) -> str:
+        definition = self.definition()
+        return str(getattr(definition, "url", None) or getattr(definition, "file", ""))
+
+    @property
     def job_names(self) -> list[str]:
         return sorted({job.name for job in (*self.jobs_reading.all(), *self.jobs_writing.all())})
+
+    @property
+    def users(self) -> list[str]:
+        return [*self.job_names, *map(str, self.plans_notifying.all())]
 
     def definition(self) -> ConnectionDefinition:
         """Without its secrets."""
@@ -37,6 +48,16 @@ class Connection(Defined):
             return super().problems() + self.definition().with_secrets(self.secrets()).problems()
         except WrongKey as error:
             return [Problem((), str(error))]
+
+    def note_change(self, actor: str) -> None:
+        Connection.objects.filter(pk=self.pk).update(failure="")
+
+    def effects_of_deletion(self) -> list[str]:
+        tables = ", ".join(map(str, self.tables.all()))
+        return [
+            "Its stored secrets are erased.",
+            *([f"These tables stay, but leave the portal's list: {tables}."] * bool(tables)),
+        ]
 
     def dependants(self) -> list[Defined]:
         jobs = {*self.jobs_reading.all(), *self.jobs_writing.all()}

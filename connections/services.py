@@ -1,5 +1,6 @@
 import json
 
+from connections.connectors.base.errors import StepError
 from connections.connectors.base.options import ConnectionDefinition
 from connections.models import Connection
 from projects.encryption import WrongKey, encrypt
@@ -37,3 +38,11 @@ def connection_save(
     connection.options = {k: v for k, v in definition.dump().items() if k not in ("name", "type", "comment")}
     connection.save()
     return connection
+
+
+def usable_definition(connection: Connection) -> ConnectionDefinition:
+    """With its secrets, for a connector. Raises `StepError`."""
+    try:
+        return connection.definition().with_secrets(connection.secrets())
+    except WrongKey as error:
+        raise StepError(str(error), stage="login") from None

@@ -14,7 +14,6 @@ class PortalAdminSite(AdminSite):
     site_header = "etlportal"
     site_title = "etlportal"
     index_title = "Administration"
-    site_url = None
     enable_nav_sidebar = False  # it would push columns of the lists out of sight
 
     def has_permission(self, request: HttpRequest) -> bool:
@@ -22,11 +21,6 @@ class PortalAdminSite(AdminSite):
         from projects.models import Role
 
         return Access.of(request).allows_somewhere(Role.ADMIN)
-
-    def each_context(self, request: HttpRequest) -> dict[str, Any]:
-        from executions import presence
-
-        return super().each_context(request) | {"service_warnings": presence.warnings()}
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         from django.contrib.auth.views import redirect_to_login

@@ -6,8 +6,6 @@ from celery import Celery
 from django.conf import settings
 from kombu.transport import TRANSPORT_ALIASES
 
-from executions.scheduling.periodic_tasks import FIRE_TASK
-
 WORK_TASK = "executions.work"
 QUEUE = "etlportal"
 
@@ -49,13 +47,6 @@ def work() -> None:
     from etlportal.services.worker import work_once
 
     work_once()
-
-
-@app.task(name=FIRE_TASK)
-def fire_schedules(**setting: str) -> None:
-    from executions.scheduling.firing import schedules_fire
-
-    schedules_fire()
 
 
 def wake() -> None:

@@ -39,8 +39,10 @@ class _Portal(Collector):
         yield _gauge("queue_wait_seconds", "The age of the oldest that could start.", [], [[_age(waiting_since)]])
         due_since = Schedule.objects.aggregate(at=Min("next_fire_at"))["at"]
         yield _gauge("schedule_delay_seconds", "How late the most overdue firing is.", [], [[_age(due_since)]])
-        waiting = Message.objects.filter(status=Delivery.WAITING).count()
-        yield _gauge("outbox_waiting", "Notifications that are not delivered yet.", [], [[waiting]])
+        undelivered = [
+            (each, Message.objects.filter(status=each).count()) for each in (Delivery.WAITING, Delivery.FAILED)
+        ]
+        yield _gauge("outbox", "Notifications that wait, or were given up.", ["status"], undelivered)
         yield from _of_plans()
 
 

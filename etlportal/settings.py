@@ -9,6 +9,7 @@ import environ
 from etlportal.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
 from etlportal.home import open_home, stored_key
 from etlportal.login.configuration import Oidc, public_url
+from etlportal.services.configuration import redis_url
 from notifications.configuration import mail_settings
 
 env = environ.Env()
@@ -30,7 +31,7 @@ KEEP_HISTORY_DAYS = env.int("ETLPORTAL_KEEP_HISTORY_DAYS", 400)
 METRICS_TOKEN = env.str("ETLPORTAL_METRICS_TOKEN", "")
 DEBUG = False
 
-REDIS_URL = env.str("REDIS_URL", "")
+REDIS_URL = redis_url(env.str("REDIS_URL", ""))
 WAKE_WORKERS = "etlportal.celery:wake"
 WORKER_SLOTS = max(env.int("ETLPORTAL_WORKER_SLOTS", 4), 1)
 RUNS_PER_PROJECT = max(env.int("ETLPORTAL_RUNS_PER_PROJECT", WORKER_SLOTS - 1), 1)
@@ -71,6 +72,7 @@ INSTALLED_APPS = [
     "allauth.mfa",
     "etlportal.login.apps.SocialAccountConfig",
     "django_celery_beat",
+    "django_htmx",
     "rest_framework",
     "drf_spectacular",
     "drf_spectacular_sidecar",
@@ -100,6 +102,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "etlportal.pages.context.services",
             ]
         },
     }

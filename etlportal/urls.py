@@ -11,7 +11,7 @@ admin.autodiscover()
 handler429 = too_many_requests
 
 urlpatterns = [
-    path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("", include("etlportal.pages.urls")),
     path("accounts/", include("etlportal.login.urls")),
     # These come before the admin's own, which its header links to.
     path("admin/logout/", logout),

@@ -11,6 +11,7 @@ from django.db import Error, close_old_connections
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped, TransientError
+from connections.diagnosis import connection_note
 from executions import leases
 from executions.definitions import FrozenPlan
 from executions.details import details_keep
@@ -61,6 +62,8 @@ class Attempt:
             self._finish(Status.FAILED, str(error))
         except StepError as error:
             self._fail(str(error), error.detail, isinstance(error, TransientError))
+            if error.stage:
+                self._note_connections(str(error))
         except InvalidDefinition as error:
             self._finish(Status.FAILED, f"This worker cannot read the plan. {error}")
         except Exception as error:
@@ -69,6 +72,7 @@ class Attempt:
             self._fail(message, traceback.format_exc(), isinstance(error, Error))
         else:
             self._finish(status_of_load(self._report.counts))
+            self._note_connections("")
 
     def save_progress(self, **more: Any) -> None:
         """The heartbeat's thread calls it too."""
@@ -79,9 +83,13 @@ class Attempt:
         with self._saving:
             progress = {"phase": report.phase, "rows_read": report.rows_read, "rows_rejected": report.rows_rejected}
             lines = [notes.popleft() for _ in range(len(notes))][: self._notes_left]
-            if self._run.if_unchanged().filter(status=Status.RUNNING).update(**progress, **more):
+            if self._run.if_unchanged().filter(status=Status.RUNNING).update(**progress, **self._times, **more):
                 LogLine.objects.bulk_create(LogLine(step=self._run, at=at, message=text) for at, text in lines)
                 self._notes_left -= len(lines)
+
+    @property
+    def _times(self) -> dict[str, Any]:
+        return {"seconds_by_part": {part: round(seconds, 3) for part, seconds in self._report.seconds.items()}}
 
     @cached_property
     def _frozen(self) -> FrozenPlan:
@@ -100,11 +108,19 @@ class Attempt:
             return replace(step, job=job)
         # Later steps of the same job load the same columns.
         self._frozen.jobs[job.name] = job
+        project = self._run.execution.project
+        if not step.dry_run and (version := job_adopt_mapping(project=project, frozen=step.job, mapping=mapping)):
+            self._frozen.job_versions[job.name] = version
         self._run.execution.definition = self._frozen.dump()
         self._run.execution.if_unchanged().update(definition=self._run.execution.definition)
-        if not step.dry_run:
-            job_adopt_mapping(project=self._run.execution.project, frozen=step.job, mapping=mapping)
         return replace(step, job=job)
+
+    def _note_connections(self, failure: str) -> None:
+        """For the lists, which show the connections that do not work."""
+        job = self._frozen.jobs[self._frozen.plan.steps[self._run.position].job]
+        for part, name in (("source", job.source), ("load", job.target)):
+            if not failure or part == self._report.failed_part:
+                connection_note(number=self._frozen.connection_ids[name], failure=failure)
 
     def _before_commit(self) -> None:
         close_old_connections()
@@ -128,6 +144,10 @@ class Attempt:
         self._finish(Status.FAILED, message)
 
     def _delete_table(self) -> str:
+        effects = self._frozen.effects()
+        carried_over = self._run.execution.steps.filter(carried_over=True).values_list("name", flat=True)
+        if any(effects[name][0] == effects[self._run.name][0] for name in carried_over):
+            return " The table was not deleted. An earlier step has loaded it."
         try:
             # A process that has lost its lease no longer speaks for the execution.
             is_ours = leases.renew(self._run.execution)
@@ -138,4 +158,12 @@ class Attempt:
         return ""
 
     def _finish(self, status: Status, error: str = "") -> None:
-        move(self._run, status, phase="", error=error, **self._report.counts)
+        move(
+            self._run,
+            status,
+            phase="",
+            error=error,
+            failed_part=self._report.failed_part,
+            **self._times,
+            **self._report.counts,
+        )

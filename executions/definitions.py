@@ -86,6 +86,8 @@ class FrozenPlan(Definition):
     jobs: dict[str, JobDefinition]
     connections: dict[str, AnyConnection]
     connection_ids: dict[str, int]
+    job_ids: dict[str, int]
+    job_versions: dict[str, int]
     known_origins: list[str]
 
     def dump(self) -> dict[str, Any]:
@@ -98,20 +100,27 @@ class FrozenPlan(Definition):
             return sets[0] if len(sets) == 1 else None
         return next((each for each in sets if each.name == step.parameter_set), None)
 
-    def needs_no_rerun(self, loaded: set[str]) -> set[str]:
-        """Of the steps that an earlier execution has `loaded`, those that a rerun from its failed step leaves out."""
-        left_out: set[str] = set()
-        emptied, has_begun = set(), False
+    def effects(self) -> dict[str, tuple[Any, ...]]:
+        """For each step by its name: its table, and what it does to it with which values."""
+        effects = {}
         for step in self.plan.steps:
             job, parameter_set = self.jobs[step.job], self.parameter_set(step)
             assert parameter_set is not None
             table = self.connections[job.target].table_identity(job.table_name)
-            would_double = parameter_set.action is Action.KEEP and table not in emptied
-            if step.label in loaded and (would_double or not has_begun):
-                left_out.add(step.label)
+            effects[step.label] = (table, parameter_set.action, parameter_set.values)
+        return effects
+
+    def needs_no_rerun(self, loaded: set[str]) -> set[str]:
+        """Of the steps that an earlier execution has `loaded`, those that a rerun from its failed step leaves out."""
+        left_out: set[str] = set()
+        emptied, has_begun = set(), False
+        for name, (table, action, _) in self.effects().items():
+            would_double = action is Action.KEEP and table not in emptied
+            if name in loaded and (would_double or not has_begun):
+                left_out.add(name)
                 continue
             has_begun = True
-            if parameter_set.action.empties_table:
+            if action.empties_table:
                 emptied.add(table)
         return left_out
 

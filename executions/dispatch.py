@@ -70,12 +70,17 @@ def execution_rerun(*, execution: Execution, actor: str, foreground: bool = Fals
     if execution.steps.filter(unsettled=True).exists():
         raise Conflict("It is not yet known whether a step's rows were committed, so a rerun could double them.")
     later = Execution.objects.filter(lane=execution.lane, pk__gt=execution.pk, dry_run=False)
-    in_the_way = Q(status__in=UNFINISHED) | Q(steps__status__in=LOADED) | Q(steps__unsettled=True)
+    in_the_way = Q(status__in=UNFINISHED) | Q(started_at__isnull=False)
     if number := later.filter(in_the_way).values_list("pk", flat=True).first():
-        raise Conflict(
-            f"Execution {number} of this plan came later, and a rerun could double or undo its rows. Run the plan."
-        )
+        raise Conflict(f"Execution {number} of this plan came later, and a rerun could double or undo its rows.")
     loaded = execution.steps.filter(Q(status__in=LOADED) | Q(carried_over=True)).values_list("name", flat=True)
+    then, now = (execution.frozen().effects(), _frozen(execution.plan, {}).effects()) if loaded else ({}, {})
+    for name in loaded:
+        if then[name] != now.get(name):
+            raise Conflict(
+                f'The step "{name}" has loaded, and has since been renamed or removed, or got another table, action or '
+                "values. A rerun could double its rows or leave them out, so run the whole plan."
+            )
     return execution_start(
         plan=execution.plan,
         actor=actor,
@@ -92,9 +97,7 @@ def execution_create(
     *, plan: Plan, overrides: Mapping[str, str] | None = None, loaded: Collection[str] = (), **fields: Any
 ) -> Execution:
     """Freezes the plan and queues it. Raises `InvalidDefinition` if it is not ready to run."""
-    frozen = plan.frozen()
-    if problems := frozen.problems() + _unused_overrides(frozen, overrides or {}):
-        raise InvalidDefinition(problems)
+    frozen = _frozen(plan, overrides or {})
     execution = plan.executions.create(
         project=plan.project,
         plan_name=plan.name,
@@ -103,19 +106,18 @@ def execution_create(
         overrides=overrides or {},
         **fields,
     )
-    left_out = frozen.needs_no_rerun(set(loaded)) if loaded else set()
-    StepRun.objects.bulk_create(
-        StepRun(
-            execution=execution,
-            position=position,
-            name=step.label,
-            carried_over=step.label in left_out,
-            status=Status.SKIPPED if step.label in left_out else Status.QUEUED,
-        )
-        for position, step in enumerate(frozen.plan.steps)
-    )
+    _steps_create(execution, frozen, frozen.needs_no_rerun(set(loaded)) if loaded else set())
     Event.objects.create(execution=execution, status=Status.QUEUED)
     return execution
+
+
+def execution_refreeze(*, execution: Execution, plan: Plan) -> None:
+    """Gives one that has not started, and whose row is locked, today's definitions."""
+    frozen = _frozen(plan, {})
+    if frozen.dump() != execution.definition:
+        execution.if_unchanged().update(definition=frozen.dump(), plan_name=plan.name)
+        execution.steps.all().delete()
+        _steps_create(execution, frozen, set())
 
 
 @transaction.atomic
@@ -126,6 +128,26 @@ def execution_stop(*, execution: Execution, actor: str) -> None:
     audit_record(project=execution.project, actor=actor, action="stopped", subject=f"execution {execution.pk}")
     if waiting := Execution.objects.filter(pk=execution.pk, status=Status.QUEUED).first():
         release(waiting)
+
+
+def _frozen(plan: Plan, overrides: Mapping[str, str]) -> FrozenPlan:
+    frozen = plan.frozen()
+    if problems := frozen.problems() + _unused_overrides(frozen, overrides):
+        raise InvalidDefinition(problems)
+    return frozen
+
+
+def _steps_create(execution: Execution, frozen: FrozenPlan, left_out: set[str]) -> None:
+    StepRun.objects.bulk_create(
+        StepRun(
+            execution=execution,
+            position=position,
+            name=step.label,
+            carried_over=step.label in left_out,
+            status=Status.SKIPPED if step.label in left_out else Status.QUEUED,
+        )
+        for position, step in enumerate(frozen.plan.steps)
+    )
 
 
 def _unused_overrides(frozen: FrozenPlan, overrides: Mapping[str, str]) -> list[Problem]:

@@ -1,6 +1,7 @@
 """The queue is the table of executions. A message only wakes a worker, so it may be lost or doubled."""
 
 import logging
+import time
 from collections import Counter
 from pkgutil import resolve_name
 
@@ -12,7 +13,10 @@ from django.utils import timezone
 from executions import leases
 from executions.models import UNFINISHED, Execution, Status
 from executions.states import move
-from projects.editing import project_lock
+from projects.editing import project_lock_if_free
+
+# For a project that is locked. After it, the keeper's next wake-up tries again.
+_PATIENCE_SECONDS = 2
 
 logger = logging.getLogger(__name__)
 
@@ -33,14 +37,22 @@ def next_for_workers() -> list[int]:
 
 
 def claim_for_worker() -> Execution | None:
-    while numbers := next_for_workers():
-        for execution in Execution.objects.filter(pk=numbers[0]).select_related("project"):
-            with transaction.atomic():
-                project_lock(execution.project)
-                has_room = _on_workers().filter(project=execution.project).count() < settings.RUNS_PER_PROJECT
-                if has_room and claim(execution):
-                    return execution
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (numbers := next_for_workers()) and time.monotonic() < deadline:
+        for number in numbers:
+            if execution := _claim_if_room(number):
+                return execution
+        time.sleep(0.02)
     return None
+
+
+@transaction.atomic
+def _claim_if_room(number: int) -> Execution | None:
+    execution = Execution.objects.filter(pk=number).first()
+    if execution is None or not project_lock_if_free(execution.project_id):
+        return None
+    has_room = _on_workers().filter(project=execution.project_id).count() < settings.RUNS_PER_PROJECT
+    return execution if has_room and claim(execution) else None
 
 
 @transaction.atomic

@@ -39,6 +39,7 @@ class StepReport(Times):
     rows_unchanged: int
     rows_deleted: int
     rows_replaced: int
+    seconds_by_part: dict[str, float]
     causes: list[Cause]
     warnings: list[str]
 
@@ -79,8 +80,12 @@ def in_zone(moment: datetime, project: Project) -> str:
     return f"{moment.astimezone(ZoneInfo(project.time_zone)):%Y-%m-%d %H:%M:%S %Z}"
 
 
+def causes_of(step: StepRun) -> dict[str, int]:
+    return {str(Reason(each["column"], each["cause"])): each["rows"] for each in step.causes}
+
+
 def step_notes(step: StepRun) -> list[str]:
-    reasons = {str(Reason(each["column"], each["cause"])): each["rows"] for each in step.causes}
+    reasons = causes_of(step)
     is_told = len(reasons) == 1 and all(reason in step.error for reason in reasons)
     causes = [] if is_told else [f"{rows:,} rejected: {reason}" for reason, rows in reasons.items()]
     progress = f"{step.phase.capitalize()}, at {step.rows_per_second or 0:,} rows a second" if step.phase else ""

@@ -9,7 +9,8 @@ from django.utils import timezone
 
 from connections.connectors.base.target import Counts
 from executions.leases import NO_LEASE
-from executions.models import UNFINISHED, Event, Execution, Status, StepRun
+from executions.models import LOADED, UNFINISHED, Event, Execution, Status, StepRun
+from executions.results import day_total_add, table_record
 
 STOPPED = "The step was stopped. The table is as it was."
 
@@ -26,12 +27,17 @@ def move(run: Execution | StepRun, status: Status, note: str = "", /, **fields: 
         fields["finished_at"] = timezone.now()
     if not run.if_unchanged().update(status=status, **fields):
         return False
+    if isinstance(run, Execution):
+        day_total_add(run, -1)
     run.refresh_from_db(fields=["status", *fields])
     if isinstance(run, StepRun):
         Event.objects.create(execution_id=run.execution_id, step=run, status=status)
         run.log.create(message=note or _in_words(run))
+        if status in LOADED:
+            table_record(run)
     else:
         Event.objects.create(execution=run, status=status)
+        day_total_add(run)
     return True
 
 
@@ -60,7 +66,9 @@ def step_retry(run: StepRun, error: str) -> bool:
 
 
 def next_step(execution: Execution) -> StepRun | None:
-    ending = [Status.STOPPED, *([Status.FAILED] if execution.frozen_plan().stop_on_failure else [])]
+    # A rerun may repeat a step that appends only because an earlier one empties the table.
+    stops_on_failure = execution.rerun_of or execution.frozen_plan().stop_on_failure
+    ending = [Status.STOPPED, *([Status.FAILED] if stops_on_failure else [])]
     if execution.steps.filter(status__in=ending).exists():
         return None
     return execution.steps.filter(status=Status.QUEUED).first()
@@ -89,10 +97,11 @@ def conclude(execution: Execution) -> None:
     """Skips the steps that have not begun, and gives the execution the status of its worst step."""
     for step in execution.steps.filter(status=Status.QUEUED):
         move(step, Status.SKIPPED)
-    statuses = set(execution.steps.values_list("status", flat=True))
+    steps = list(execution.steps.values_list("status", "rows_loaded"))
+    statuses, rows_loaded = {status for status, _ in steps}, sum(rows for _, rows in steps)
     worst = next((status for status in _WORST_FIRST if status in statuses), Status.SKIPPED)
     if worst != execution.status:
-        move(execution, worst, retry_at=None, **NO_LEASE)
+        move(execution, worst, rows_loaded=rows_loaded, retry_at=None, **NO_LEASE)
 
 
 def _in_words(step: StepRun) -> str:

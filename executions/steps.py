@@ -53,7 +53,10 @@ def _with_secrets(run: StepRun, frozen: FrozenPlan, name: str) -> ConnectionDefi
     definition = frozen.connections[name]
     current = run.execution.project.connections.filter(pk=frozen.connection_ids[name]).first()
     if current is None or current.definition().address != definition.address:
-        raise StepError(f'The connection "{name}" was deleted, or got another address, after the execution began.')
+        raise StepError(
+            f'The connection "{name}" was deleted, or got another address, after the execution began. '
+            "This execution can use only the old address."
+        )
     try:
         return definition.with_secrets(current.secrets())
     except WrongKey as error:

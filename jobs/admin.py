@@ -5,7 +5,7 @@ from django.contrib import admin
 from django.db import models
 from django.forms.fields import InvalidJSONInput
 
-from jobs.models import Job, MappingColumn, ParameterSet
+from jobs.models import Job, MappingColumn, ParameterSet, Template
 from projects.admin.base import PROJECT_FILTER, GatedInline, OwnValuesFilter
 from projects.admin.defined import DefinedAdmin
 from projects.reading import read_json
@@ -47,3 +47,9 @@ class JobAdmin(DefinedAdmin):
     formfield_overrides = {
         models.TextField: {"widget": forms.Textarea({"rows": 14, "class": "code", "spellcheck": "false"})}
     }
+
+
+@admin.register(Template)
+class TemplateAdmin(DefinedAdmin):
+    list_display = ["name", "project", "description"]
+    fields = ["project", "name", "description", "query", "history", "based_on"]

@@ -12,12 +12,12 @@ from connections.connectors.base.errors import QueryError, StepError
 from connections.connectors.base.source import SourceColumn
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
+from jobs.definitions import TemplateDefinition
 from jobs.engine.definitions import JobDefinition, MappedColumn
-from jobs.models import Job
-from jobs.previews import query_preview
+from jobs.models import Job, Template
+from jobs.previews import query_preview, step_problem
 from projects.api.base import Definitions, InProject, describes
 from projects.api.schema import shape
-from projects.audit import audit_record
 from projects.definition import Definition, Name
 from projects.problems import InvalidDefinition, Problem
 from projects.services import references_resolve
@@ -41,6 +41,17 @@ class Jobs(Definitions):
 
     def parse(self, data: dict[str, Any]) -> JobDefinition:
         return JobDefinition.parse(data)
+
+
+@describes("Template", TemplateDefinition)
+class Templates(Definitions):
+    """The project's library of queries."""
+
+    queryset = Template.objects.all()
+    filterset_fields = ["name"]
+
+    def parse(self, data: dict[str, Any]) -> TemplateDefinition:
+        return TemplateDefinition.parse(data)
 
 
 class QueryRequest(Definition):
@@ -73,7 +84,7 @@ class Queries(InProject):
         try:
             found = inspect_query(body.query, self._source(body).definition())
         except QueryError as error:
-            raise _invalid(error) from None
+            raise InvalidDefinition([step_problem(error)]) from None
         return Response({"columns": found.columns, "parameters": found.parameters})
 
     @extend_schema(
@@ -84,13 +95,12 @@ class Queries(InProject):
         """The query's first rows, and a mapping that suits them. The look is audited."""
         body = PreviewRequest.parse(request.data)
         source = self._source(body)
-        # Without the query, whose text may name a patient.
-        entry = {"action": "previewed a query on", "subject": source.subject, "difference": f"Up to {body.limit} rows."}
-        audit_record(project=self.project, actor=self.actor, **entry)
         try:
-            preview = query_preview(connection=source, query=body.query, parameters=body.parameters, limit=body.limit)
+            preview = query_preview(
+                connection=source, query=body.query, parameters=body.parameters, limit=body.limit, actor=self.actor
+            )
         except StepError as error:
-            raise _invalid(error) from None
+            raise InvalidDefinition([step_problem(error)]) from None
         return Response(vars(preview))
 
     def _source(self, body: QueryRequest) -> Connection:
@@ -98,9 +108,3 @@ class Queries(InProject):
         if not connection.kind.source:
             raise InvalidDefinition([Problem(("connection",), f'"{connection}" is not a source.')])
         return connection
-
-
-def _invalid(error: StepError) -> InvalidDefinition:
-    if isinstance(error, QueryError):
-        return InvalidDefinition([Problem(("query",), str(error), (error.line, error.column))])
-    return InvalidDefinition([Problem((), str(error))])

@@ -4,6 +4,7 @@ from django.db import models
 
 from connections.connectors.base.target import Action
 from connections.models import Connection
+from jobs.definitions import TemplateDefinition
 from jobs.engine.checks import job_problems
 from jobs.engine.definitions import JobDefinition
 from projects.definition import NAME_LENGTH
@@ -49,6 +50,9 @@ class Job(Defined):
 
     def references(self) -> dict[Location, Defined]:
         return {("source",): self.source, ("target",): self.target}
+
+    def effects_of_deletion(self) -> list[str]:
+        return [f'Its table "{self.table}" and the rows in it stay in "{self.target}".']
 
     def dependants(self) -> list[Defined]:
         return list({step.plan for step in self.steps.select_related("plan")})
@@ -98,3 +102,16 @@ class ParameterSet(models.Model):
 
     def written(self) -> dict[str, Any]:
         return fields_of(self, "name", "values", "action", "error_limit", "delete_table_after_fail", "allow_empty")
+
+
+class Template(Defined):
+    save_service = "jobs.services:template_save"
+
+    description = models.TextField(blank=True)
+    query = models.TextField()
+
+    class Meta(Defined.Meta):
+        verbose_name = "query template"
+
+    def definition(self) -> TemplateDefinition:
+        return TemplateDefinition.parse(fields_of(self, "name", "description", "query"))

@@ -1,19 +1,25 @@
-"""A query's first rows, and the mapping that suits them. The caller audits the look."""
+"""A query's first rows, and the mapping that suits them. Each look is audited."""
 
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from connections.connectors.base.control import Control, within
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.errors import QueryError, StepError
 from connections.connectors.base.source import Sample
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
+from connections.services import usable_definition
 from jobs.engine.definitions import MappedColumn
 from jobs.engine.parameters import resolve_given
-from projects.encryption import WrongKey
+from projects.audit import audit_record
+from projects.problems import Problem
+
+if TYPE_CHECKING:
+    from connections.connectors.openehr.templates.tree import Node
 
 PREVIEW_SECONDS = 29.0
 MAX_ROWS = 1000
@@ -28,16 +34,15 @@ class Preview:
     mapping: list[dict[str, Any]]
 
 
-def query_preview(*, connection: Connection, query: str, parameters: dict[str, Any], limit: int = 50) -> Preview:
+def query_preview(
+    *, connection: Connection, query: str, parameters: dict[str, Any], actor: str, limit: int = 50
+) -> Preview:
     """Raises `QueryError` or another `StepError`, whose `detail` can hold patient values."""
     if not connection.kind.source:
         raise StepError(f'"{connection.name}" is of type {connection.type}, which is not a source.')
     if not 1 <= limit <= MAX_ROWS:
         raise StepError(f"A preview has 1 to {MAX_ROWS:,} rows.")
-    try:
-        definition = connection.definition().with_secrets(connection.secrets()).impatient(PREVIEW_SECONDS)
-    except WrongKey as error:
-        raise StepError(str(error)) from None
+    definition = usable_definition(connection).impatient(PREVIEW_SECONDS)
     shape = inspect_query(query, definition)
     values = resolve_given(parameters, shape, datetime.now(ZoneInfo(connection.project.time_zone)))
     source_class = connection.kind.source_class
@@ -46,6 +51,29 @@ def query_preview(*, connection: Connection, query: str, parameters: dict[str, A
         with closing(source_class(definition, control, lambda _: None)) as source:
             return source.sample(query, values, limit)
 
+    # Without the query, whose text may name a patient.
+    entry = {"action": "previewed a query on", "subject": connection.subject, "difference": f"Up to {limit} rows."}
+    audit_record(project=connection.project, actor=actor, **entry)
     sample = within(PREVIEW_SECONDS, read, f'"{connection.name}"')
     mapping = [MappedColumn.suggested(column).dump() for column in sample.suggested]
     return Preview([asdict(column) for column in shape.columns], sample.rows, mapping)
+
+
+def web_templates_list(*, connection: Connection) -> list[str]:
+    from connections.connectors.openehr.templates.client import list_templates
+
+    definition: Any = usable_definition(connection).impatient(PREVIEW_SECONDS)
+    return within(PREVIEW_SECONDS, partial(list_templates, definition), f'"{connection.name}"')
+
+
+def web_template_read(*, connection: Connection, template_id: str) -> "Node":
+    from connections.connectors.openehr.templates.client import read_template
+
+    definition: Any = usable_definition(connection).impatient(PREVIEW_SECONDS)
+    return within(PREVIEW_SECONDS, partial(read_template, definition, template_id=template_id), f'"{connection.name}"')
+
+
+def step_problem(error: StepError) -> Problem:
+    if isinstance(error, QueryError):
+        return Problem(("query",), str(error), (error.line, error.column))
+    return Problem((), str(error))

@@ -2,8 +2,9 @@ from collections.abc import Sequence
 
 from django.db import transaction
 
+from jobs.definitions import TemplateDefinition
 from jobs.engine.definitions import JobDefinition, MappedColumn
-from jobs.models import Job, MappingColumn, ParameterSet
+from jobs.models import Job, MappingColumn, ParameterSet, Template
 from projects.editing import change_record
 from projects.models import Project, fields_of
 from projects.services import parts_replace, references_resolve
@@ -24,12 +25,18 @@ def job_save(*, project: Project, definition: JobDefinition) -> Job:
 
 
 @transaction.atomic
-def job_adopt_mapping(*, project: Project, frozen: JobDefinition, mapping: Sequence[MappedColumn]) -> None:
-    """Saves a generated mapping, unless the job has got one, or another query, in the meantime."""
+def job_adopt_mapping(*, project: Project, frozen: JobDefinition, mapping: Sequence[MappedColumn]) -> int | None:
+    """Saves a generated mapping as a new version, unless the job has got one, or another query, in the meantime."""
     job = project.jobs.select_for_update().filter(name=frozen.name).first()
     if job and job.definition().query == frozen.query and not job.mapping.exists():
         _replace_mapping(job, mapping)
         change_record(defined=job, actor="etlportal (generated mapping)")
+        return job.version
+    return None
+
+
+def template_save(*, project: Project, definition: TemplateDefinition) -> Template:
+    return project.templates.update_or_create(name=definition.name, defaults=definition.model_dump())[0]
 
 
 def _replace_mapping(job: Job, mapping: Sequence[MappedColumn]) -> None:

@@ -61,7 +61,7 @@ class MessageAdmin(RecordAdmin):
                     project=form.cleaned_data["project"], addresses=addresses, actor=actor_of(request)
                 ):
                     level = messages.ERROR if sent.error else messages.SUCCESS
-                    self.message_user(request, f"{sent.recipient}: {sent.error or 'The mail server took it.'}", level)
+                    self.message_user(request, sent.outcome, level)
                 return HttpResponseRedirect(request.path)
         except InvalidDefinition as error:
             add_problems(form, error.problems)

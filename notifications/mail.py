@@ -1,5 +1,6 @@
 """The mail server: what may be shown of it, and its failures in plain words."""
 
+import re
 import smtplib
 import ssl
 from collections.abc import Callable, Iterator
@@ -71,8 +72,10 @@ def _in_plain_words() -> Iterator[None]:
     try:
         yield
     except smtplib.SMTPRecipientsRefused as error:
-        [(code, _)] = error.recipients.values()
-        raise Undelivered(f"The mail server refused this address ({code}).", is_final=code >= 500) from None
+        [(code, text)] = error.recipients.values()
+        # A refusal by policy, such as to relay, ends when the operator has put it right.
+        is_final = code > 530 and not re.search(rb"(?i)5\.7\.|relay", text)
+        raise Undelivered(f"The mail server refused this address ({code}).", is_final) from None
     except smtplib.SMTPAuthenticationError:
         raise Undelivered("The mail server did not accept the login in EMAIL_URL.") from None
     except smtplib.SMTPSenderRefused as error:

@@ -18,6 +18,7 @@ class Watch(models.Model):
     is_well = models.BooleanField(default=True)
     told_failing = models.BooleanField(default=False)
     told_overdue = models.BooleanField(default=False)
+    last_overdue_at = models.DateTimeField(null=True)
     notices_in_a_row = models.PositiveIntegerField(default=0)
     last_notice_at = models.DateTimeField(null=True)
     # Executions with errors that nobody has heard of yet, and the last of them.
@@ -39,6 +40,8 @@ class Message(models.Model):
 
     uuid = models.UUIDField(default=uuid.uuid4, unique=True, editable=False)
     project = models.ForeignKey(Project, models.CASCADE, related_name="messages")
+    # The id of the plan that it is about. One recipient gets a plan's messages in order.
+    lane = models.BigIntegerField(null=True, db_index=True)
     event = models.CharField(max_length=30)
     channel = models.CharField(max_length=10, choices={"mail": "mail", "webhook": "webhook"})
     recipient = models.CharField(max_length=254)
@@ -61,3 +64,7 @@ class Message(models.Model):
 
     def __str__(self) -> str:
         return self.subject
+
+    @property
+    def outcome(self) -> str:
+        return f"{self.recipient}: {self.error or 'The mail server took it.'}"

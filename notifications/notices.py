@@ -59,8 +59,11 @@ def tell(
     execution: Execution | None = None,
     plan: Plan | None = None,
 ) -> list[Message]:
-    project, about = audience.project, execution or plan
-    path = reverse(f"admin:executions_{about._meta.model_name}_change", args=[about.pk]) if about else "/"
+    project = audience.project
+    if execution:
+        path = reverse("portal:execution", args=[project.slug, execution.pk])
+    else:
+        path = reverse("portal:executions", args=[project.slug], query={"plan": plan.name} if plan else None)
     context: dict[str, Any] = {
         "project": project,
         "headline": headline,
@@ -74,7 +77,8 @@ def tell(
         context["steps"] = [(step, step_notes(step)) for step in execution.steps.all()]
     subject = " ".join(f"[etlportal] {project.name}: {headline}".split())
     text, html = (render_to_string(f"notifications/notice.{kind}", context) for kind in ("txt", "html"))
-    common = {"project": project, "event": event, "subject": subject, "text": text}
+    lane = execution.lane if execution else plan and plan.pk
+    common = {"project": project, "lane": lane, "event": event, "subject": subject, "text": text}
     messages = [Message(**common, channel="mail", recipient=address, html=html) for address in audience.addresses]
     if audience.webhook:
         payload = {

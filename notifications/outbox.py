@@ -6,17 +6,17 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Min, QuerySet
+from django.db.models import Exists, Min, OuterRef, QuerySet
 from django.utils import timezone
 
 from connections.connectors.base.control import within
 from connections.connectors.base.errors import StepError
+from connections.services import usable_definition
 from notifications.mail import Undelivered, mail_session
 from notifications.models import Delivery, Message
 from notifications.notices import Audience, tell
 from projects.audit import audit_record
 from projects.editing import Conflict, project_lock
-from projects.encryption import WrongKey
 from projects.models import Project
 
 GIVE_UP_AFTER = timedelta(days=7)
@@ -30,8 +30,8 @@ logger = logging.getLogger(__name__)
 
 
 def mail_deliver(project: Project | None = None) -> None:
-    if due := list(_due("mail", project)[:100]):
-        _send_mail(due)
+    while (due := list(_due("mail", project)[:100])) and _send_mail(due):
+        pass
 
 
 def webhooks_due(project: Project | None = None) -> QuerySet[Message]:
@@ -65,10 +65,14 @@ def outbox_purge() -> None:
 
 def _due(channel: str, project: Project | None) -> QuerySet[Message]:
     messages = project.messages.all() if project else Message.objects.all()
-    return messages.filter(status=Delivery.WAITING, channel=channel, next_attempt_at__lte=timezone.now()).order_by("pk")
+    waiting = messages.filter(status=Delivery.WAITING, channel=channel)
+    # Or "recovered" could overtake "failed", which has a longer pause after an outage.
+    older = waiting.filter(lane=OuterRef("lane"), recipient=OuterRef("recipient"), pk__lt=OuterRef("pk"))
+    return waiting.filter(~Exists(older), next_attempt_at__lte=timezone.now()).order_by("pk")
 
 
-def _send_mail(messages: list[Message]) -> None:
+def _send_mail(messages: list[Message]) -> bool:
+    """False if none got through."""
     try:
         with mail_session() as send:
             for message in messages:
@@ -76,6 +80,7 @@ def _send_mail(messages: list[Message]) -> None:
     except Undelivered as error:
         for message in filter(_claim, messages):
             _record(message, error)
+    return any(message.status == Delivery.SENT for message in messages)
 
 
 def _attempt(message: Message, send: Callable[[Message], None]) -> None:
@@ -113,8 +118,8 @@ def _post(message: Message) -> None:
     if webhook is None or not webhook.kind.receiver:
         raise Undelivered("The webhook's connection is gone.", is_final=True)
     try:
-        definition = webhook.definition().with_secrets(webhook.secrets()).impatient(0.8 * _WEBHOOK_SECONDS)
+        definition = usable_definition(webhook).impatient(0.8 * _WEBHOOK_SECONDS)
         receiver = webhook.kind.receiver_class
         within(_WEBHOOK_SECONDS, lambda control: receiver(definition, control).post(notice), f'"{webhook}"')
-    except (StepError, WrongKey) as error:
+    except StepError as error:
         raise Undelivered(str(error)) from None

@@ -1,13 +1,14 @@
 """Decides, from the events that executions write, who is told what, and when."""
 
+from collections import Counter
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import OuterRef, Subquery
+from django.db.models import OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
 from executions.models import LOADED, UNFINISHED, Event, Execution, Plan, Status
-from notifications.models import Watch
+from notifications.models import Message, Watch
 from notifications.notices import Audience, tell_errors, tell_overdue, tell_recovery
 from projects.models import Project
 
@@ -38,12 +39,14 @@ def notices_compose(project: Project | None = None) -> None:
 def overdue_notices_compose() -> None:
     successes = Execution.objects.filter(lane=OuterRef("pk"), status__in=[*LOADED, Status.SKIPPED], dry_run=False)
     watched = Plan.objects.filter(enabled=True, alert_after_minutes__isnull=False).exclude(watch__told_overdue=True)
+    watched = watched.exclude(watch__last_overdue_at__gt=timezone.now() - QUIET_TIME)
     last_success = Subquery(successes.order_by("-finished_at").values("finished_at")[:1])
     for plan in watched.annotate(last_success=last_success).select_related("watch"):
         watch = getattr(plan, "watch", None) or Watch.objects.get_or_create(plan=plan)[0]
         if timezone.now() - (plan.last_success or watch.since) > timedelta(minutes=plan.alert_after_minutes or 0):
             with transaction.atomic():
-                if Watch.objects.filter(pk=watch.pk, latest=watch.latest, told_overdue=False).update(told_overdue=True):
+                untold = Watch.objects.filter(pk=watch.pk, latest=watch.latest, told_overdue=False)
+                if untold.update(told_overdue=True, last_overdue_at=timezone.now()):
                     tell_overdue(plan, plan.last_success)
 
 
@@ -56,7 +59,9 @@ def _handle(number: int) -> None:
     if execution.dry_run:
         return
     if plan is None:
-        if has_errors and execution.definition:
+        # What is left of a deleted plan's line is not summed up later.
+        recent = Message.objects.filter(lane=execution.lane, created_at__gt=timezone.now() - QUIET_TIME)
+        if has_errors and execution.definition and _most_to_one(recent) < TOLD_AT_ONCE:
             tell_errors(Audience.of(execution.project, execution.definition["plan"]), execution)
         return
     if not (plan.notify or plan.webhook_id):
@@ -89,3 +94,7 @@ def _tell_untold(watch: Watch) -> None:
     is_fresh = watch.untold == 1 and quiet_for >= QUIET_TIME
     watch.notices_in_a_row = 1 if is_fresh else watch.notices_in_a_row + 1
     watch.untold, watch.last_notice_at, watch.told_failing = 0, now, not watch.is_well
+
+
+def _most_to_one(messages: QuerySet[Message]) -> int:
+    return max(Counter(messages.values_list("recipient", flat=True)).values(), default=0)

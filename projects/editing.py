@@ -8,13 +8,13 @@ from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from django.apps import apps
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import F, QuerySet, RestrictedError
 
 from projects.audit import audit_record
 from projects.definition import NAME_LENGTH
 from projects.encryption import WrongKey
-from projects.models import Defined, Project, Version
+from projects.models import Defined, Project, Version, fields_of
 from projects.problems import InvalidDefinition, Problem
 from projects.writing import difference
 
@@ -56,6 +56,14 @@ def project_lock(project: Project) -> None:
     Project.objects.filter(pk=project.pk).update(name=F("name"))
 
 
+def project_lock_if_free(number: int) -> bool:
+    """For those who serve all projects, and must not wait for one that is being imported."""
+    row, features = Project.objects.filter(pk=number), connection.features
+    if not features.has_select_for_update_skip_locked:
+        return bool(row.update(name=F("name")))
+    return bool(row.select_for_update(skip_locked=True, no_key=features.has_select_for_no_key_update).values("pk"))
+
+
 def version_check(defined: Defined, based_on: int | None) -> None:
     current = type(defined)._default_manager.filter(pk=defined.pk).values_list("version", flat=True).first()
     if current is None:
@@ -83,14 +91,15 @@ def change_record(*, defined: Defined, actor: str) -> None:
     if _canonical(before) == _canonical(written) and not defined.changed_secrets:
         return
     defined.version = latest.number + 1 if latest else 1
-    type(defined)._default_manager.filter(pk=defined.pk).update(version=defined.version)
+    defined.created_by = defined.created_by if latest else actor[:200]
+    type(defined)._default_manager.filter(pk=defined.pk).update(**fields_of(defined, "version", "created_by"))
     which = {"kind": defined._meta.model_name, "object_id": defined.pk, "number": defined.version}
     references = [[place, each._meta.label, each.pk] for place, each in defined.references().items()]
     Version.objects.create(
         project=defined.project, **which, definition=written, references=references, actor=actor[:200]
     )
     _audit(defined, actor, "changed" if latest else "created", before, written)
-    defined.record_actor(actor[:200])
+    defined.note_change(actor[:200])
     if before and before["name"] != defined.name:
         for dependant in defined.dependants():
             change_record(defined=dependant, actor=actor)

@@ -2,7 +2,9 @@ from typing import Any
 
 from django import forms
 
-from projects.editing import Conflict, version_check
+from projects.definitions import ProjectDefinition
+from projects.editing import Conflict, project_lock, version_check
+from projects.models import Project, fields_of
 from projects.problems import Problem
 
 
@@ -31,6 +33,28 @@ class DefinedForm(forms.ModelForm):
         if self.instance.pk and others.filter(name=name).exists():
             raise forms.ValidationError("This name is taken in the project.")
         return name
+
+
+class ProjectForm(forms.ModelForm):
+    """It remembers what it was opened with."""
+
+    based_on = forms.CharField(widget=forms.HiddenInput, required=False)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["based_on"] = _state_of(self.instance)
+
+    def definition(self) -> ProjectDefinition:
+        """Inside the transaction that saves it. Raises `Conflict` over a newer edit."""
+        if self.instance.pk:
+            project_lock(self.instance)
+            if self.cleaned_data["based_on"] not in ("", _state_of(Project.objects.get(pk=self.instance.pk))):
+                raise Conflict("Somebody has changed the project since you opened it. Reload it first.")
+        return ProjectDefinition.parse(fields_of(self.instance, "name", "slug", "time_zone"))
+
+
+def _state_of(project: Project) -> str:
+    return f"{project.slug} {project.time_zone} {project.name}"
 
 
 def add_problems(form: forms.BaseForm, problems: list[Problem]) -> None:

@@ -30,7 +30,7 @@ def project_save(*, definition: ProjectDefinition, actor: str, project: Project 
         audit_record(project=saved, actor=actor, action=action, subject="the project", difference="\n".join(lines))
         if before and before["time_zone"] != saved.time_zone:
             for plan in saved.plans.all():  # their schedules follow the zone
-                definition_store(type(plan), saved, plan.definition()).record_actor(actor[:200])
+                definition_store(type(plan), saved, plan.definition()).note_change(actor[:200])
     return saved
 
 

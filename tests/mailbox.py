@@ -26,7 +26,7 @@ class Mailbox:
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         envelope.rcpt_tos.append(address)
-        return "550 No such user" if address.startswith("unknown") else "250 OK"
+        return {"unknown": "550 No such user", "outside": "554 5.7.1 Relay denied"}.get(address.split("@")[0], "250 OK")
 
     async def handle_DATA(self, server, session, envelope):
         self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))

@@ -16,10 +16,12 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=100)),
                 ("version", models.PositiveIntegerField(default=0, editable=False)),
+                ("created_by", models.CharField(blank=True, editable=False, max_length=200)),
                 ("type", models.CharField(max_length=50)),
                 ("comment", models.TextField(blank=True)),
                 ("options", models.JSONField(default=dict)),
                 ("sealed_secrets", models.TextField(blank=True, editable=False)),
+                ("failure", models.TextField(blank=True, editable=False)),
                 (
                     "project",
                     models.ForeignKey(

@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from etlportal.project_files.apply import Applied
-from etlportal.project_files.export import project_export
+from etlportal.project_files.export import export_response
 from etlportal.project_files.upload import project_import
 from projects.api.base import InProject
 from projects.api.schema import shape
@@ -45,9 +45,7 @@ class ProjectFiles(InProject):
     @action(["get"], detail=False)
     def export(self, request: Request, slug: str) -> HttpResponse:
         """The project's file, with each secret as ${NAME}."""
-        return HttpResponse(
-            project_export(project=self.project, actor=self.actor), content_type=f"{YAML}; charset=utf-8"
-        )
+        return export_response(project=self.project, actor=self.actor)
 
     @extend_schema(
         request={YAML: OpenApiTypes.OBJECT, "application/json": OpenApiTypes.OBJECT},

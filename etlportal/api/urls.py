@@ -7,9 +7,11 @@ from rest_framework.routers import SimpleRouter
 
 from connections.api import Connections
 from etlportal.api.project_files import ProjectFiles
-from executions.api import Executions, Plans
-from executions.scheduling.api import CronPreview
-from jobs.api import Jobs, Queries
+from executions.api.cron import CronPreview
+from executions.api.history import Executions
+from executions.api.plans import Plans
+from executions.api.tables import Tables
+from jobs.api import Jobs, Queries, Templates
 from notifications.api import Notifications, Outbox
 from projects.api.members import Audit, Groups, Members, Tokens
 from projects.api.tenants import Projects
@@ -19,7 +21,21 @@ projects.register("projects", Projects, "projects")
 
 within = SimpleRouter()
 within.register("", ProjectFiles, "file")
-for views in (Connections, Jobs, Queries, Plans, Executions, Notifications, Outbox, Members, Groups, Tokens, Audit):
+for views in (
+    Connections,
+    Jobs,
+    Templates,
+    Queries,
+    Plans,
+    Executions,
+    Tables,
+    Notifications,
+    Outbox,
+    Members,
+    Groups,
+    Tokens,
+    Audit,
+):
     within.register(views.__name__.lower(), views, views.__name__.lower())
 
 

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from etlportal.project_files.definition import SECTIONS, ProjectFile
 from etlportal.project_files.difference import Change, changes, forget_given_secrets, snapshot
-from projects.editing import Conflict, change_record, definition_delete, definition_store
+from projects.editing import Conflict, change_record, definition_delete, definition_store, project_lock
 from projects.models import Defined, Project
 from projects.problems import InvalidDefinition, Problem
 from projects.services import project_save
@@ -26,7 +26,10 @@ def project_apply(
 
     The answer to an upload tells nothing of stored secrets and parameter values.
     """
-    before = snapshot(Project.objects.select_for_update().filter(slug=file.project.slug).first())
+    stored = Project.objects.filter(slug=file.project.slug)
+    for project in stored:
+        project_lock(project)
+    before = snapshot(stored.all().first())
     if is_upload and dry_run:
         forget_given_secrets(before, file.connections)
     project = project_save(definition=file.project, actor=actor)

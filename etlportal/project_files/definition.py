@@ -3,13 +3,14 @@ from typing import Any
 from pydantic import Field, ValidationInfo, field_validator
 
 from executions.definitions import AnyConnection, PlanDefinition
+from jobs.definitions import TemplateDefinition
 from jobs.engine.definitions import JobDefinition
 from projects.definition import Definition, refuse_repeats
 from projects.definitions import ProjectDefinition
 
 FORMAT = 1
 # Each refers only to those before it.
-SECTIONS = ("connections", "jobs", "plans")
+SECTIONS = ("connections", "jobs", "plans", "templates")
 
 
 class ProjectFile(Definition):
@@ -18,6 +19,7 @@ class ProjectFile(Definition):
     connections: list[AnyConnection] = []
     jobs: list[JobDefinition] = []
     plans: list[PlanDefinition] = []
+    templates: list[TemplateDefinition] = []
 
     @field_validator("format")
     @classmethod

@@ -2,6 +2,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from django.http import HttpResponse
+
 from connections.models import Connection
 from etlportal.project_files.definition import FORMAT, SECTIONS
 from etlportal.project_files.variables import escape
@@ -34,7 +36,13 @@ def project_export(*, project: Project, actor: str, only: Collection[Defined] | 
                 variable += "_"
             taken.add(variable)
             written[secret] = f"${{{variable}}}"
-    return to_yaml(data)
+    return to_yaml({name: value for name, value in data.items() if value})
+
+
+def export_response(*, project: Project, actor: str, only: Collection[Defined] | None = None) -> HttpResponse:
+    headers = {"Content-Disposition": f'attachment; filename="{project.slug}.yaml"'}
+    text = project_export(project=project, actor=actor, only=only)
+    return HttpResponse(text, content_type="application/yaml; charset=utf-8", headers=headers)
 
 
 def stored_secrets(connection: Connection) -> dict[str, str | None]:

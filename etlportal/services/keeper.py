@@ -6,15 +6,14 @@ Each duty has its own thread, so that a hanging server holds up no other, and cl
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from django.conf import settings
 from django.db import Error, close_old_connections, connection
 
 from etlportal import celery
+from etlportal.services import pulse
 from etlportal.services.signals import stop_signals
 from executions import leases, presence
 from executions.models import Execution
@@ -24,6 +23,7 @@ from executions.retention import history_purge
 from notifications import outbox, rules
 
 _SIDE_BY_SIDE = 16
+_under_way: set[tuple[Callable[[Any], object], Any]] = set()
 
 logger = logging.getLogger(__name__)
 
@@ -35,12 +35,12 @@ def serve_keeper(for_worker: bool) -> None:
         (0.5, rules.notices_compose),
         (5, rules.overdue_notices_compose),
         (0.5, outbox.mail_deliver),
-        (0.5, lambda: _side_by_side(outbox.webhook_deliver, outbox.webhooks_due())),
+        (0.5, lambda: _side_by_side(outbox.webhook_deliver, outbox.webhooks_due(), "webhook_id")),
         (3600, history_purge),
         (3600, outbox.outbox_purge),
     ]
     if for_worker:
-        duties += [(1, _wake_for_waiting), (presence.REPORT_SECONDS, _report_worker)]
+        duties += [(1, _wake_for_waiting), (2, _report_worker)]
     with stop_signals(second_is_fatal=False) as stop_asked:
         threads = [threading.Thread(target=_repeat, args=(*duty, stop_asked), daemon=True) for duty in duties]
         for thread in threads:
@@ -66,15 +66,22 @@ def _repeat(seconds: float, duty: Callable[[], object], stop_asked: threading.Ev
         stop_asked.wait(min(seconds, 5) if is_failing else seconds)
 
 
-def _side_by_side(work: Callable[[Any], object], items: Iterable[Any]) -> None:
-    with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
-        list(pool.map(partial(_with_own_connection, work), items))
+def _side_by_side(work: Callable[[Any], object], items: Iterable[Any], key: str = "pk") -> None:
+    """It waits for none, and starts none whose `key` is still being worked on."""
+    for item in items:
+        token = (work, getattr(item, key))
+        if token not in _under_way and sum(each is work for each, _ in list(_under_way)) < _SIDE_BY_SIDE:
+            _under_way.add(token)
+            threading.Thread(target=_work_on, args=(token, item), daemon=True).start()
 
 
-def _with_own_connection(work: Callable[[Any], object], item: Any) -> None:
+def _work_on(token: tuple[Callable[[Any], object], Any], item: Any) -> None:
     try:
-        work(item)
+        token[0](item)
+    except Exception:
+        logger.exception("A background duty has failed, and is tried again.")
     finally:
+        _under_way.discard(token)
         connection.close()
 
 
@@ -86,5 +93,5 @@ def _wake_for_waiting() -> None:
 
 
 def _report_worker() -> None:
-    celery.waiting_messages()  # a worker that cannot reach the broker does not count
-    presence.report("worker")
+    if pulse.is_felt():
+        presence.report("worker")

@@ -12,6 +12,7 @@ from typing import Any
 from django.db import connections
 from django.db.backends.signals import connection_created
 
+from etlportal.services import pulse  # noqa: F401
 from etlportal.services.signals import stop_signals
 
 _START_SECONDS = 5

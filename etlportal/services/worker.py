@@ -5,17 +5,33 @@ import os
 import warnings
 from typing import Any
 
+from celery.bootsteps import StartStopStep
 from celery.exceptions import SecurityWarning
 from celery.signals import setup_logging, worker_shutting_down
 from django.conf import settings
 from django.db import close_old_connections
 
 from etlportal.celery import app
+from etlportal.services import pulse
 from etlportal.services.signals import stop_signals
 from executions.queue import claim_for_worker, next_for_workers, wake_workers
 
 # Shared with the pool's processes, which Celery would otherwise wait for, however long their loads are.
 _is_leaving = multiprocessing.RawValue("b", False)
+
+
+class _Pulse(StartStopStep):
+    """Celery starts it each time that it has reached the broker."""
+
+    timer: Any = None
+
+    def start(self, parent: Any) -> None:
+        pulse.give()
+        self.timer = parent.timer.call_repeatedly(1, pulse.give)
+
+    def stop(self, parent: Any) -> None:
+        if self.timer:
+            self.timer.cancel()
 
 
 def serve_worker() -> None:
@@ -24,6 +40,7 @@ def serve_worker() -> None:
     _is_leaving.value = False
     setup_logging.connect(_keep_our_logging)
     worker_shutting_down.connect(_leave)
+    app.steps["consumer"].add(_Pulse)
     worker: Any = app.Worker
     worker(
         concurrency=settings.WORKER_SLOTS, quiet=True, without_mingle=True, without_gossip=True, without_heartbeat=True

@@ -63,13 +63,14 @@ class ExecutionAdmin(RecordAdmin):
         coloured_status,
         "started_at",
         "seconds",
-        "rows_loaded",
+        "loaded",
         "triggered_by",
     ]
     list_filter = ["status", PROJECT_FILTER, "dry_run"]
     actions = ["stop", "rerun"]
     search_fields = ["plan_name"]
     ordering = ["-id"]
+    show_full_result_count = False
     fields = readonly_fields = (
         "project",
         "plan_name",
@@ -84,10 +85,11 @@ class ExecutionAdmin(RecordAdmin):
     inlines = [StepRunInline]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Execution]:
-        return super().get_queryset(request).defer("definition", "overrides").prefetch_related("steps")
+        return super().get_queryset(request).defer("definition", "overrides")
 
-    def rows_loaded(self, execution: Execution) -> str:
-        return "dry run" if execution.dry_run else f"{sum(step.rows_loaded for step in execution.steps.all()):,}"
+    @admin.display(description="Rows loaded")
+    def loaded(self, execution: Execution) -> str:
+        return "dry run" if execution.dry_run else f"{execution.rows_loaded:,}"
 
     def kind(self, execution: Execution) -> str:
         return "Dry run: nothing was written" if execution.dry_run else "Load"

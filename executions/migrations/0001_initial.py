@@ -34,6 +34,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=100)),
                 ("version", models.PositiveIntegerField(default=0, editable=False)),
+                ("created_by", models.CharField(blank=True, editable=False, max_length=200)),
                 (
                     "enabled",
                     models.BooleanField(
@@ -164,6 +165,7 @@ class Migration(migrations.Migration):
                 ("rerun_of", models.BigIntegerField(null=True)),
                 ("foreground", models.BooleanField(default=False)),
                 ("retry_at", models.DateTimeField(null=True)),
+                ("rows_loaded", models.BigIntegerField(default=0)),
                 (
                     "idempotency_key",
                     models.CharField(
@@ -296,6 +298,8 @@ class Migration(migrations.Migration):
                 ("rows_unchanged", models.BigIntegerField(default=0)),
                 ("rows_deleted", models.BigIntegerField(default=0)),
                 ("rows_replaced", models.BigIntegerField(default=0)),
+                ("failed_part", models.CharField(blank=True, max_length=20)),
+                ("seconds_by_part", models.JSONField(default=dict)),
                 ("causes", models.JSONField(default=list)),
                 ("warnings", models.JSONField(default=list)),
                 ("unsettled", models.BooleanField(db_index=True, default=False)),
@@ -378,6 +382,68 @@ class Migration(migrations.Migration):
                 "ordering": ["id"],
             },
         ),
+        migrations.CreateModel(
+            name="DayTotal",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("day", models.DateField()),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("paused", "Paused"),
+                            ("succeeded", "Succeeded"),
+                            ("completed_with_errors", "Completed with errors"),
+                            ("failed", "Failed"),
+                            ("stopped", "Stopped"),
+                            ("skipped", "Skipped"),
+                        ],
+                        max_length=30,
+                    ),
+                ),
+                ("executions", models.BigIntegerField(default=0)),
+                ("rows_loaded", models.BigIntegerField(default=0)),
+                ("seconds", models.FloatField(default=0)),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="day_totals", to="projects.project"
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("project", "day", "status"), name="one_day_total")],
+            },
+        ),
+        migrations.CreateModel(
+            name="OutputTable",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=300)),
+                ("loaded_at", models.DateTimeField()),
+                ("rows_loaded", models.BigIntegerField()),
+                ("execution_number", models.BigIntegerField()),
+                ("lineage", models.JSONField(default=dict)),
+                (
+                    "connection",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="tables", to="connections.connection"
+                    ),
+                ),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="tables", to="projects.project"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+                "constraints": [models.UniqueConstraint(fields=("connection", "name"), name="one_output_table")],
+            },
+        ),
         migrations.AddConstraint(
             model_name="plan",
             constraint=models.UniqueConstraint(fields=("project", "name"), name="plan_name_in_project"),
@@ -385,6 +451,18 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="execution",
             index=models.Index(fields=["lane", "status", "finished_at"], name="executions__lane_d00850_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(fields=["lane", "id"], name="executions__lane_7789f4_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(fields=["project", "id"], name="executions__project_69c0c0_idx"),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(fields=["project", "status"], name="executions__project_9504ac_idx"),
         ),
         migrations.AddIndex(
             model_name="execution",

@@ -67,6 +67,8 @@ class Execution(Run):
     # A command runs it, and workers leave it alone.
     foreground = models.BooleanField(default=False)
     retry_at = models.DateTimeField(null=True)
+    # Of all its steps, once it has ended.
+    rows_loaded = models.BigIntegerField(default=0)
     # The project and the client's key, hashed, or something random where there was no key.
     idempotency_key = models.CharField(max_length=64, unique=True, default=_random_key, editable=False)
     stop_requested = models.BooleanField(default=False)
@@ -75,7 +77,13 @@ class Execution(Run):
 
     class Meta:
         ordering = ["-id"]
-        indexes = [models.Index(fields=["lane", "status", "finished_at"]), models.Index(fields=["finished_at"])]
+        indexes = [
+            models.Index(fields=["lane", "status", "finished_at"]),
+            models.Index(fields=["lane", "id"]),
+            models.Index(fields=["project", "id"]),
+            models.Index(fields=["project", "status"]),
+            models.Index(fields=["finished_at"]),
+        ]
 
     def __str__(self) -> str:
         return f"Execution {self.pk} of {self.plan_name}"
@@ -110,6 +118,9 @@ class StepRun(Run):
     rows_unchanged = models.BigIntegerField(default=0)
     rows_deleted = models.BigIntegerField(default=0)
     rows_replaced = models.BigIntegerField(default=0)
+    # source, transform, load or rejects, where a failure lies in one of them.
+    failed_part = models.CharField(max_length=20, blank=True)
+    seconds_by_part = models.JSONField(default=dict)
     causes = models.JSONField(default=list)
     warnings = models.JSONField(default=list)
     details = models.ForeignKey(StoredFile, models.SET_NULL, null=True, related_name="+")

@@ -91,7 +91,13 @@ class Plan(Defined):
         # On the same schedule, the two would load every row twice.
         return super().as_copy() | ({"enabled": False} if self.timetable() else {})
 
-    def record_actor(self, actor: str) -> None:
+    def effects_of_deletion(self) -> list[str]:
+        effects = ["Its jobs, tables and past executions stay. One that is queued or running goes on to its end."]
+        if timetable := self.timetable():
+            effects.append(f"It will no longer run by its schedule: {timetable.description}.")
+        return effects + ([f"Its notification of {self.notify} ends."] if self.notify else [])
+
+    def note_change(self, actor: str) -> None:
         Schedule.objects.filter(plan=self, scheduled_by="").update(scheduled_by=actor)
 
     def warnings(self) -> list[str]:
@@ -117,6 +123,8 @@ class Plan(Defined):
             jobs={job.name: job.definition() for job in jobs},
             connections={connection.name: connection.definition() for connection in connections},
             connection_ids={connection.name: connection.pk for connection in connections},
+            job_ids={job.name: job.pk for job in jobs},
+            job_versions={job.name: job.version for job in jobs},
             known_origins=[origin_of(self.project.slug, job, name) for job, name in sets],
         )
 

@@ -19,6 +19,7 @@ from executions.scheduling.firing import schedules_fire
 from executions.scheduling.firings import next_firing
 
 _NEVER_SECONDS = 3600.0
+_RETRY_SECONDS = 0.1
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +52,9 @@ class Scheduler(DatabaseScheduler):
     def enabled_models(self) -> list[Schedule]:
         return list(Schedule.objects.exclude(next_fire_at=None).select_related("interval"))
 
-    def apply_entry(self, entry: Any, producer: Any = None) -> None:
-        schedules_fire()
+    def apply_entry(self, entry: Any = None, producer: Any = None) -> None:
+        if not schedules_fire():
+            self._sweep_at = min(self._sweep_at, time.monotonic() + _RETRY_SECONDS)
 
     def sync(self) -> None:
         """Each firing has already stored all that matters."""
@@ -66,8 +68,8 @@ class Scheduler(DatabaseScheduler):
             if time.monotonic() >= self._sweep_at:
                 self._sweep_at = time.monotonic() + presence.REPORT_SECONDS
                 presence.report("beat")
-                schedules_fire()  # whatever an entry has missed, as when the database was away
-            return float(super().tick(*args, **kwargs))
+                self.apply_entry()  # whatever an entry has missed, as when the database was away
+            return min(float(super().tick(*args, **kwargs)), self._sweep_at - time.monotonic())
         except Error:
             logger.exception("Beat cannot use the portal's database.")
             close_old_connections()

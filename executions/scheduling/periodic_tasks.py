@@ -8,7 +8,8 @@ from django_celery_beat.models import IntervalSchedule
 
 from executions.models import Plan, Schedule
 
-FIRE_TASK = "executions.fire_schedules"
+# Beat calls it itself.
+_TASK = "executions.scheduling.firing.schedules_fire"
 # A single time that has passed while it was being saved still fires.
 _GRACE = timedelta(minutes=1)
 
@@ -23,7 +24,7 @@ def schedule_sync(plan: Plan) -> None:
     setting = json.dumps({"cron": timetable.cron.text, "time_zone": str(timetable.zone), "start": str(timetable.start)})
     if stored and (stored.kwargs, stored.enabled) == (setting, plan.enabled):
         return
-    schedule = stored or Schedule(plan=plan, project=plan.project, name=f"plan {plan.pk}", task=FIRE_TASK)
+    schedule = stored or Schedule(plan=plan, project=plan.project, name=f"plan {plan.pk}", task=_TASK)
     if schedule.kwargs != setting:
         schedule.kwargs, schedule.scheduled_by = setting, ""
     # Beat's table demands one of its own kinds of schedule. Our entry does not read it.

@@ -26,7 +26,7 @@ def bind(mapping: Sequence[MappedColumn], shape: QueryShape) -> list[BoundColumn
     places, problems = [], []
     for number, mapped in enumerate(mapping):
         try:
-            places.append(_locate(mapped.source or mapped.column, shape))
+            places.append(locate(mapped.source or mapped.column, shape))
         except ValueError as error:
             problems.append(Problem(("mapping", number, "from" if mapped.source else "column"), str(error)))
     if problems:
@@ -49,7 +49,7 @@ def bind(mapping: Sequence[MappedColumn], shape: QueryShape) -> list[BoundColumn
     return bound
 
 
-def _locate(source: str, shape: QueryShape) -> tuple[int, Fields]:
+def locate(source: str, shape: QueryShape) -> tuple[int, Fields]:
     """The longest name or path of a column that `source` begins with, and the fields after it."""
     names = [(column.name, position) for position, column in enumerate(shape.columns)]
     names += [(column.path, position) for position, column in enumerate(shape.columns)]

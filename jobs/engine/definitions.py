@@ -144,10 +144,19 @@ def _table(text: str) -> str:
     return text.strip()
 
 
+def _plain_line_ends(query: str) -> str:
+    if "\0" in query:
+        raise ValueError("The query holds a NUL character.")
+    return query.replace("\r\n", "\n").rstrip()
+
+
+Query = Annotated[str, AfterValidator(_plain_line_ends)]
+
+
 class JobDefinition(Definition):
     name: Name = Field(description="Unique in the project.")
     source: Name = Field(description="A connection's name.")
-    query: str = Field(description="AQL, with parameters as $name or :name.")
+    query: Query = Field(description="AQL, with parameters as $name or :name.")
     target: Name = Field(description="A connection's name.")
     table: Annotated[str, Field(min_length=1, max_length=300), AfterValidator(_table)] = Field(
         description="`table` or `schema.table`."
@@ -159,13 +168,6 @@ class JobDefinition(Definition):
     parameter_sets: list[ParameterSetDefinition] = Field(
         [], validate_default=True, description="Left out: one named `default`, with TRUNCATE."
     )
-
-    @field_validator("query")
-    @classmethod
-    def _plain_line_ends(cls, query: str) -> str:
-        if "\0" in query:
-            raise ValueError("The query holds a NUL character.")
-        return query.replace("\r\n", "\n").rstrip()
 
     @field_validator("mapping")
     @classmethod

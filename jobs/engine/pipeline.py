@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 from typing import cast
 from zoneinfo import ZoneInfo
@@ -39,7 +39,7 @@ _BATCHES_AHEAD = 8
 def suggest_mapping(step: Step, control: Control, report: Report) -> tuple[list[MappedColumn], bool]:
     """The mapping, and whether there was any row to go by."""
     runs = resolve(step.parameter_set, inspect_query(step.job.query, step.source), step.overrides, step.now)
-    with _open_source(step, control, report) as source:
+    with report.working_on("source"), _open_source(step, control, report) as source:
         suggested = stoppable(lambda: source.suggest_mapping(step.job.query, runs), control)
     return [MappedColumn.suggested(column) for column in suggested.columns], suggested.has_seen_rows
 
@@ -51,7 +51,8 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
     bound = _bind(step, shape, report)
     columns = [TargetColumn(b.mapped.column, b.mapped.column_type, b.mapped.required) for b in bound]
     target = step.destination.open(control)
-    layout = target.prepare(columns)
+    with report.working_on("load"):
+        layout = target.prepare(columns)
     if layout.unmapped:
         report.warn(f"The table has columns that the mapping leaves empty: {', '.join(layout.unmapped)}.")
     for column, stored in zip(columns, layout.columns, strict=True):
@@ -62,20 +63,23 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
 
     _enter("reading", report, control)
     with closing(Spool()) as spool, _open_source(step, control, report) as source:
-        found = _regrouped(source.read(step.job.query, runs, [column.pick for column in bound]))
-        mapped = read_ahead([map(mapper.map, found)], source.control, _BATCHES_AHEAD)
+        found = _timed(_regrouped(source.read(step.job.query, runs, [column.pick for column in bound])), report)
+        mapped = read_ahead([map(report.working_on("transform")(mapper.map), found)], source.control, _BATCHES_AHEAD)
         if not step.dry_run:
             _hold_back(mapped, spool, layout, report)
         held = (Mapped(Batch.from_bytes(stored)) for stored in spool)
 
         _enter("waiting for the table", report, control)
-        with target.publish(columns, layout, rehearsal=step.dry_run) as publication:
+        with ExitStack() as stack:
+            with report.working_on("load"):
+                publication = stack.enter_context(target.publish(columns, layout, rehearsal=step.dry_run))
             _enter("loading", report, control)
             encoded = ((each, publication.encode(each.batch.data)) for each in chain(held, mapped))
             for each, ready in read_ahead([encoded], source.control, 1):
                 _account_for(each, report)
                 if len(each.batch):
-                    refusals = publication.write(each.batch.data, ready, report.rejects_left)
+                    with report.working_on("load"):
+                        refusals = publication.write(each.batch.data, ready, report.rejects_left)
                     _account_for(_refused(each.batch, refusals, layout), report)
             _check_totals(step, publication, report)
             if empty := mapper.empty_columns:
@@ -83,7 +87,8 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
             _enter("committing", report, control)
             before_commit()
             counts = {"rows_loaded": publication.rows_written, "rows_replaced": publication.rows_replaced}
-            publication.commit(report.counts | counts)
+            with report.working_on("load"):
+                publication.commit(report.counts | counts)
     report.rows_loaded, report.rows_replaced = publication.rows_written, publication.rows_replaced
 
 
@@ -130,6 +135,12 @@ def _hold_back(mapped: Iterator[Mapped], spool: Spool, layout: Layout, report: R
         spool.append(each.batch.to_bytes())
         if layout.writes_unseen and report.rows_read >= FAST_SOURCE_ROWS and time.monotonic() < deadline:
             return
+
+
+def _timed(batches: Iterator[SourceBatch], report: Report) -> Iterator[SourceBatch]:
+    take = report.working_on("source")(next)
+    while (batch := take(batches, None)) is not None:
+        yield batch
 
 
 def _regrouped(batches: Iterable[SourceBatch]) -> Iterator[SourceBatch]:

@@ -1,7 +1,9 @@
 """What a step has done so far. The engine writes it, and other threads may read it at any time."""
 
+import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -45,7 +47,21 @@ class Report:
     causes: Counter[Reason] = field(default_factory=Counter)
     rejects: list[Reject] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # The parts overlap, so together they can take longer than the step.
+    seconds: dict[str, float] = field(default_factory=lambda: {"source": 0.0, "transform": 0.0, "load": 0.0})
+    failed_part: str = ""
     _kept_characters: int = 0
+
+    @contextmanager
+    def working_on(self, part: str) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        except StepError:
+            self.failed_part = self.failed_part or part
+            raise
+        finally:
+            self.seconds[part] += time.monotonic() - began
 
     @property
     def counts(self) -> Counts:
@@ -76,4 +92,5 @@ class Report:
         if self.error_limit is not None and self.rows_rejected > self.error_limit:
             rows = "A row was" if self.rows_rejected == 1 else f"{self.rows_rejected:,} rows were"
             causes = "; ".join(str(reason) for reason, _ in self.causes.most_common(3))
+            self.failed_part = "rejects"
             raise StepError(f"{rows} rejected, and error_limit allows {self.error_limit or 'none'}: {causes}.")

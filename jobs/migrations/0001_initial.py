@@ -17,6 +17,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=100)),
                 ("version", models.PositiveIntegerField(default=0, editable=False)),
+                ("created_by", models.CharField(blank=True, editable=False, max_length=200)),
                 ("query", models.TextField(help_text="AQL, with parameters as $name or :name.")),
                 ("table", models.CharField(help_text="table, or schema.table", max_length=300)),
                 (
@@ -142,8 +143,34 @@ class Migration(migrations.Migration):
                 "ordering": ["id"],
             },
         ),
+        migrations.CreateModel(
+            name="Template",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=100)),
+                ("version", models.PositiveIntegerField(default=0, editable=False)),
+                ("created_by", models.CharField(blank=True, editable=False, max_length=200)),
+                ("description", models.TextField(blank=True)),
+                ("query", models.TextField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="%(class)ss", to="projects.project"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "query template",
+                "ordering": ["name"],
+                "abstract": False,
+            },
+        ),
         migrations.AddConstraint(
             model_name="job",
             constraint=models.UniqueConstraint(fields=("project", "name"), name="job_name_in_project"),
+        ),
+        migrations.AddConstraint(
+            model_name="template",
+            constraint=models.UniqueConstraint(fields=("project", "name"), name="template_name_in_project"),
         ),
     ]

@@ -24,6 +24,7 @@ class Migration(migrations.Migration):
                 ("is_well", models.BooleanField(default=True)),
                 ("told_failing", models.BooleanField(default=False)),
                 ("told_overdue", models.BooleanField(default=False)),
+                ("last_overdue_at", models.DateTimeField(null=True)),
                 ("notices_in_a_row", models.PositiveIntegerField(default=0)),
                 ("last_notice_at", models.DateTimeField(null=True)),
                 ("untold", models.PositiveIntegerField(db_index=True, default=0)),
@@ -49,6 +50,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("uuid", models.UUIDField(default=uuid.uuid4, editable=False, unique=True)),
+                ("lane", models.BigIntegerField(db_index=True, null=True)),
                 ("event", models.CharField(max_length=30)),
                 ("channel", models.CharField(choices=[("mail", "mail"), ("webhook", "webhook")], max_length=10)),
                 ("recipient", models.CharField(max_length=254)),

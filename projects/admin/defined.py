@@ -79,8 +79,6 @@ def export_response(
         return None
     [project] = projects
     # By name, as project files span the apps above this one.
-    text = resolve_name("etlportal.project_files.export:project_export")(
-        project=project, actor=actor_of(request), only=only
-    )
-    headers = {"Content-Disposition": f'attachment; filename="{project.slug}.yaml"'}
-    return HttpResponse(text, content_type="application/yaml; charset=utf-8", headers=headers)
+    respond = resolve_name("etlportal.project_files.export:export_response")
+    response: HttpResponse = respond(project=project, actor=actor_of(request), only=only)
+    return response

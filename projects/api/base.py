@@ -96,7 +96,7 @@ _VERSION_NUMBER = OpenApiParameter("number", int, "path")
 
 class Definitions(Listed):
     # Answers have them, and requests may repeat them.
-    read_only: ClassVar[tuple[str, ...]] = ("id", "version")
+    read_only: ClassVar[tuple[str, ...]] = ("id", "version", "created_by")
     search_fields = ["name"]
 
     def parse(self, data: dict[str, Any]) -> Definition:
@@ -105,7 +105,10 @@ class Definitions(Listed):
     def represent(self, row: Defined) -> dict[str, Any]:
         written = row.definition().model_dump(mode="json", by_alias=True)
         may_see_data = self.access.allows(self.project, Role.ANALYST)
-        return {**fields_of(row, "id", "version"), **(written if may_see_data else row.without_data(written))}
+        return {
+            **fields_of(row, "id", "version", "created_by"),
+            **(written if may_see_data else row.without_data(written)),
+        }
 
     def represent_all(self, rows: list[Any]) -> list[dict[str, Any]]:
         shown = rows if self.access.allows(self.project, Role.ANALYST) else []
@@ -183,8 +186,8 @@ def _version(version: Version) -> dict[str, Any]:
 
 def describes(name: str, definition: Any, **added: Any) -> Any:
     """A decorator that puts a `Definitions` view into the schema."""
-    answer = shape(name, definition, id=int, version=int, **added)
-    body = shape(f"{name}Request", definition, request=True, id=int, version=int, **added)
+    answer = shape(name, definition, id=int, version=int, created_by=str, **added)
+    body = shape(f"{name}Request", definition, request=True, id=int, version=int, created_by=str, **added)
     return extend_schema_view(
         list=extend_schema(responses=answer(many=True)),
         retrieve=extend_schema(responses=answer),

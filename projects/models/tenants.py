@@ -42,6 +42,7 @@ class Defined(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="%(class)ss")
     name = models.CharField(max_length=NAME_LENGTH)
     version = models.PositiveIntegerField(default=0, editable=False)
+    created_by = models.CharField(max_length=200, blank=True, editable=False)
 
     class Meta:
         abstract = True
@@ -82,11 +83,14 @@ class Defined(models.Model):
         """What is allowed, but probably not meant."""
         return []
 
+    def effects_of_deletion(self) -> list[str]:
+        return []
+
     def as_copy(self) -> dict[str, Any]:
         """What a duplicate is made from."""
         return self.definition().dump()
 
-    def record_actor(self, actor: str) -> None:
+    def note_change(self, actor: str) -> None:
         """Called with whoever has just changed it."""
 
     def references(self) -> dict[Location, "Defined"]:

@@ -10,7 +10,7 @@ from projects.models import AuditEntry, Project, Version
 
 QUERY = "SELECT c/n AS n FROM COMPOSITION c"
 PLAN = {"enabled": "on", "retries": 0, "retry_delay_seconds": 60}
-MADE_BY_HAND = ["project", "connection", "job", "plan", "membership", "grouprole", "token", "user"]
+MADE_BY_HAND = ["project", "connection", "job", "plan", "template", "membership", "grouprole", "token", "user"]
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ def test_actions_test_run_duplicate_and_export(ward, admin_client):
     act(admin_client, Job, "duplicate", job)
     assert Job.objects.get(name="job copy").definition().dump() == job.definition().dump() | {"name": "job copy"}
     exported = yaml.safe_load(act(admin_client, Job, "export", job))
-    assert (exported["jobs"], exported["connections"]) == ([job.definition().dump()], [])
+    assert (exported["jobs"], "connections" in exported) == ([job.definition().dump()], False)
     assert "${CDR_PASSWORD}" in act(admin_client, Project, "export", ward)
 
 

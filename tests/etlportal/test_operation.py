@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import pytest
 from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -48,3 +49,10 @@ def test_retention_keeps_a_plans_last_success_and_what_is_unsettled(portal, sqli
     history_purge()
     assert list(Execution.objects.order_by("pk")) == [success, unsettled, recent]
     assert set(LogLine.objects.values_list("step__execution", flat=True)) == {recent.pk}
+
+
+@pytest.mark.parametrize("url", ["redis://:planted/x@host:1/0", "redis://:1/planted@host", "host:6379"])
+def test_a_wrong_redis_url_is_refused_without_quoting_it(process, url):
+    process.environment["REDIS_URL"] = url
+    result = process.command("worker")
+    assert (result.code, result.err.startswith("REDIS_URL must look like"), "planted" in result.err) == (1, True, False)

@@ -98,6 +98,7 @@ def test_a_rerun_begins_at_the_failed_step_and_leaves_what_one_good_run_would(po
     fail(portal, 400, lambda request: "'b'" in request["q"])
     failed = portal.run()["id"]
     assert json.loads(rerun(portal).out)["status"] == "failed"
+    assert sqlite.column(table="b") == [1]
     assert "came later" in rerun(portal, failed).err
     portal.serve(["n"], [[1]])
     report = json.loads(rerun(portal).out)
@@ -106,6 +107,26 @@ def test_a_rerun_begins_at_the_failed_step_and_leaves_what_one_good_run_would(po
     assert [sqlite.column(table=table) for table in "abde"] == [[1], [1, 1], [1], [1]]
     assert len({execution.as_of for execution in Execution.objects.all()}) == 1
     assert "Only a load that has failed" in rerun(portal).err
+
+
+def test_a_rerun_does_not_delete_the_table_of_a_step_that_it_leaves_out(portal, sqlite):
+    first, second = jobs(portal, ("a", "t", "TRUNCATE"), ("b", "t", "KEEP"))
+    second["parameter_sets"][0]["delete_table_after_fail"] = True
+    portal.define(sqlite, first, second)
+    fail(portal, 400, lambda request: "'b'" in request["q"])
+    portal.run()
+    assert "The table was not deleted" in rerun(portal).out
+    portal.serve(["n"], [[1]])
+    assert (rerun(portal).code, sqlite.column(table="t")) == (0, [1, 1])
+
+
+@pytest.mark.parametrize("changed", [("renamed", "t", "KEEP"), ("a", "other", "KEEP"), ("a", "t", "TRUNCATE")])
+def test_a_rerun_is_refused_once_a_loaded_step_has_changed(portal, sqlite, changed):
+    portal.define(sqlite, *jobs(portal, ("a", "t", "KEEP"), ("b", "b", "KEEP")))
+    fail(portal, 400, lambda request: "'b'" in request["q"])
+    portal.run()
+    portal.define(sqlite, *jobs(portal, changed, ("b", "b", "KEEP")))
+    assert ('The step "a" has loaded, and has since' in rerun(portal).err, sqlite.column(table="t")) == (True, [1])
 
 
 def stop_when(condition):

@@ -77,7 +77,9 @@ def test_firings_do_not_pile_up(define, clock, settings, sqlite):
     settings.RUNS_PER_PROJECT = 0
     for day in "234":
         clock(f"2027-03-0{day} 02:30")
+        define(schedule=NIGHTLY, steps=[{"job": "job", "name": f"as on day {day}"}])
         schedules_fire()
+    assert Execution.objects.get().steps.get().name == "as on day 4"
     settings.RUNS_PER_PROJECT = 1
     work_off()
     assert (Execution.objects.get().as_of, sqlite.column()) == (utc("2027-03-04 02:30"), [1])

@@ -8,12 +8,14 @@ import time
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+import psycopg
 import pytest
 from redis import Redis
 
 from tests.cluster import processes_of
 from tests.executions.test_interruptions import hold_commits, serve_many_then_hang
 from tests.harness import wait_until
+from tests.mailbox import Hook
 
 N = {"n": "INTEGER"}
 EVERY_SECOND = {"cron": "* * * * * ?"}
@@ -243,6 +245,25 @@ def test_a_load_survives_the_loss_of_the_portals_database_connections(spread, po
     assert spread.ended(number)["status"] == "succeeded"
     spread.api("PATCH", "plans/1/", {"schedule": {"at": datetime.now().astimezone().isoformat()}})
     wait_until(lambda: postgres.column() == [1, 1])
+
+
+def test_a_project_that_is_locked_or_whose_webhook_hangs_holds_up_no_other(spread, postgres):
+    with socket.create_server(("127.0.0.1", 0)) as silent, Hook() as hook:
+        for slug, url in [("ward", f"http://127.0.0.1:{silent.getsockname()[1]}/"), ("other", hook.url)]:
+            job = spread.job(N, [["bad"]], table=slug)
+            file = spread.project_file(postgres, job, slug=slug, schedule=EVERY_SECOND, webhook="hook")
+            file["connections"].append({"name": "hook", "type": "webhook", "url": url, "signing_secret": "s" * 20})
+            spread.apply(file)
+        spread.open_site("serve")
+        wait_until(lambda: len(hook.posts) == 3)
+        assert spread.sql("SELECT max(attempts), max(error) FROM notifications_message WHERE project_id = 1") == [
+            (1, "")
+        ]
+    with psycopg.connect(spread.database) as importing:
+        importing.execute("UPDATE projects_project SET name = name WHERE id = 1")
+        ended = "SELECT count(finished_at) FROM executions_execution WHERE project_id = 2"
+        [(before,)] = spread.sql(ended)
+        wait_until(lambda: spread.sql(ended)[0][0] > before + 2)
 
 
 def test_run_takes_its_turn_and_runs_what_is_ahead_where_there_is_no_worker(embedded, postgres):

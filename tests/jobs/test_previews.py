@@ -23,7 +23,7 @@ def preview(db, server):
     connection = Connection(project=project, name="cdr", type="openehr", options={"url": server.ehrbase_url})
 
     def look(query=QUERY, parameters=None, **options):
-        return query_preview(connection=connection, query=query, parameters=parameters or {}, **options)
+        return query_preview(actor="test", connection=connection, query=query, parameters=parameters or {}, **options)
 
     return look
 
@@ -82,7 +82,7 @@ def test_a_bad_query_is_located(preview, query):
 
 def test_a_target_cannot_be_previewed():
     with pytest.raises(StepError, match="not a source"):
-        query_preview(connection=Connection(name="file", type="sqlite"), query=QUERY, parameters={})
+        query_preview(actor="test", connection=Connection(name="file", type="sqlite"), query=QUERY, parameters={})
 
 
 def test_a_fault_is_not_retried(preview, server):

@@ -52,7 +52,7 @@ def test_each_address_hears_what_failed_and_why_but_no_value(run, mailbox):
     assert (
         "<b>job: failed (3 read, 0 loaded, 2 rejected)\n    2 rows were rejected, and error_limit allows none" in text
     )
-    assert all(f"/admin/executions/execution/{number}/change/" in part for part in (text, html))
+    assert all(f"/projects/ward/executions/{number}/" in part for part in (text, html))
     assert ("&lt;b&gt;job" in html, "planted" in text + html) == (True, False)
     run(BAD, error_limit=5)
     assert (mailbox.subjects[-1], '2 rejected: "n"' in mailbox.text()) == ("plan completed with errors", True)
@@ -103,6 +103,7 @@ def test_a_plan_that_has_not_succeeded_for_too_long_is_told_once(run, mailbox, p
     portal.notify()
     assert "No beat is alive" in mailbox.text()
     run(GOOD, alert_after_minutes=90)
+    Execution.objects.update(finished_at=timezone.now() - timedelta(minutes=91))
     portal.notify()
     assert mailbox.subjects == ["plan has not succeeded for 1 h 30 min", "plan has succeeded again"]
 
@@ -110,11 +111,28 @@ def test_a_plan_that_has_not_succeeded_for_too_long_is_told_once(run, mailbox, p
 def test_the_failure_of_a_deleted_plan_is_still_told(run, mailbox, portal):
     run(GOOD)
     portal.serve(["n"], BAD)
-    execution_create(plan=Plan.objects.get(), triggered_by="test")
+    for _ in range(5):
+        execution_create(plan=Plan.objects.get(), triggered_by="test")
     Plan.objects.get().delete()
     work_off()
     portal.notify()
-    assert mailbox.subjects == ["plan failed"]
+    assert mailbox.subjects == ["plan failed"] * 3
+
+
+def test_after_an_outage_the_recovery_does_not_overtake_the_failure(run, mailbox, portal):
+    mailbox.stop()
+    run(BAD)
+    Message.objects.update(next_attempt_at=timezone.now() + timedelta(minutes=2))
+    mailbox.start()
+    run(GOOD)
+    pause_ends()
+    portal.notify()
+    assert mailbox.subjects == ["plan failed", "plan has succeeded again"]
+
+
+def test_a_refusal_to_relay_is_tried_again(run):
+    run(BAD, notify=["outside@example.org"])
+    assert Message.objects.get().status == "waiting"
 
 
 def test_the_outbox_waits_for_the_mail_server_and_gives_up_only_on_a_refused_address(run, mailbox, portal):

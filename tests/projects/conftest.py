@@ -47,6 +47,7 @@ def cast(portal, sqlite, mailbox):
     job = portal.job({"n": "INTEGER"}, [[1], ["planted-cell"]], {"error_limit": 1, "values": {"id": "planted-value"}})
     job |= {"name": f"{MARK}-job", "source": f"{MARK}-cdr", "query": job["query"] + " WHERE c/id = $id"}
     file = portal.project_file(sqlite, job, schedule={"cron": "0 30 3 * * ?"}, notify=[f"{MARK}@example.org"])
+    file["templates"] = [{"name": f"{MARK}-template", "query": "SELECT c FROM COMPOSITION c"}]
     file["project"]["name"] = f"{MARK} project"
     assert portal.apply(file).code == 0
     assert portal.run()["status"] == "completed_with_errors"

@@ -41,10 +41,18 @@ def urls(cast):
     """Each route, aimed at an object of the project "ward", and whether it names one."""
     for pattern, view in routes():
         screen, queryset = getattr(view, "model_admin", None), getattr(getattr(view, "cls", None), "queryset", None)
+        if hasattr(view, "view_class") and queryset is None:
+            queryset = view.view_initkwargs.get("queryset", getattr(view.view_class, "queryset", None))
         model = screen.model if screen else getattr(queryset, "model", None)
         is_ours = model is not None and model._meta.app_label in APPS
         target = of_ward(model, cast.ward).pk if is_ours else cast.admin.user.pk
-        values = {"slug": "ward", "step_id": StepRun.objects.get().pk, "app_label": "jobs", "number": 1}
+        values = {
+            "slug": "ward",
+            "step_id": StepRun.objects.get().pk,
+            "app_label": "jobs",
+            "number": 1,
+            "kind": "sqlite",
+        }
         parameter = r"\(\?P<(\w+)>[^)]*\)|<(?:\w+:)?(\w+)>"
         url = re.sub(parameter, lambda found: str(values.get(found[1] or found[2], target)), pattern)  # noqa: B023
         yield url, "/ward/" in url or "step_id" in pattern or (is_ours and "object_id" in pattern)
@@ -109,11 +117,16 @@ def test_a_viewer_reads_definitions_and_reports_and_changes_nothing(cast, face):
         if not PUBLIC.match(url) and response.status_code < 300:
             opened.add((method, re.sub(r"\d+/", "N/", url.removeprefix("/api/v1/projects/"))))
     definitions = [
-        f"ward/{kind}/{end}" for kind in ("connections", "jobs", "plans") for end in ("", "N/", "N/versions/")
+        f"ward/{kind}/{end}"
+        for kind in ("connections", "jobs", "plans", "templates")
+        for end in ("", "N/", "N/versions/")
     ]
-    reports = [f"ward/{kind}/{end}" for kind in ("executions", "notifications") for end in ("", "N/")]
-    reports.append("ward/executions/N/log/")
-    allowed = {("GET", url) for url in ["", "ward/", *reports, *definitions]}
+    reports = [f"ward/{kind}/{end}" for kind in ("executions", "notifications", "tables") for end in ("", "N/")]
+    allowed = {("GET", url) for url in ["", "ward/", "ward/executions/N/log/", *reports, *definitions]}
+    pages = ["", "jobs/N/", "executions/N/", "tables/N/", "schedule/", "jobs/", "templates/", "plans/", "executions/"]
+    pages += ["tables/", "connections/", "notifications/"]
+    if face == "browser":
+        allowed |= {("GET", "/projects/"), *(("GET", f"/projects/ward/{page}") for page in pages)}
     assert opened == allowed
 
 
@@ -141,7 +154,7 @@ def test_every_list_makes_a_constant_number_of_queries(cast, portal):
     lists = [
         url
         for url, _ in urls(cast)
-        if re.fullmatch(r"/admin/\w+/\w+/|/api/v1/projects/(ward/\w+/(\d+/versions/)?)?", url)
+        if re.fullmatch(r"/admin/\w+/\w+/|/projects/(ward/(\w+/)?)?|/api/v1/projects/(ward/\w+/(\d+/versions/)?)?", url)
     ]
     lists = [url for url in lists if not url.endswith(("/export/", "/import/"))]
 
@@ -156,7 +169,12 @@ def test_every_list_makes_a_constant_number_of_queries(cast, portal):
 
     few = queries()
     for number in range(4):
-        for defined in (cast.ward.connections.first(), cast.ward.jobs.first(), cast.ward.plans.first()):
+        for defined in (
+            cast.ward.connections.first(),
+            cast.ward.jobs.first(),
+            cast.ward.plans.first(),
+            cast.ward.templates.first(),
+        ):
             definition_duplicate(defined=defined, actor="test")
         join(cast.ward, f"user{number}", Role.VIEWER)
         group_role_set(project=cast.ward, group=f"group{number}", role=Role.VIEWER, actor="test")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -106,6 +107,15 @@ class Target(ABC):
     @abstractmethod
     def probe(cls, connection: Any, folder: Path, control: Control) -> str:
         """Checks, without writing, that it may create tables, and says so. Its errors carry their stage."""
+
+    @classmethod
+    @abstractmethod
+    def creation(cls, table: TableName, columns: list[TargetColumn], action: Action) -> str:
+        """The statement with which a load would make the table. Contacts no server."""
+
+    @abstractmethod
+    def read_back(self, zone: str, offset: int, limit: int | None) -> Generator[Sequence[str | None], None, None]:
+        """The names of the columns, and then the rows as text. Only of a table that the project has loaded."""
 
     @abstractmethod
     def prepare(self, columns: list[TargetColumn]) -> Layout:

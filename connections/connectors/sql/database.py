@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import TableName
+from connections.connectors.base.target import TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
 
 
@@ -54,18 +55,28 @@ class Database(ABC):
     # Whether a long writing transaction leaves readers and the loads of other tables alone.
     writes_unseen: ClassVar[bool]
 
-    def quote(self, name: str) -> str:
+    @classmethod
+    def quote(cls, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
     def fold(self, name: str) -> str:
         """Equal for names that the database takes for the same."""
         return name
 
-    def qualify(self, table: TableName) -> str:
-        return ".".join(self.quote(part) for part in (table.schema, table.name) if part)
+    @classmethod
+    def qualify(cls, table: TableName) -> str:
+        return ".".join(cls.quote(part) for part in (table.schema, table.name) if part)
 
-    def type_sql(self, column_type: ColumnType) -> str:
-        return ("VARCHAR" if column_type.length else self.type_names[column_type.kind]) + column_type.size
+    @classmethod
+    def type_sql(cls, column_type: ColumnType) -> str:
+        return ("VARCHAR" if column_type.length else cls.type_names[column_type.kind]) + column_type.size
+
+    @classmethod
+    def column_sql(cls, column: TargetColumn, in_new_table: bool) -> str:
+        # Rows that stay have no value for an added column.
+        return f"{cls.quote(column.name)} {cls.type_sql(column.type)}" + " NOT NULL" * (
+            column.required and in_new_table
+        )
 
     def execute(self, template: str, *values: Any, **pieces: str) -> int:
         """Returns how many rows changed."""
@@ -135,6 +146,12 @@ class Database(ABC):
     @abstractmethod
     def insert(self, table: TableName, encoded: Any, columns: list[StoredColumn]) -> int:
         """Returns how many rows were added."""
+
+    @abstractmethod
+    def read(
+        self, table: TableName, columns: list[StoredColumn], zone: str, offset: int, limit: int | None
+    ) -> Iterator[tuple]:
+        """Rows as text, in the order in which they are stored, a few at a time."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -61,12 +61,7 @@ class SqlPublication(Publication):
     def _shape_table(self) -> None:
         database, creates = self._database, self._change.creates
         table = database.qualify(self._table)
-        # Rows that stay have no value for an added column.
-        definitions = [
-            f"{database.quote(column.name)} {database.type_sql(column.type)}"
-            + (" NOT NULL" if column.required and creates else "")
-            for column in self._change.added
-        ]
+        definitions = [database.column_sql(column, creates) for column in self._change.added]
         if creates:
             database.create_table(self._table, ", ".join(definitions))
         else:

@@ -1,13 +1,14 @@
 """A SQL table as a target. A database's own module adds only the connection."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from typing import ClassVar
 
-from connections.connectors.base.errors import Safeguard, TransientError
+from connections.connectors.base.errors import Safeguard, StepError, TransientError
 from connections.connectors.base.names import TableName
-from connections.connectors.base.target import Counts, Layout, Publication, Target, TargetColumn
-from connections.connectors.sql.change import Change, TableState
+from connections.connectors.base.target import Action, Counts, Layout, Publication, Target, TargetColumn
+from connections.connectors.sql.change import ORIGIN, Change, TableState
 from connections.connectors.sql.database import Database
 from connections.connectors.sql.ledger import Ledger
 from connections.connectors.sql.publication import Rehearsal, SqlPublication
@@ -15,6 +16,14 @@ from connections.connectors.sql.publication import Rehearsal, SqlPublication
 
 class SqlTarget(Target):
     """Each call has a connection of its own, so that none lies idle while a slow source is read."""
+
+    database_class: ClassVar[type[Database]]
+
+    @classmethod
+    def creation(cls, table: TableName, columns: list[TargetColumn], action: Action) -> str:
+        written = [*columns, ORIGIN] if action is Action.REPLACE_SET else columns
+        lines = ",\n".join(f"    {cls.database_class.column_sql(column, True)}" for column in written)
+        return f"CREATE TABLE {cls.database_class.qualify(table)} (\n{lines}\n)"
 
     @abstractmethod
     def connect(self, writing: bool) -> Database: ...
@@ -52,6 +61,15 @@ class SqlTarget(Target):
             if [c.type for c in change.layout.columns] != [c.type for c in layout.columns]:
                 raise TransientError(f'The columns of "{state.table}" changed while the source was read.')
             yield SqlPublication(change, ledger)
+
+    def read_back(self, zone: str, offset: int, limit: int | None) -> Generator[Sequence[str | None], None, None]:
+        with self._open(writing=False) as (database, ledger, table):
+            state = TableState(database, ledger, self.load, table)
+            if state.stored is None or not state.is_ours:
+                raise StepError(f'The table "{table}" is gone, or is no longer the one that this project loaded.')
+            columns = list(state.stored.columns.values())
+            yield [column.name for column in columns]
+            yield from database.read(table, columns, zone, offset, limit)
 
     def settle(self) -> Counts | None:
         with closing(self.connect(writing=True)) as database:

@@ -7,12 +7,11 @@ from etlportal.management.base import PortalCommand
 from etlportal.management.foreground import run_in_foreground, summary
 from executions import leases
 from executions.dispatch import execution_rerun, execution_start
-from executions.models import Status
+from executions.models import Execution, Status
 from executions.recovery import execution_recover, step_resettle, unsettled_steps
 from executions.reports import execution_report
 from executions.retention import history_purge
 from notifications import outbox, rules
-from notifications.models import Delivery
 from projects.editing import Conflict
 from projects.models import Project
 from projects.problems import InvalidDefinition
@@ -67,7 +66,7 @@ class Command(PortalCommand):
         except Conflict as error:
             self.refuse(str(error))
         run_in_foreground(execution, self.stderr.isatty() and not options["json"], self._tell)
-        self._notify(project)
+        self._notify(project, execution)
 
         self.stdout.write(json.dumps(execution_report(execution)) if options["json"] else summary(execution))
         if code := _EXIT_CODES.get(execution.status, 1):
@@ -82,13 +81,14 @@ class Command(PortalCommand):
         for earlier in [*settled, *filter(execution_recover, leases.abandoned(executions))]:
             self._tell(f"{earlier} had been interrupted. By its receipts, its status is now: {earlier.status}.")
 
-    def _notify(self, project: Project) -> None:
+    def _notify(self, project: Project, execution: Execution) -> None:
         rules.notices_compose(project)
         outbox.mail_deliver(project)
         for message in outbox.webhooks_due(project):
             outbox.webhook_deliver(message)
-        if stuck := project.messages.filter(status=Delivery.WAITING).exclude(error="").first():
-            self._tell(f"A notification waits in the outbox. {stuck.error}")
+        undelivered = project.messages.filter(lane=execution.lane, created_at__gte=execution.created_at)
+        for message in undelivered.exclude(error=""):
+            self._tell(f"A notification was not delivered ({message.status}). {message.outcome}")
 
     def _tell(self, notice: str) -> None:
         self.stderr.write(notice, self.style.WARNING)

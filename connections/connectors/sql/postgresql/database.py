@@ -33,16 +33,6 @@ _MAY_CREATE = """
 """
 
 
-class PostgresTarget(SqlTarget):
-    @classmethod
-    def probe(cls, connection: PostgresConnection, folder: Path, control: Control) -> str:
-        with closing(Postgres(connection, control, "etlportal test")) as database:
-            return database.probe(connection.work_schema)
-
-    def connect(self, writing: bool) -> Database:
-        return Postgres(self.connection, self.control, f"etlportal {self.load.id}")
-
-
 class Postgres(Database):
     writes_unseen = True
     type_names = {
@@ -146,6 +136,18 @@ class Postgres(Database):
                     copy.write(part)
             return cursor.rowcount
 
+    def read(
+        self, table: TableName, columns: list[StoredColumn], zone: str, offset: int, limit: int | None
+    ) -> Iterator[tuple]:
+        # By default a scan may begin anywhere, and pages would overlap.
+        self.execute("BEGIN READ ONLY; SET LOCAL synchronize_seqscans = off; SET LOCAL datestyle = ISO")
+        self.query("SELECT set_config('timezone', {}, true), set_config('extra_float_digits', '3', true)", zone)
+        cells = ", ".join(f"{self.quote(column.name)}::text" for column in columns)
+        sql = "DECLARE read_back NO SCROLL CURSOR FOR SELECT {cells} FROM {table} LIMIT {} OFFSET {}"
+        self.execute(sql, limit, offset, cells=cells, table=self.own_rows(table))
+        while rows := self.query("FETCH 2000 FROM read_back"):
+            yield from rows
+
     def _begin(self) -> None:
         # A stricter default would hide what the load that held the lock before has written.
         self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
@@ -181,3 +183,15 @@ class Postgres(Database):
         # A server that is frozen or cut off would never answer the cancel.
         with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as line:
             line.shutdown(socket.SHUT_RDWR)
+
+
+class PostgresTarget(SqlTarget):
+    database_class = Postgres
+
+    @classmethod
+    def probe(cls, connection: PostgresConnection, folder: Path, control: Control) -> str:
+        with closing(Postgres(connection, control, "etlportal test")) as database:
+            return database.probe(connection.work_schema)
+
+    def connect(self, writing: bool) -> Database:
+        return Postgres(self.connection, self.control, f"etlportal {self.load.id}")

@@ -38,23 +38,6 @@ _CASCADES = """
 """
 
 
-class SqliteTarget(SqlTarget):
-    @classmethod
-    def probe(cls, connection: SqliteConnection, folder: Path, control: Control) -> str:
-        who, path = f'The database of "{connection.name}"', connection.path_in(folder)
-        # SQLite also makes its journal beside the file.
-        nearest = next(parent for parent in path.parents if os.path.exists(parent))
-        exists = os.path.exists(path)
-        if not os.access(nearest, os.W_OK | os.X_OK) or (exists and not os.access(path, os.R_OK | os.W_OK)):
-            raise StepError(f"{who} is in a file or folder that the portal may not write.", stage="permission")
-        with closing(Sqlite(connection.name, path, control, writing=False)) as database:
-            database.query("SELECT COUNT(*) FROM sqlite_master")
-        return f"{who} can be written." if exists else f"{who} will be made by its first load."
-
-    def connect(self, writing: bool) -> Database:
-        return Sqlite(self.connection.name, self.connection.path_in(self.folder), self.control, writing)
-
-
 class _Busy(TransientError):
     pass
 
@@ -178,6 +161,17 @@ class Sqlite(Database):
     def _count_orphans(self, table: TableName) -> int:
         return int(self.query("SELECT COUNT(*) FROM pragma_foreign_key_check({})", table.name)[0][0])
 
+    def read(
+        self, table: TableName, columns: list[StoredColumn], zone: str, offset: int, limit: int | None
+    ) -> Iterator[tuple]:
+        cells = ", ".join(self.quote(column.name) for column in columns)
+        sql = f"SELECT {cells} FROM {self.qualify(table)} LIMIT ? OFFSET ?"
+        with self._statement():
+            for row in self._connection.execute(sql, (-1 if limit is None else limit, offset)):
+                yield tuple(
+                    cell.hex() if isinstance(cell, bytes) else cell if cell is None else str(cell) for cell in row
+                )
+
     def _begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
 
@@ -231,3 +225,22 @@ def _bindable(values: pa.ChunkedArray, column: StoredColumn) -> Iterable[Any]:
     kind = column.type.kind
     plain: list[Any] = (values if kind in _NATIVE_KINDS else as_text(values.combine_chunks(), kind)).to_pylist()
     return plain
+
+
+class SqliteTarget(SqlTarget):
+    database_class = Sqlite
+
+    @classmethod
+    def probe(cls, connection: SqliteConnection, folder: Path, control: Control) -> str:
+        who, path = f'The database of "{connection.name}"', connection.path_in(folder)
+        # SQLite also makes its journal beside the file.
+        nearest = next(parent for parent in path.parents if os.path.exists(parent))
+        exists = os.path.exists(path)
+        if not os.access(nearest, os.W_OK | os.X_OK) or (exists and not os.access(path, os.R_OK | os.W_OK)):
+            raise StepError(f"{who} is in a file or folder that the portal may not write.", stage="permission")
+        with closing(Sqlite(connection.name, path, control, writing=False)) as database:
+            database.query("SELECT COUNT(*) FROM sqlite_master")
+        return f"{who} can be written." if exists else f"{who} will be made by its first load."
+
+    def connect(self, writing: bool) -> Database:
+        return Sqlite(self.connection.name, self.connection.path_in(self.folder), self.control, writing)

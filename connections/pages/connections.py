@@ -1,0 +1,98 @@
+from functools import cached_property
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Q
+from django.http import Http404, HttpResponse
+
+from connections.connectors.registry import ConnectionKind, kinds
+from connections.diagnosis import connection_test
+from connections.forms import form_for
+from connections.models import Connection
+from projects.editing import definition_save
+from projects.models import Role
+from projects.pages.base import Action, FormPage, ProjectPage
+from projects.pages.lists import ListPage
+
+_USES = {"source": "Source connections", "target": "Target connections", "receiver": "Webhooks"}
+
+
+def kinds_for(use: str) -> list[ConnectionKind]:
+    return [kind for kind in kinds().values() if getattr(kind, use)]
+
+
+class Connections(ListPage):
+    queryset = Connection.objects.prefetch_related("jobs_reading", "jobs_writing", "plans_notifying")
+    template = "portal/connections.html"
+    title = "Connections"
+    section = "connections"
+    tabs = {use: (label, Q(type__in=[kind.name for kind in kinds_for(use)])) for use, label in _USES.items()}
+
+
+class ChooseKind(ProjectPage):
+    reading = Role.ADMIN
+    template = "portal/connection_kinds.html"
+    title = "Add connection"
+    section = "connections"
+
+    def context(self) -> dict[str, Any]:
+        asked = self.request.GET.get("for")
+        uses = [asked] if asked in _USES else _USES
+        return {
+            "groups": [(_USES[use], [(kind, kind.definition_class.__doc__) for kind in kinds_for(use)]) for use in uses]
+        }
+
+
+class EditConnection(FormPage):
+    reading = writing = Role.ADMIN
+    queryset = Connection.objects.all()
+    template = "portal/connection.html"
+    section = "connections"
+    submit = "Save and test"
+
+    @cached_property
+    def kind(self) -> ConnectionKind:
+        if not self.object and self.kwargs["kind"] not in kinds():
+            raise Http404
+        return self.object.kind if self.object else kinds()[self.kwargs["kind"]]
+
+    def context(self) -> dict[str, Any]:
+        self.title = f"Edit {self.object}" if self.object else f"Add connection: {self.kind.label}"
+        return {}
+
+    def form(self, data: Any) -> forms.BaseForm:
+        instance = self.rows().get(pk=self.object.pk) if self.object else Connection(project=self.project)
+        form = form_for(self.kind, bool(instance.sealed_secrets))(data, instance=instance)
+        del form.fields["project"]
+        form.order_fields([name for name in form.fields if name != "comment"])
+        return form
+
+    def save(self, form: Any) -> HttpResponse:
+        saved = definition_save(
+            model=Connection,
+            project=self.project,
+            definition=form.definition(),
+            actor=self.actor,
+            over=self.object,
+            based_on=form.cleaned_data["based_on"],
+        )
+        _test(self, saved)
+        is_first = not self.project.jobs.exists()
+        use = next(use for use in _USES if getattr(self.kind, use))
+        return self.saved(saved, self.url("overview") if is_first else f"{self.url('connections')}?tab={use}")
+
+
+class TestConnection(Action):
+    section = "connections"
+    verb = "Test"
+    queryset = Connection.objects.all()
+
+    def act(self, row: Connection) -> HttpResponse:
+        _test(self, row)
+        return self.redirect(self.back)
+
+
+def _test(page: ProjectPage, connection: Connection) -> None:
+    found = connection_test(connection=connection)
+    messages.add_message(page.request, messages.SUCCESS if found.ok else messages.ERROR, found.summary(connection))

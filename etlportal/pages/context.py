@@ -1,0 +1,10 @@
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.functional import SimpleLazyObject
+
+from executions import presence
+
+
+def services(request: HttpRequest) -> dict[str, Any]:
+    return {"service_warnings": SimpleLazyObject(presence.warnings)}

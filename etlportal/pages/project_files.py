@@ -1,0 +1,51 @@
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+
+from etlportal.project_files.export import export_response
+from etlportal.project_files.upload import project_import
+from projects.models import Role
+from projects.pages.base import FormPage, ProjectPage
+from projects.problems import InvalidDefinition, Problem
+
+
+class Export(ProjectPage):
+    reading = Role.ANALYST
+
+    def get(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        return export_response(project=self.project, actor=self.actor)
+
+
+class _ImportForm(forms.Form):
+    text = forms.CharField(
+        label="Project file",
+        strip=False,
+        widget=forms.Textarea({"rows": 16, "class": "code", "spellcheck": "false"}),
+        help_text="YAML or JSON. A secret that is written as ${NAME} stays as stored.",
+    )
+    prune = forms.BooleanField(label="Delete what the file leaves out", required=False)
+
+
+class Import(FormPage):
+    reading = writing = Role.ADMIN
+    template = "portal/import.html"
+    title = "Import a project file"
+    section = "settings"
+    submit = "Show the changes"
+
+    def form(self, data: Any) -> forms.BaseForm:
+        return _ImportForm(data)
+
+    def save(self, form: Any) -> HttpResponse:
+        dry_run, text = "apply" not in self.request.POST, form.cleaned_data["text"].encode()
+        try:
+            applied = project_import(
+                project=self.project, text=text, actor=self.actor, dry_run=dry_run, prune=form.cleaned_data["prune"]
+            )
+        except InvalidDefinition as error:
+            placed = (Problem(("text",), f"Line {(each.position or [1])[0]}: {each}") for each in error.problems[:50])
+            raise InvalidDefinition(placed) from None
+        if dry_run:
+            return self.render(form=form, applied=applied)
+        return self.redirect(self.url("overview"), f"Imported the file. Changed objects: {len(applied.changes)}.")

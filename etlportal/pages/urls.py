@@ -1,0 +1,96 @@
+from typing import Any
+
+from django.urls import URLPattern, include, path
+from django.views import View
+
+from connections.models import Connection
+from connections.pages import connections
+from etlportal.pages import project_files
+from executions.models import Plan
+from executions.pages import executions, plans, tables
+from executions.pages.overview import Overview
+from executions.pages.plan_editor import PlanEditor
+from jobs.models import Job, Template
+from jobs.pages import jobs, templates
+from jobs.pages.job_editor import JobEditor
+from notifications import pages as notifications
+from projects.models import Defined, Role
+from projects.pages import defined, members, tenants
+
+
+def page(route: str, view: type[View], name: str, **options: Any) -> URLPattern:
+    return path(route, view.as_view(**options), name=name)
+
+
+def definition_pages(model: type[Defined], role: Role = Role.ANALYST) -> list[URLPattern]:
+    name = model._meta.model_name
+    options = {"queryset": model._default_manager.all(), "section": f"{name}s", "reading": role, "writing": role}
+    return [
+        page(f"{name}s/<int:pk>/delete/", defined.Delete, f"{name}-delete", **options),
+        page(f"{name}s/<int:pk>/duplicate/", defined.Duplicate, f"{name}-duplicate", **options),
+        page(f"{name}s/<int:pk>/versions/", defined.Versions, f"{name}-versions", **options),
+        page(f"{name}s/<int:pk>/versions/<int:number>/restore/", defined.Restore, f"{name}-restore", **options),
+    ]
+
+
+in_project = [
+    page("", Overview, "overview"),
+    page("jobs/", jobs.Jobs, "jobs"),
+    page("jobs/new/", JobEditor, "job-new"),
+    page("jobs/<int:pk>/", jobs.JobDetails, "job"),
+    page("jobs/<int:pk>/edit/", JobEditor, "job-edit"),
+    *definition_pages(Job),
+    page("templates/", templates.Templates, "templates"),
+    page("templates/new/", templates.EditTemplate, "template-new"),
+    page("templates/<int:pk>/edit/", templates.EditTemplate, "template-edit"),
+    *definition_pages(Template),
+    page("plans/", plans.Plans, "plans"),
+    page("plans/new/", PlanEditor, "plan-new"),
+    page("plans/<int:pk>/edit/", PlanEditor, "plan-edit"),
+    page("plans/<int:pk>/run/", plans.Run, "plan-run"),
+    page("plans/<int:pk>/dry-run/", plans.Run, "plan-dry-run", dry_run=True, verb="Dry-run"),
+    page("plans/<int:pk>/unschedule/", plans.Unschedule, "plan-unschedule"),
+    *definition_pages(Plan),
+    page("schedule/", plans.Schedules, "schedule"),
+    page("executions/", executions.Executions, "executions"),
+    page("executions/<int:pk>/", executions.Report, "execution"),
+    page("executions/<int:pk>/steps/<int:number>/rejects/", executions.Rejects, "rejects"),
+    page("executions/<int:pk>/stop/", executions.Stop, "execution-stop"),
+    page("executions/<int:pk>/rerun/", executions.Rerun, "execution-rerun"),
+    page("tables/", tables.Tables, "tables"),
+    page("tables/<int:pk>/", tables.Columns, "table"),
+    page("tables/<int:pk>/rows/", tables.Rows, "table-rows"),
+    page("tables/<int:pk>/csv/", tables.Download, "table-csv"),
+    page("connections/", connections.Connections, "connections"),
+    page("connections/new/", connections.ChooseKind, "connection-kinds"),
+    page("connections/new/<str:kind>/", connections.EditConnection, "connection-new"),
+    page("connections/<int:pk>/edit/", connections.EditConnection, "connection-edit"),
+    page("connections/<int:pk>/test/", connections.TestConnection, "connection-test"),
+    *definition_pages(Connection, Role.ADMIN),
+    page("notifications/", notifications.Notifications, "notifications"),
+    page("notifications/new/", notifications.EditNotification, "notification-new"),
+    page("notifications/<int:pk>/edit/", notifications.EditNotification, "notification-edit"),
+    page("notifications/<int:pk>/delete/", notifications.DeleteNotification, "notification-delete"),
+    page("notifications/server/", notifications.MailServer, "mail-server"),
+    page("notifications/outbox/", notifications.Outbox, "outbox"),
+    page("members/", members.Members, "members"),
+    page("members/new/", members.SetMember, "member-set"),
+    page("members/<int:pk>/remove/", members.RemoveMember, "member-remove"),
+    page("groups/new/", members.SetGroup, "group-set"),
+    page("groups/<int:pk>/remove/", members.RemoveGroup, "group-remove"),
+    page("tokens/new/", members.NewToken, "token-new"),
+    page("tokens/<int:pk>/revoke/", members.RevokeToken, "token-revoke"),
+    page("audit/", members.Audit, "audit"),
+    page("settings/", tenants.Settings, "settings"),
+    page("settings/export/", project_files.Export, "export"),
+    page("settings/import/", project_files.Import, "import"),
+    page("settings/delete/", tenants.DeleteProject, "project-delete"),
+]
+
+app_name = "portal"
+urlpatterns = [
+    page("", tenants.Home, "home"),
+    page("projects/", tenants.Projects, "projects"),
+    page("new-project/", tenants.NewProject, "project-new"),
+    path("projects/<slug:slug>/", include(in_project)),
+]

@@ -1,0 +1,73 @@
+"use strict";
+
+const on = (type, selector, handle) =>
+  document.addEventListener(type, (event) => {
+    const target = event.target.closest?.(selector);
+    if (target) handle(target, event);
+  }, true);
+
+on("click", "[data-switch-theme]", () => {
+  const root = document.documentElement.dataset;
+  const isDark = root.theme === "dark" || (root.theme === "auto" && matchMedia("(prefers-color-scheme: dark)").matches);
+  localStorage.setItem("theme", (root.theme = isDark ? "light" : "dark"));
+});
+
+for (const type of ["click", "keydown"]) {
+  document.addEventListener(type, (event) => {
+    for (const menu of document.querySelectorAll(".menu[open]")) {
+      if (type === "click" ? !menu.contains(event.target) : event.key === "Escape") menu.open = false;
+    }
+  });
+}
+
+on("beforetoggle", ".popover", (menu) => {
+  const button = document.querySelector(`[popovertarget="${menu.id}"]`).getBoundingClientRect();
+  const opensDown = button.bottom < innerHeight * 0.6;
+  Object.assign(menu.style, {
+    right: `${document.documentElement.clientWidth - button.right}px`,
+    top: opensDown ? `${button.bottom}px` : "",
+    bottom: opensDown ? "" : `${innerHeight - button.top}px`,
+  });
+});
+
+on("click", "[data-fill]", (button) => {
+  const field = document.getElementById(button.dataset.fill);
+  field.value = button.value;
+  field.dispatchEvent(new Event("input", { bubbles: true }));
+});
+
+on("keydown", "[data-enter]", (field, event) => {
+  if (event.key !== "Enter") return;
+  event.preventDefault();
+  document.getElementById(field.dataset.enter).click();
+});
+
+// A browser offers only the choices that contain what a field already holds.
+on("pointerdown", "[data-offer-all]", (field) => {
+  if (field.value && document.activeElement !== field) [field.placeholder, field.value] = [field.value, ""];
+});
+on("focusout", "[data-offer-all]", (field) => (field.value ||= field.placeholder));
+
+let hasUnsavedWork = false;
+on("input", "[data-guard]", () => (hasUnsavedWork = true));
+on("submit", "[data-guard]", (form) => (hasUnsavedWork = form.hasAttribute("hx-post")));
+addEventListener("beforeunload", (event) => hasUnsavedWork && event.preventDefault());
+
+document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
+  if (detail.xhr.getResponseHeader("HX-Redirect")?.startsWith("/projects/")) hasUnsavedWork = false;
+});
+document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  if (detail.successful) document.getElementById("offline").hidden = true;
+});
+for (const type of ["htmx:sendError", "htmx:responseError"]) {
+  document.addEventListener(type, () => (document.getElementById("offline").hidden = false));
+}
+
+// After a click in an editor, the first problem comes into view, and the keyboard keeps a place.
+document.addEventListener("htmx:afterSettle", ({ target }) => {
+  if (target.id !== "editor") return;
+  const problem = [...target.querySelectorAll(".problem, .note.error")].find((each) => each.checkVisibility());
+  problem?.scrollIntoView({ block: "nearest" });
+  problem?.setAttribute("role", "alert");
+  if (document.activeElement === document.body) target.querySelector("[aria-current]")?.focus({ preventScroll: true });
+});

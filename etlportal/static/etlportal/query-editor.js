@@ -1,0 +1,59 @@
+"use strict";
+
+// Colours queries, and marks the place of a mistake. The text area itself stays a plain one.
+{
+  const KEYWORDS = "select|distinct|top|as|from|contains|where|and|or|not|exists|matches|like|order|group|by|asc|desc|"
+    + "limit|offset|fetch|union|all|ehr|version|composition|section|observation|evaluation|instruction|action|"
+    + "admin_entry|cluster|create|table|null|true|false";
+  const TOKENS = new RegExp([
+    String.raw`(?<comment>--.*)`,
+    String.raw`(?<text>'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*")`,
+    String.raw`(?<parameter>\$\w+|(?<![\w:]):[a-z_]\w*)`,
+    String.raw`(?<node>openEHR-[\w.-]+|\b(?:at|id)\d[\d.]*)`,
+    String.raw`(?<keyword>(?<![\w/])(?:${KEYWORDS})(?![\w/]))`,
+    String.raw`(?<figure>\b\d+(?:\.\d+)?\b)`,
+  ].join("|"), "gi");
+
+  const span = (className, textContent) => Object.assign(document.createElement("span"), { className, textContent });
+
+  function coloured(text) {
+    const pieces = document.createDocumentFragment();
+    let done = 0;
+    for (const match of text.matchAll(TOKENS)) {
+      pieces.append(text.slice(done, match.index), span(Object.keys(match.groups).find((kind) => match.groups[kind]), match[0]));
+      done = match.index + match[0].length;
+    }
+    pieces.append(text.slice(done));
+    return pieces;
+  }
+
+  function paint(area, mistake) {
+    // The space gives a last empty line its height, and a mistake at the very end something to mark.
+    const text = `${area.value} `;
+    if (!mistake?.line) return area.previousElementSibling.replaceChildren(coloured(text));
+    const before = text.split("\n").slice(0, mistake.line - 1).reduce((sum, line) => sum + line.length + 1, 0);
+    const start = Math.min(before + (mistake.column - 1), text.length - 1);
+    const word = text.slice(start).match(/^(\w+|[^])/)[0];
+    const rest = text.slice(start + word.length);
+    area.previousElementSibling.replaceChildren(coloured(text.slice(0, start)), span("mistake", word), coloured(rest));
+  }
+
+  htmx.onLoad(() => {
+    for (const element of document.querySelectorAll("[data-highlight]")) {
+      delete element.dataset.highlight;
+      if (element.tagName === "PRE") {
+        element.replaceChildren(coloured(element.textContent));
+        continue;
+      }
+      const frame = Object.assign(document.createElement("div"), { className: "highlighted" });
+      const hadFocus = document.activeElement === element;
+      element.before(frame);
+      frame.append(Object.assign(document.createElement("pre"), { ariaHidden: "true" }), element);
+      if (hadFocus) element.focus();
+      element.addEventListener("input", () => paint(element));
+      paint(element);
+    }
+    const state = document.getElementById("query-state");
+    if (state) paint(document.getElementById("query"), state.dataset);
+  });
+}

@@ -1,0 +1,77 @@
+from datetime import datetime
+from typing import Any
+
+from django.http import StreamingHttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from pydantic import Field
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from typing_extensions import TypedDict
+
+from executions.models import OutputTable
+from executions.tables import column_origins, csv_response, table_rows
+from projects.api.base import Listed, lists
+from projects.api.schema import shape
+from projects.definition import Definition
+from projects.models import Role, fields_of
+
+
+class ColumnOrigin(TypedDict):
+    column: str
+    type: str
+    source: str
+    path: str
+    job: str
+    job_id: int
+    version: int
+
+
+class TableBody(TypedDict):
+    id: int
+    name: str
+    connection: str
+    loaded_at: datetime
+    rows_loaded: int
+    execution: int
+    columns: list[ColumnOrigin]
+
+
+class RowsBody(TypedDict):
+    columns: list[str]
+    rows: list[list[str | None]]
+
+
+class Window(Definition):
+    offset: int = Field(0, ge=0, le=10**12)
+    limit: int = Field(100, ge=1, le=1000)
+
+
+@lists(shape("Table", TableBody))
+class Tables(Listed):
+    """The tables that the project has loaded, and where each column came from."""
+
+    queryset = OutputTable.objects.select_related("connection", "project")
+    search_fields = ["name"]
+
+    def represent(self, row: OutputTable) -> dict[str, Any]:
+        named = {"connection": row.connection.name, "execution": row.execution_number, "columns": column_origins(row)}
+        return fields_of(row, "id", "name", "loaded_at", "rows_loaded") | named
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        return super().perform_content_negotiation(request, force=True)
+
+    @extend_schema(
+        parameters=[OpenApiParameter(name, int) for name in Window.model_fields], responses=shape("Rows", RowsBody)
+    )
+    @action(["get"], detail=True, reading=Role.ANALYST)
+    def rows(self, request: Request, slug: str, pk: str) -> Response:
+        window = Window.parse(request.query_params.dict())
+        names, rows = table_rows(table=self.get_object(), actor=self.actor, **window.model_dump())
+        return Response({"columns": names, "rows": rows})
+
+    @extend_schema(responses={(200, "text/csv"): OpenApiTypes.STR})
+    @action(["get"], detail=True, reading=Role.ANALYST)
+    def csv(self, request: Request, slug: str, pk: str) -> StreamingHttpResponse:
+        return csv_response(table=self.get_object(), actor=self.actor)

@@ -1,0 +1,44 @@
+"""What executions add up to. It is kept as they end, so that pages need not read the history."""
+
+from django.db import models
+
+from connections.models import Connection
+from executions.models.history import Status
+from projects.models import Project
+
+
+class OutputTable(models.Model):
+    """A table that the project has loaded."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="tables")
+    connection = models.ForeignKey(Connection, models.CASCADE, related_name="tables")
+    name = models.CharField(max_length=300)
+    loaded_at = models.DateTimeField()
+    rows_loaded = models.BigIntegerField()
+    execution_number = models.BigIntegerField()
+    # By the id of each job whose rows it may hold: its name, version, execution, and where each column came from.
+    lineage = models.JSONField(default=dict)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["connection", "name"], name="one_output_table")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class DayTotal(models.Model):
+    """Of the executions that ended on a day in the project's zone, dry runs left out."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="day_totals")
+    day = models.DateField()
+    status = models.CharField(max_length=30, choices=Status)
+    executions = models.BigIntegerField(default=0)
+    rows_loaded = models.BigIntegerField(default=0)
+    seconds = models.FloatField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "day", "status"], name="one_day_total")]
+
+    def __str__(self) -> str:
+        return f"{self.day}: {self.status}"

@@ -1,0 +1,172 @@
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from django.utils import timezone
+
+from executions.details import details_show
+from executions.dispatch import execution_rerun, execution_stop
+from executions.models import UNFINISHED, Execution, LogLine, Status, StepRun
+from executions.reports import causes_of, execution_notes
+from jobs.engine.report import Reason
+from projects.encryption import WrongKey
+from projects.models import Role
+from projects.pages.base import Action, ProjectPage
+from projects.pages.lists import Filter, ListPage, Paging
+
+_LOG_LINES = 500
+_ADVICE = {
+    "source": "Test the source connection, and run the job's query in its editor. Then rerun from this step.",
+    "load": "Test the target connection, and compare the table with the job's mapping. Then rerun from this step.",
+    "rejects": "Look at the rejects. Then change the column's type, correct the source, or allow rejects.",
+}
+
+
+class Executions(ListPage):
+    queryset = Execution.objects.defer("definition", "overrides")
+    template = "portal/executions.html"
+    title = "Executions"
+    section = "executions"
+    search = ("plan_name",)
+    search_label = "Search by plan"
+    tabs = {
+        "all": ("All", Q()),
+        "progress": ("In progress", Q(status__in=UNFINISHED)),
+        "completed": ("Completed", ~Q(status__in=UNFINISHED)),
+        "errors": ("With errors", Q(status__in=[Status.FAILED, Status.COMPLETED_WITH_ERRORS])),
+    }
+
+    def filters(self) -> list[Filter]:
+        return [
+            Filter("plan", "Execution plan", "plan__name", self.names(self.project.plans)),
+            Filter("from", "Started from", "started_at__gte"),
+            Filter("until", "Ended by", "finished_at__lte"),
+        ]
+
+
+@dataclass(frozen=True)
+class StepView:
+    run: StepRun
+    job_id: int | None
+    advice: str
+    # Its bar in the timeline, in per cent.
+    start: float
+    width: float
+    parts: list[tuple[str, float, float]]
+    causes: dict[str, int]
+
+
+class Report(ProjectPage):
+    queryset = Execution.objects.all()
+    template = "portal/execution.html"
+    section = "executions"
+
+    def context(self) -> dict[str, Any]:
+        execution: Execution = self.object
+        self.title = f"{execution.plan_name}: {'dry run' if execution.dry_run else 'execution'} {execution.pk}"
+        runs, now = list(execution.steps.all()), timezone.now()
+        began = execution.started_at or now
+        elapsed = max(((execution.finished_at or now) - began).total_seconds(), 0.001)
+        planned, job_ids = (
+            execution.definition.get("plan", {}).get("steps", []),
+            execution.definition.get("job_ids", {}),
+        )
+        existing = set(self.project.jobs.filter(pk__in=job_ids.values()).values_list("pk", flat=True))
+        steps = []
+        for run, step in zip(runs, planned, strict=True):
+            start = ((run.started_at or began) - began).total_seconds()
+            length = ((run.finished_at or now) - run.started_at).total_seconds() if run.started_at else 0
+            longest = max([*run.seconds_by_part.values(), 0.001])
+            parts = [
+                (part, s, 100 * s / longest)
+                for part in ("source", "transform", "load")
+                if (s := run.seconds_by_part.get(part)) is not None
+            ]
+            steps.append(
+                StepView(
+                    run,
+                    job_ids[step["job"]] if job_ids[step["job"]] in existing else None,
+                    _ADVICE.get(run.failed_part, "") if run.status == Status.FAILED else "",
+                    min(100 * start / elapsed, 99),
+                    max(100 * length / elapsed, 1) if run.started_at else 0,
+                    parts,
+                    causes_of(run),
+                )
+            )
+        log = list(
+            LogLine.objects.filter(step__execution=execution).select_related("step").order_by("-pk")[:_LOG_LINES]
+        )
+        return {
+            "steps": steps,
+            "totals": {
+                name: sum(getattr(run, f"rows_{name}") for run in runs) for name in ("read", "loaded", "rejected")
+            },
+            "elapsed": elapsed if execution.started_at else None,
+            "notes": execution_notes(execution),
+            "log": log[::-1],
+            "is_live": execution.status in UNFINISHED,
+            "can_rerun": execution.plan_id
+            and not execution.dry_run
+            and execution.status in (Status.FAILED, Status.STOPPED),
+        }
+
+
+class Rejects(ProjectPage):
+    reading = Role.ANALYST
+    queryset = Execution.objects.defer("definition")
+    template = "portal/rejects.html"
+    section = "executions"
+
+    def context(self) -> dict[str, Any]:
+        step = get_object_or_404(self.object.steps, position=self.kwargs["number"])
+        self.title = f"Rejects and server messages of {step}"
+        try:
+            details = details_show(run=step, actor=self.actor)
+        except WrongKey as error:
+            return {"step": step, "unreadable": str(error)}
+        cause, rejects = self.request.GET.get("cause"), []
+        for reject in details.rejects if details else []:
+            reasons = [Reason(**reason) for reason in reject["reasons"]]
+            if not cause or cause in map(str, reasons):
+                faulty = {reason.column for reason in reasons}
+                rejects.append((reject, reasons, [(text, name in faulty) for name, text in reject["values"].items()]))
+        return {
+            **Paging.of(self.request, 50).cut(rejects),
+            "step": step,
+            "details": details,
+            "names": list(details.rejects[0]["values"]) if details and details.rejects else [],
+            "causes": causes_of(step),
+        }
+
+
+class Stop(Action):
+    queryset = Execution.objects.defer("definition")
+    section = "executions"
+    verb = "Stop"
+
+    def question(self, row: Execution) -> str:
+        return f"Stop execution {row.pk} of {row.plan_name}?"
+
+    def consequences(self, row: Execution) -> list[str]:
+        return [
+            "The step that is running is rolled back, so its table stays as it was. Later steps do not run.",
+            "Steps that have finished keep their rows, and the schedule stays.",
+        ]
+
+    def act(self, row: Execution) -> HttpResponse:
+        execution_stop(execution=row, actor=self.actor)
+        return self.redirect(self.url("execution", row.pk))
+
+
+class Rerun(Action):
+    queryset = Execution.objects.all()
+    section = "executions"
+    verb = "Rerun"
+
+    def question(self, row: Execution) -> str:
+        return f"Rerun execution {row.pk} from its failed step?"
+
+    def act(self, row: Execution) -> HttpResponse:
+        return self.redirect(self.url("execution", execution_rerun(execution=row, actor=self.actor).pk))

@@ -1,0 +1,154 @@
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from django.http import HttpResponse
+from django.utils import timezone
+
+from executions.definitions import PlanDefinition
+from executions.models import Plan
+from executions.scheduling.definition import ScheduleDefinition, instant_of
+from jobs.models import ParameterSet
+from projects.editing import definition_save
+from projects.pages.drafts import Draft, Editor
+from projects.pages.widgets import time_zones
+from projects.problems import InvalidDefinition, Problem, did_you_mean
+
+PRESETS = {
+    "Every 15 minutes": "0 0/15 * * * ?",
+    "Every hour": "0 0 * * * ?",
+    "Every night": "0 30 3 * * ?",
+    "Weekday mornings": "0 0 6 ? * MON-FRI",
+    "Every Monday": "0 0 6 ? * MON",
+    "First of the month": "0 0 4 1 * ?",
+    "Last of the month": "0 0 22 L * ?",
+}
+_COPIED = {"name", "enabled", "stop_on_failure", "retries", "retry_delay_seconds"}
+
+
+class Step(Draft):
+    job: str = ""
+    parameter_set: str = ""
+    name: str = ""
+
+
+class PlanDraft(Draft):
+    based_on: int | None = None
+    name: str = ""
+    enabled: bool = False
+    stop_on_failure: bool = False
+    retries: int | str = 0
+    retry_delay_seconds: int | str = 60
+    steps: list[Step] = []
+    job_to_add: str = ""
+    timing: str = "manual"
+    cron: str = ""
+    start_at: str = ""
+    at: str = ""
+    time_zone: str = ""
+
+    def written_schedule(self) -> dict[str, Any] | None:
+        fields = {"once": ["at"], "repeat": ["cron", "start_at"]}.get(self.timing)
+        if fields is None:
+            return None
+        # The first is passed even if it is empty, so that the complaint is about it.
+        return {name: text for name in (*fields, "time_zone") if (text := getattr(self, name)) or name == fields[0]}
+
+
+class PlanEditor(Editor):
+    queryset = Plan.objects.all()
+    template = "portal/plan_editor/page.html"
+    fragment = "portal/plan_editor/form.html"
+    section = "plans"
+    draft_class = PlanDraft
+    draft: PlanDraft
+
+    def opened(self) -> PlanDraft:
+        if not self.object:
+            job = self.project.jobs.filter(name=self.request.GET.get("job", "")).first()
+            steps = [Step(job=job.name)] if job else []
+            return PlanDraft(name=job.name if job else "", enabled=True, stop_on_failure=True, steps=steps)
+        stored: PlanDefinition = self.object.definition()
+        steps = [Step(**step.model_dump(exclude_none=True)) for step in stored.steps]
+        draft = PlanDraft(**stored.model_dump(include=_COPIED), steps=steps, based_on=self.object.version)
+        if schedule := stored.schedule:
+            zone = ZoneInfo(schedule.time_zone or self.project.time_zone)
+            draft.timing, draft.cron = "once" if schedule.at else "repeat", schedule.cron or ""
+            draft.at, draft.start_at = _wall_time(schedule.at, zone), _wall_time(schedule.start_at, zone)
+            draft.time_zone = schedule.time_zone or ""
+        return draft
+
+    def do_add(self, _: str = "") -> None:
+        typed, names = self.draft.job_to_add.strip(), list(self.project.jobs.values_list("name", flat=True))
+        found = [typed] if typed in names else [name for name in names if typed and typed.casefold() in name.casefold()]
+        if len(found) != 1:
+            message = f"{len(found)} jobs match. Choose one from the list." if found else "Choose a job from the list."
+            raise InvalidDefinition([Problem(("job_to_add",), message + ("" if found else did_you_mean(typed, names)))])
+        taken = {(step.name or step.job).casefold() for step in self.draft.steps}
+        labels = ("", *(f"{found[0][:90]} {number}" for number in range(2, len(taken) + 3)))
+        name = next(label for label in labels if (label or found[0]).casefold() not in taken)
+        self.draft.steps.append(Step(job=found[0], name=name))
+        self.draft.job_to_add = ""
+
+    def do_describe(self, _: str) -> HttpResponse:
+        return self.show("portal/plan_editor/firings.html")
+
+    def do_save(self, _: str) -> HttpResponse:
+        if self.draft.job_to_add.strip():
+            self.do_add()
+        if not self.draft.steps:
+            raise InvalidDefinition([Problem(("job_to_add",), "Add at least one job.")])
+        written = {
+            **(self.object.definition().dump() if self.object else {}),
+            **self.draft.model_dump(include=_COPIED),
+            "steps": [{name: text for name, text in step if text} for step in self.draft.steps],
+            "schedule": self.draft.written_schedule(),
+        }
+        definition, based_on = PlanDefinition.parse(written), self.draft.based_on
+        return self.saved(
+            definition_save(
+                model=Plan,
+                project=self.project,
+                definition=definition,
+                actor=self.actor,
+                over=self.object,
+                based_on=based_on,
+            )
+        )
+
+    def context(self) -> dict[str, Any]:
+        self.title = f"Edit {self.object}" if self.object else "Create execution plan"
+        stored = ParameterSet.objects.filter(job__project=self.project, job__name__in={s.job for s in self.draft.steps})
+        sets: dict[str, list[ParameterSet]] = {}
+        for each in stored.select_related("job").defer("values", "job__query"):
+            sets.setdefault(each.job.name, []).append(each)
+        return {
+            **self._firings(),
+            "steps": [(step, sets.get(step.job, [])) for step in self.draft.steps],
+            "jobs": self.project.jobs.values_list("name", flat=True),
+            "general_problems": [
+                problem
+                for problem in self.problems
+                if not problem.location or problem.location[0] not in PlanDraft.model_fields.keys() | {"schedule"}
+            ],
+            "presets": PRESETS,
+            "zones": time_zones(),
+        }
+
+    def _firings(self) -> dict[str, Any]:
+        if (written := self.draft.written_schedule()) is None:
+            return {}
+        try:
+            timetable = ScheduleDefinition.parse(written).timetable(self.project.time_zone)
+        except InvalidDefinition as error:
+            is_untouched = not self.problems and not written.get("cron", written.get("at"))
+            return {} if is_untouched else {"schedule_problem": error.problems[0].message}
+        zone = ZoneInfo(written.get("time_zone", self.project.time_zone))
+        firings = [
+            f"{firing.astimezone(zone):%a %Y-%m-%d %H:%M:%S %Z}" for firing in timetable.upcoming(timezone.now(), 5)
+        ]
+        return {"description": timetable.description, "firings": firings}
+
+
+def _wall_time(moment: str | None, zone: ZoneInfo) -> str:
+    """As a browser's field for a date and time takes it."""
+    return f"{instant_of(moment, zone).astimezone(zone):%Y-%m-%dT%H:%M:%S}" if moment else ""

@@ -1,0 +1,73 @@
+from typing import Any
+
+from django.db.models import OuterRef, Q, Subquery
+from django.http import HttpResponse
+
+from executions.dispatch import execution_start
+from executions.models import Execution, Plan, Schedule
+from executions.services import plan_change
+from projects.pages.base import Action
+from projects.pages.lists import Filter, ListPage
+
+
+class Plans(ListPage):
+    queryset = Plan.objects.select_related("schedule").prefetch_related("steps__job")
+    template = "portal/plans.html"
+    title = "Execution plans"
+    section = "plans"
+    tabs = {
+        "all": ("All", Q()),
+        "scheduled": ("Scheduled", Q(schedule__isnull=False)),
+        "unscheduled": ("Unscheduled", Q(schedule=None)),
+    }
+
+    def filters(self) -> list[Filter]:
+        return [Filter("job", "Job", "steps__job__name", self.names(self.project.jobs))]
+
+    def context(self) -> dict[str, Any]:
+        context = super().context()
+        newest = Execution.objects.filter(lane=OuterRef("pk"), dry_run=False).values("pk")[:1]
+        numbers = Plan.objects.filter(pk__in=[plan.pk for plan in context["rows"]]).annotate(newest=Subquery(newest))
+        last = {
+            each.lane: each for each in Execution.objects.filter(pk__in=numbers.values("newest")).defer("definition")
+        }
+        return context | {"rows": [(plan, last.get(plan.pk)) for plan in context["rows"]]}
+
+
+class Schedules(ListPage):
+    queryset = Schedule.objects.exclude(next_fire_at=None).select_related("plan").order_by("next_fire_at", "pk")
+    template = "portal/schedules.html"
+    title = "Execution schedule"
+    section = "schedule"
+    search = ("plan__name",)
+    search_label = "Search by plan"
+
+
+class PlanAction(Action):
+    queryset = Plan.objects.all()
+    section = "plans"
+
+
+class Run(PlanAction):
+    verb = "Run"
+    dry_run = False
+
+    def act(self, row: Plan) -> HttpResponse:
+        return self.redirect(
+            self.url("execution", execution_start(plan=row, actor=self.actor, dry_run=self.dry_run).pk)
+        )
+
+
+class Unschedule(PlanAction):
+    verb = "Unschedule"
+
+    def consequences(self, row: Plan) -> list[str]:
+        timetable = row.timetable()
+        return [
+            f"This schedule is removed: {timetable.description if timetable else 'none'}.",
+            "The plan stays, and its tables are then refreshed only when somebody runs it.",
+        ]
+
+    def act(self, row: Plan) -> HttpResponse:
+        plan_change(plan=row, changes={"schedule": None}, actor=self.actor)
+        return self.redirect(self.url("plans"), f'"{row}" has no schedule now.')

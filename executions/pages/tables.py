@@ -1,0 +1,50 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponseBase
+
+from executions.models import OutputTable
+from executions.tables import column_origins, csv_response, table_rows
+from projects.models import Role
+from projects.pages.base import ProjectPage
+from projects.pages.lists import ListPage, Paging
+from projects.problems import InvalidDefinition
+
+
+class Tables(ListPage):
+    queryset = OutputTable.objects.select_related("connection")
+    template = "portal/tables.html"
+    title = "Tables"
+    section = "tables"
+
+
+class Columns(ProjectPage):
+    queryset = OutputTable.objects.select_related("connection")
+    template = "portal/table.html"
+    section = "tables"
+
+    def context(self) -> dict[str, Any]:
+        self.title = self.object.name
+        existing = self.project.jobs.filter(pk__in=list(self.object.lineage)).values_list("pk", flat=True)
+        return {"origins": column_origins(self.object), "existing_jobs": set(existing)}
+
+
+class Rows(Columns):
+    reading = Role.ANALYST
+
+    def context(self) -> dict[str, Any]:
+        self.title, paging = self.object.name, Paging.of(self.request, 50)
+        try:
+            names, rows = table_rows(table=self.object, offset=paging.offset, limit=paging.size + 1, actor=self.actor)
+        except InvalidDefinition as error:
+            return {"shows_rows": True, "unreadable": str(error)}
+        return {"shows_rows": True, "names": names, **paging.context(rows)}
+
+
+class Download(Rows):
+    def get(self, request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+        try:
+            return csv_response(table=self.object, actor=self.actor)
+        except InvalidDefinition as error:
+            messages.error(request, str(error))
+            return self.redirect(self.url("table", self.object.pk))

@@ -1,0 +1,50 @@
+"""Keeps the list of output tables and the totals of each day."""
+
+from zoneinfo import ZoneInfo
+
+from django.db.models import F
+
+from connections.connectors.registry import inspect_query
+from executions.models import DayTotal, Execution, OutputTable, StepRun
+from jobs.engine.binding import bind
+
+
+def table_record(run: StepRun) -> None:
+    """For a step that has loaded."""
+    execution, frozen = run.execution, run.execution.frozen()
+    step = frozen.plan.steps[run.position]
+    job, parameter_set = frozen.jobs[step.job], frozen.parameter_set(step)
+    connection = execution.project.connections.filter(pk=frozen.connection_ids[job.target]).first()
+    if execution.dry_run or connection is None:
+        return
+    shape = inspect_query(job.query, frozen.connections[job.source])
+    columns = [
+        [
+            each.mapped.column,
+            each.mapped.type,
+            "/".join([shape.columns[each.pick.position].path, *map(str, each.pick.fields)]),
+        ]
+        for each in bind(job.mapping, shape)
+    ]
+    load = {"loaded_at": run.finished_at, "rows_loaded": run.rows_loaded, "execution_number": execution.pk}
+    table, _ = OutputTable.objects.select_for_update().get_or_create(
+        project=execution.project, connection=connection, name=job.table, defaults=load
+    )
+    if run.finished_at and run.finished_at < table.loaded_at:  # its receipt was found after a later load
+        return
+    origin = {"job": job.name, "version": frozen.job_versions[job.name], "source": job.source, "columns": columns}
+    kept = {} if parameter_set and parameter_set.action.empties_table else table.lineage
+    OutputTable.objects.filter(pk=table.pk).update(**load, lineage=kept | {str(frozen.job_ids[job.name]): origin})
+
+
+def day_total_add(execution: Execution, times: int = 1) -> None:
+    """For one that has ended. With -1, it takes back an outcome that is about to be corrected."""
+    if execution.dry_run or execution.finished_at is None:
+        return
+    day = execution.finished_at.astimezone(ZoneInfo(execution.project.time_zone)).date()
+    total, _ = DayTotal.objects.get_or_create(project=execution.project, day=day, status=execution.status)
+    DayTotal.objects.filter(pk=total.pk).update(
+        executions=F("executions") + times,
+        rows_loaded=F("rows_loaded") + times * execution.rows_loaded,
+        seconds=F("seconds") + times * (execution.seconds or 0),
+    )

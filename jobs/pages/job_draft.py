@@ -1,0 +1,174 @@
+"""A job as it is being typed."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from projects.pages.drafts import Draft
+from projects.problems import InvalidDefinition, Location, Problem
+from projects.reading import read_json
+
+KINDS = {"text": "Text", "number": "Number", "relative": "Relative time", "list": "List of texts", "json": "JSON"}
+# A set with more values is edited as JSON, as a form cannot have that many fields.
+_MOST_VALUES_AS_FIELDS = 300
+
+
+class Value(Draft):
+    """Its kind is chosen, never guessed: the identifier 12345 must not go out as a number."""
+
+    name: str = ""
+    kind: str = "text"
+    text: str = ""
+
+    @classmethod
+    def of(cls, name: str, value: Any) -> "Value":
+        if isinstance(value, dict):
+            return cls(name=name, kind="relative", text=value["relative"])
+        if isinstance(value, str) and value and value.isprintable():
+            return cls(name=name, text=value)
+        if isinstance(value, list) and all(isinstance(item, str) and item.isprintable() for item in value):
+            as_list = cls(name=name, kind="list", text=", ".join(value))
+            if value and as_list.value() == value:
+                return as_list
+        return cls(name=name, kind="number" if type(value) in (int, float) else "json", text=json.dumps(value))
+
+    def value(self) -> Any:
+        """Raises `ValueError`."""
+        match self.kind:
+            case "relative":
+                return {"relative": self.text}
+            case "list":
+                return [item.strip() for item in self.text.split(",") if item.strip()]
+            case "json":
+                return read_json(self.text.encode())
+            case "number":
+                with suppress(ValueError):
+                    if type(number := read_json(self.text.encode())) in (int, float):
+                        return number
+                raise ValueError("Expected a number of up to 15 digits, such as 140 or 7.5.")
+        return self.text
+
+
+def values_of(entry: list[Value], place: Location) -> dict[str, Any]:
+    """Without those that are left empty."""
+    values: dict[str, Any] = {}
+    for each in entry:
+        try:
+            values |= {each.name: each.value()} if each.text else {}
+        except ValueError as error:
+            raise InvalidDefinition([Problem((*place, each.name), f"{each.name}: {error}")]) from None
+    return values
+
+
+class Column(Draft):
+    column: str = ""
+    source: str = ""
+    type: str = "STRING"
+    required: bool = False
+    unit: str = ""
+    partial_dates: str = "reject"
+
+    @property
+    def origin(self) -> str:
+        return self.source or self.column
+
+    @property
+    def is_number(self) -> bool:
+        return self.type.upper().startswith(("INTEGER", "DECIMAL", "DOUBLE"))
+
+    @property
+    def is_date(self) -> bool:
+        return self.type.upper().endswith(("DATE", "TIMESTAMP"))
+
+
+class Set(Draft):
+    name: str = ""
+    action: str = "TRUNCATE"
+    rejects: str = "none"
+    error_limit: str = ""
+    delete_table_after_fail: bool = False
+    allow_empty: bool = False
+    entries: list[list[Value]] = []
+    as_json: str = ""
+
+    @classmethod
+    def of(cls, stored: ParameterSetDefinition) -> "Set":
+        limit = stored.error_limit
+        draft = cls(
+            **stored.model_dump(mode="json", exclude={"values", "error_limit"}),
+            rejects="any" if limit is None else "some" if limit else "none",
+            error_limit=str(limit or ""),
+        )
+        if sum(map(len, stored.runs)) > _MOST_VALUES_AS_FIELDS:
+            draft.as_json = json.dumps(stored.values, ensure_ascii=False).replace("}, {", "},\n {")
+        else:
+            draft.entries = [[Value.of(*pair) for pair in values.items()] for values in stored.runs]
+        return draft
+
+    def written(self, position: int) -> dict[str, Any]:
+        place = ("parameter_sets", position, "values")
+        entries = [values_of(entry, place) for entry in self.entries]
+        values = entries if len(entries) > 1 else next(iter(entries), {})
+        if self.as_json:
+            values = values_of([Value(name="JSON", kind="json", text=self.as_json)], place)["JSON"]
+        limit = {"none": 0, "any": None}.get(self.rejects, self.error_limit)
+        plain = self.model_dump(include={"name", "action", "delete_table_after_fail", "allow_empty"})
+        return {**plain, "values": values, "error_limit": limit}
+
+
+class JobDraft(Draft):
+    step: str = "general"
+    based_on: int | None = None
+    name: str = ""
+    source: str = ""
+    target: str = ""
+    table: str = ""
+    adopt_table: bool = False
+    query: str = ""
+    # The query that the mapping was last fitted to.
+    confirmed: str = ""
+    trial: list[Value] = []
+    # What the last preview showed, as JSON.
+    samples: str = ""
+    mapping: list[Column] = []
+    sets: list[Set] = []
+    template: str = ""
+    template_name: str = ""
+    web_template: str = ""
+
+    @classmethod
+    def of(cls, job: JobDefinition, version: int) -> "JobDraft":
+        sets = [Set.of(each) for each in job.parameter_sets]
+        return cls(
+            **job.model_dump(include={"name", "source", "target", "table", "adopt_table", "query"}),
+            based_on=version,
+            confirmed=job.query,
+            trial=[Value.of(*pair) for pair in job.parameter_sets[0].runs[0].items()],
+            mapping=[Column(**each.model_dump() | {"source": each.source or each.column}) for each in job.mapping],
+            sets=sets,
+        )
+
+    def definition(self) -> JobDefinition:
+        mapping = [
+            {**each.model_dump(exclude={"source"}), "from": "" if each.source == each.column else each.source}
+            for each in self.mapping
+        ]
+        return JobDefinition.parse(
+            {
+                **self.model_dump(include={"name", "source", "target", "table", "adopt_table", "query"}),
+                "mapping": mapping,
+                "parameter_sets": [each.written(position) for position, each in enumerate(self.sets)],
+            }
+        )
+
+    def fit_values(self, parameters: tuple[str, ...], optional: tuple[str, ...]) -> None:
+        """Gives the preview and each set a field for every parameter, and keeps any value that is there."""
+
+        def fitted(entry: list[Value]) -> list[Value]:
+            known = {each.name: each for each in entry if each.text or each.name in (*parameters, *optional)}
+            return list(({name: Value(name=name) for name in parameters} | known).values())
+
+        self.trial = [each for each in fitted(self.trial) if each.name in (*parameters, *optional)]
+        for each in self.sets:
+            each.entries = [] if each.as_json else [fitted(entry) for entry in each.entries or [[]]]

@@ -1,0 +1,58 @@
+from typing import Any
+
+from django import forms
+from django.http import HttpResponse
+
+from connections.connectors.openehr.starters import STARTERS
+from jobs.definitions import TemplateDefinition
+from jobs.models import Template
+from projects.editing import definition_save
+from projects.forms import DefinedForm
+from projects.pages.base import FormPage
+from projects.pages.lists import ListPage
+
+
+class Templates(ListPage):
+    queryset = Template.objects.all()
+    template = "portal/templates.html"
+    title = "Query templates"
+    section = "templates"
+    search = ("name", "description")
+
+    def context(self) -> dict[str, Any]:
+        words = self.request.GET.get("q", "").strip().casefold()
+        starters = [each for each in STARTERS if words in f"{each.name} {each.description}".casefold()]
+        return super().context() | {"starters": starters}
+
+
+class _Form(DefinedForm):
+    class Meta:
+        model = Template
+        fields = ["name", "description", "query"]
+        widgets = {
+            "description": forms.Textarea({"rows": 2}),
+            "query": forms.Textarea({"rows": 14, "data-highlight": "", "spellcheck": "false"}),
+        }
+
+
+class EditTemplate(FormPage):
+    queryset = Template.objects.all()
+    title = "Query template"
+    section = "templates"
+
+    def form(self, data: Any) -> forms.BaseForm:
+        return _Form(data, instance=self.object and self.rows().get(pk=self.object.pk))
+
+    def save(self, form: Any) -> HttpResponse:
+        based_on = form.cleaned_data.pop("based_on")
+        definition = TemplateDefinition.parse(form.cleaned_data)
+        return self.saved(
+            definition_save(
+                model=Template,
+                project=self.project,
+                definition=definition,
+                actor=self.actor,
+                over=self.object,
+                based_on=based_on,
+            )
+        )

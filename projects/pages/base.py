@@ -1,0 +1,188 @@
+"""What all pages of the portal share: the login, the gate, and the ways of changing something."""
+
+from functools import cached_property
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth.views import redirect_to_login
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
+from django.shortcuts import get_object_or_404, render
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.cache import add_never_cache_headers
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views import View
+from django_htmx.http import HttpResponseClientRedirect
+
+from projects.access import Access
+from projects.editing import Conflict
+from projects.encryption import WrongKey
+from projects.forms import add_problems
+from projects.models import Project, Role
+from projects.problems import InvalidDefinition, Problem
+
+REFUSALS = (InvalidDefinition, Conflict, WrongKey)
+
+
+def problems_of(error: Exception) -> list[Problem]:
+    return error.problems if isinstance(error, InvalidDefinition) else [Problem((), str(error))]
+
+
+class Page(View):
+    http_method_names = ["get", "head", "post"]
+    template = ""
+    title = ""
+    # The entry of the navigation that it lies under, by URL name.
+    section = ""
+
+    @property
+    def access(self) -> Access:
+        return Access.of(self.request)
+
+    @property
+    def actor(self) -> str:
+        return self.access.actor
+
+    @property
+    def is_htmx(self) -> bool:
+        return "HX-Request" in self.request.headers
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        if not request.user.is_authenticated:
+            return self.redirect(redirect_to_login(request.get_full_path()).url)
+        with timezone.override(self.admit()):
+            response = super().dispatch(request, *args, **kwargs)
+        add_never_cache_headers(response)  # it may show patient data
+        return response
+
+    def admit(self) -> str:
+        """Raises unless the user may be here, and gives the zone in which times are shown."""
+        return "UTC"
+
+    def get(self, request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+        return self.render(**self.context())
+
+    def context(self) -> dict[str, Any]:
+        return {}
+
+    def render(self, template: str = "", /, **context: Any) -> HttpResponse:
+        projects = self.access.narrow(Project.objects.only("slug", "name"), Role.VIEWER)
+        return render(self.request, template or self.template, {"view": self, "all_projects": projects, **context})
+
+    def redirect(self, url: str, message: str = "") -> HttpResponse:
+        if message:
+            messages.success(self.request, message)
+        return HttpResponseClientRedirect(url) if self.is_htmx else HttpResponseRedirect(url)
+
+
+class ProjectPage(Page):
+    """The role is checked before anything else, and `queryset` is always narrowed to the project."""
+
+    reading = Role.VIEWER
+    writing = Role.ANALYST
+    queryset: Any = None
+
+    @cached_property
+    def project(self) -> Project:
+        return get_object_or_404(Project, slug=self.kwargs["slug"])
+
+    @cached_property
+    def object(self) -> Any:
+        """None on a page that makes a new one."""
+        return get_object_or_404(self.rows(), pk=self.kwargs["pk"]) if "pk" in self.kwargs else None
+
+    @property
+    def is_analyst(self) -> bool:
+        return self.access.allows(self.project, Role.ANALYST)
+
+    @property
+    def is_admin(self) -> bool:
+        return self.access.allows(self.project, Role.ADMIN)
+
+    def admit(self) -> str:
+        self.access.require(self.project, self.reading if self.request.method in ("GET", "HEAD") else self.writing)
+        return self.project.time_zone
+
+    def rows(self) -> QuerySet:
+        rows: QuerySet = self.queryset.filter(project=self.project)
+        return rows
+
+    def url(self, name: str, *arguments: Any) -> str:
+        return reverse(f"portal:{name}", args=[self.project.slug, *arguments])
+
+    def render(self, template: str = "", /, **context: Any) -> HttpResponse:
+        return super().render(template, **{"project": self.project, "object": self.object, **context})
+
+    def saved(self, defined: Any, url: str = "") -> HttpResponse:
+        for warning in defined.warnings():
+            messages.warning(self.request, warning)
+        return self.redirect(url or self.url(self.section), f"Saved {defined.subject}.")
+
+
+class Action(ProjectPage):
+    """A button. One that destroys something asks first, on a page that says what it will affect."""
+
+    reading = Role.ANALYST
+    template = "portal/confirm.html"
+    verb = ""
+
+    def act(self, row: Any) -> HttpResponse:
+        raise NotImplementedError
+
+    def question(self, row: Any) -> str:
+        return f"{self.verb} {row.subject}?"
+
+    def consequences(self, row: Any) -> list[str]:
+        return []
+
+    def obstacle(self, row: Any) -> str:
+        return ""
+
+    def context(self) -> dict[str, Any]:
+        row: Model = self.object
+        self.title = self.question(row)
+        return {"consequences": self.consequences(row), "obstacle": self.obstacle(row), "back": self.back}
+
+    def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        try:
+            return self.act(self.object)
+        except REFUSALS as error:
+            messages.error(request, " ".join(problem.message for problem in problems_of(error)))
+            return self.redirect(self.back)
+
+    @property
+    def back(self) -> str:
+        came_from = self.request.headers.get("Referer", "")
+        is_ours = url_has_allowed_host_and_scheme(came_from, {self.request.get_host()})
+        return came_from if is_ours and not came_from.endswith(self.request.path) else self.url(self.section)
+
+
+class FormHandling(Page):
+    """A service judges what was entered. If it refuses, the form comes back as typed, with the problems."""
+
+    template = "portal/form.html"
+    submit = "Save"
+
+    def form(self, data: Any) -> forms.BaseForm:
+        raise NotImplementedError
+
+    def save(self, form: Any) -> HttpResponse:
+        raise NotImplementedError
+
+    def get(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        return self.render(form=self.form(None), **self.context())
+
+    def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        form = self.form(request.POST)
+        try:
+            if form.is_valid():
+                return self.save(form)
+        except REFUSALS as error:
+            add_problems(form, problems_of(error))
+        return self.render(form=form, **self.context())
+
+
+class FormPage(FormHandling, ProjectPage):
+    reading = Role.ANALYST

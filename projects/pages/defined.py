@@ -1,0 +1,68 @@
+"""The pages that connections, jobs, plans and query templates share. The URLs give each its `queryset`."""
+
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+
+from projects import editing
+from projects.models import Defined, Role
+from projects.pages.base import Action, ProjectPage
+from projects.pages.lists import Paging
+
+
+class Delete(Action):
+    verb = "Delete"
+
+    def obstacle(self, row: Defined) -> str:
+        users = ", ".join(sorted(each.subject for each in row.dependants()))
+        return users and f"It cannot be deleted while it is used by {users}."
+
+    def consequences(self, row: Defined) -> list[str]:
+        return [*row.effects_of_deletion(), "Its versions are deleted with it. This cannot be undone."]
+
+    def act(self, row: Defined) -> HttpResponse:
+        editing.definition_delete(defined=row, actor=self.actor)
+        return self.redirect(self.url(self.section), f"Deleted {row.subject}.")
+
+
+class Duplicate(Action):
+    verb = "Duplicate"
+
+    def act(self, row: Defined) -> HttpResponse:
+        copy = editing.definition_duplicate(defined=row, actor=self.actor)
+        return self.redirect(self.url(f"{row._meta.model_name}-edit", copy.pk), f'Made "{copy}".')
+
+
+class Versions(ProjectPage):
+    reading = Role.ANALYST
+    template = "portal/versions.html"
+
+    def context(self) -> dict[str, Any]:
+        self.title = f"Versions of {self.object}"
+        versions = editing.versions_of(self.object)
+        shown = self._version(self.request.GET.get("version") or str(self.object.version))
+        asked = self.request.GET.get("against")
+        against = self._version(asked) if asked else versions.filter(number__lt=shown.number).first()
+        lines = editing.version_show(defined=self.object, version=shown, against=against, actor=self.actor)
+        listed = Paging.of(self.request, 20).cut(versions.defer("definition"))
+        return {"shown": shown, "against": against, "lines": lines, **listed}
+
+    def _version(self, number: str) -> Any:
+        return get_object_or_404(
+            editing.versions_of(self.object), number=number if number.isdecimal() and len(number) < 10 else 0
+        )
+
+
+class Restore(Action):
+    verb = "Restore"
+
+    def question(self, row: Defined) -> str:
+        return f"Restore version {self.kwargs['number']} of {row.subject}?"
+
+    def consequences(self, row: Defined) -> list[str]:
+        return [f"It becomes the newest version, and the next execution uses it. Version {row.version} stays listed."]
+
+    def act(self, row: Defined) -> HttpResponse:
+        version = get_object_or_404(editing.versions_of(row), number=self.kwargs["number"])
+        return self.saved(editing.version_restore(defined=row, version=version, actor=self.actor))

@@ -1,0 +1,87 @@
+"""Editors keep what is typed in the page itself, and post all of it with each click. Nothing is stored until Save."""
+
+from typing import Any, ClassVar, Self
+
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, HttpResponse, QueryDict
+from pydantic import BaseModel, ValidationError
+
+from projects.models import Role
+from projects.pages.base import REFUSALS, ProjectPage, problems_of
+from projects.problems import Problem
+
+_DEEPEST = 8
+
+
+class Draft(BaseModel):
+    """Every field takes any text, so that a mistake comes back as it was typed."""
+
+    @classmethod
+    def posted(cls, data: QueryDict) -> Self:
+        """From fields named like `steps.0.job`. Lists take the order of the page, which dragging changes."""
+        tree: dict[str, Any] = {}
+        try:
+            for name, value in data.dict().items():
+                *outer, last = name.split(".", _DEEPEST)
+                node = tree
+                for key in outer:
+                    node = node.setdefault(key, {})
+                node[last] = str(value).replace("\r\n", "\n").replace("\0", "")
+            return cls.model_validate(_with_lists(tree))
+        except (ValidationError, TypeError, AttributeError):
+            raise BadRequest("These are not the fields of this editor.") from None
+
+
+def _with_lists(node: Any) -> Any:
+    if not isinstance(node, dict):
+        return node
+    inner = {key: _with_lists(value) for key, value in node.items()}
+    return list(inner.values()) if inner and all(key.isdecimal() for key in inner) else inner
+
+
+class Editor(ProjectPage):
+    """A button named `do` with the value `remove_column:3` calls `do_remove_column("3")`."""
+
+    reading = Role.ANALYST
+    draft_class: ClassVar[type[Draft]]
+    draft: Any
+    # The part of the page that a click replaces.
+    fragment = ""
+
+    def setup(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
+        super().setup(request, *args, **kwargs)
+        self.problems: list[Problem] = []
+
+    def opened(self) -> Draft:
+        raise NotImplementedError
+
+    def get(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        self.draft = self.opened()
+        return self.show()
+
+    def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        self.object  # noqa: B018  (a 404 comes before anything is done)
+        self.draft = self.draft_class.posted(request.POST)
+        name, _, argument = request.POST.get("do", "").partition(":")
+        try:
+            response = getattr(self, f"do_{name}", lambda _: None)(argument)
+        except REFUSALS as error:
+            self.problems += problems_of(error)
+            response = None
+        return response or self.show()
+
+    def show(self, template: str = "", **more: Any) -> HttpResponse:
+        template = template or (self.fragment if self.is_htmx else self.template)
+        return self.render(template, **self.context(), **more, draft=self.draft, problems=self.problems)
+
+
+def take(items: list[Any], position: str) -> Any:
+    """Removes and returns the item that a button names."""
+    at(items, position)
+    return items.pop(int(position))
+
+
+def at(items: list[Any], position: str) -> Any:
+    if not position.isdecimal() or len(position) > 9 or int(position) >= len(items):
+        raise BadRequest("There is no such row.")
+    return items[int(position)]

@@ -1,0 +1,157 @@
+"""Members, groups, tokens and the audit trail, all for a project's admins."""
+
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.http import HttpResponse
+from django.utils import timezone
+
+from projects.members import group_role_set, member_set, user_named
+from projects.models import AuditEntry, GroupRole, Membership, Role, Token
+from projects.pages.base import Action, FormPage, ProjectPage
+from projects.pages.lists import Filter, ListPage
+from projects.tokens import token_create, token_revoke
+
+
+class ForAdmins(ProjectPage):
+    reading = writing = Role.ADMIN
+    section = "members"
+
+
+class Members(ForAdmins):
+    template = "portal/members.html"
+    title = "Members"
+
+    def context(self) -> dict[str, Any]:
+        return {
+            "members": self.project.memberships.select_related("user").order_by("user__username"),
+            "groups": self.project.group_roles.order_by("group"),
+            "tokens": self.project.tokens.filter(revoked_at=None).select_related("user"),
+        }
+
+
+class _RoleForm(forms.Form):
+    role = forms.ChoiceField(
+        choices=Role.choices,
+        help_text="Viewers read reports. Analysts also edit, run and see data. Admins manage everything.",
+    )
+
+
+class _MemberForm(_RoleForm):
+    user = forms.CharField(label="Username", max_length=150)
+    field_order = ["user"]
+
+
+class _GroupForm(_RoleForm):
+    group = forms.CharField(max_length=200, help_text="As the identity provider names it.")
+    field_order = ["group"]
+
+
+class _TokenForm(_RoleForm):
+    name = forms.CharField(label="What it is for", max_length=100)
+    days = forms.IntegerField(label="Days until it expires", min_value=1, max_value=36_500, required=False, initial=365)
+    field_order = ["name"]
+
+
+class SetMember(ForAdmins, FormPage):
+    title = "Give a user a role"
+
+    def form(self, data: Any) -> forms.BaseForm:
+        return _MemberForm(data, initial=self.request.GET.dict())
+
+    def save(self, form: Any) -> HttpResponse:
+        user, role = user_named(form.cleaned_data["user"]), Role(form.cleaned_data["role"])
+        member_set(project=self.project, user=user, role=role, actor=self.actor)
+        return self.redirect(self.url("members"), f"{user} has the role {role}.")
+
+
+class SetGroup(ForAdmins, FormPage):
+    title = "Give a group a role"
+
+    def form(self, data: Any) -> forms.BaseForm:
+        return _GroupForm(data, initial=self.request.GET.dict())
+
+    def save(self, form: Any) -> HttpResponse:
+        group, role = form.cleaned_data["group"], Role(form.cleaned_data["role"])
+        group_role_set(project=self.project, group=group, role=role, actor=self.actor)
+        return self.redirect(self.url("members"), f"The group {group} has the role {role}.")
+
+
+class NewToken(ForAdmins, FormPage):
+    title = "Create an API token"
+    submit = "Create token"
+
+    def form(self, data: Any) -> forms.BaseForm:
+        return _TokenForm(data)
+
+    def save(self, form: Any) -> HttpResponse:
+        name, role, days = (form.cleaned_data[field] for field in ("name", "role", "days"))
+        expires_at = days and timezone.now() + timedelta(days)
+        _, secret = token_create(
+            project=self.project,
+            user=self.access.user,
+            role=Role(role),
+            name=name,
+            expires_at=expires_at,
+            actor=self.actor,
+        )
+        return self.render("portal/token.html", secret=secret)
+
+
+class RemoveMember(ForAdmins, Action):
+    queryset = Membership.objects.filter(from_group=False)
+    verb = "Remove"
+
+    def question(self, row: Membership) -> str:
+        return f"Remove {row.user} from the project?"
+
+    def consequences(self, row: Membership) -> list[str]:
+        return [f"They lose the role {row.role} at once, and so do their API tokens. A role from a group stays."]
+
+    def act(self, row: Membership) -> HttpResponse:
+        member_set(project=self.project, user=row.user, role=None, actor=self.actor)
+        return self.redirect("/" if row.user == self.access.user else self.url("members"), f"Removed {row.user}.")
+
+
+class RemoveGroup(ForAdmins, Action):
+    queryset = GroupRole.objects.all()
+    verb = "Remove"
+
+    def question(self, row: GroupRole) -> str:
+        return f"Remove the role of the group {row.group}?"
+
+    def consequences(self, row: GroupRole) -> list[str]:
+        return [f"Everybody who has the role {row.role} only through this group loses it at once."]
+
+    def act(self, row: GroupRole) -> HttpResponse:
+        group_role_set(project=self.project, group=row.group, role=None, actor=self.actor)
+        return self.redirect(self.url("members"), f"Removed the role of {row.group}.")
+
+
+class RevokeToken(ForAdmins, Action):
+    queryset = Token.objects.all()
+    verb = "Revoke"
+
+    def question(self, row: Token) -> str:
+        return f"Revoke the token {row}?"
+
+    def consequences(self, row: Token) -> list[str]:
+        return ["Programs that use it, or a token that was made with it, are refused from now on."]
+
+    def act(self, row: Token) -> HttpResponse:
+        token_revoke(token=row, actor=self.actor)
+        return self.redirect(self.url("members"), "Revoked the token.")
+
+
+class Audit(ForAdmins, ListPage):
+    queryset = AuditEntry.objects.all()
+    template = "portal/audit.html"
+    title = "Audit"
+    section = "audit"
+    search = ("actor", "action", "subject")
+    search_label = "Search who, what or which"
+    page_size = 50
+
+    def filters(self) -> list[Filter]:
+        return [Filter("from", "From", "at__gte"), Filter("until", "Until", "at__lte")]

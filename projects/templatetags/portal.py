@@ -1,0 +1,90 @@
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+from django.utils.timesince import timesince
+
+from projects.pages import widgets
+
+register = template.Library()
+register.filter("options", widgets.options)
+
+
+@register.simple_tag(takes_context=True)
+def link(context: Any, name: str, *arguments: Any) -> str:
+    """The URL of a page of the current project."""
+    return reverse(f"portal:{name}", args=[context["project"].slug, *arguments])
+
+
+@register.simple_tag(takes_context=True)
+def nav(context: Any, name: str, label: str) -> SafeString:
+    current = SafeString(' aria-current="page"') if context["view"].section == name else ""
+    return format_html('<a href="{}"{}>{}</a>', link(context, name), current, label)
+
+
+@register.simple_tag(takes_context=True)
+def button(
+    context: Any, label: str, name: str, *arguments: Any, style: str = "quiet", about: object = ""
+) -> SafeString:
+    """Posts the page's one empty form to an action. `about` tells a screen reader which row it belongs to."""
+    return format_html(
+        '<button form="action" formaction="{}" class="{}" id="{}" aria-label="{}">{}</button>',
+        link(context, name, *arguments),
+        style,
+        "-".join(map(str, [name, *arguments])),
+        f"{label} {about}".strip(),
+        label,
+    )
+
+
+@register.simple_tag(takes_context=True)
+def problem(context: Any, *place: Any) -> SafeString:
+    """The problems of an editor at this place, or below it."""
+    found = (each.message for each in context["problems"] if each.location[: len(place)] == place)
+    return format_html_join("", '<p class="problem">{}</p>', ([message] for message in found))
+
+
+@register.filter
+def when(moment: datetime | None, with_seconds: bool = False) -> str:
+    if not moment:
+        return "\N{EN DASH}"
+    local = timezone.localtime(moment)
+    shown = (
+        f"{local:%Y-%m-%d %H:%M:%S}"
+        if with_seconds or (local.second and not local.microsecond)
+        else f"{local:%Y-%m-%d %H:%M}"
+    )
+    return format_html('<time datetime="{}" title="{}">{}</time>', local.isoformat(), f"{local:%A %H:%M:%S %Z}", shown)
+
+
+@register.filter
+def relative(moment: datetime) -> str:
+    now = timezone.now()
+    if abs((moment - now).total_seconds()) < 60:
+        return "just now" if moment <= now else "within a minute"
+    return f"{timesince(moment, now, depth=1)} ago" if moment < now else f"in {timesince(now, moment, depth=1)}"
+
+
+@register.filter
+def number(value: float | None) -> str:
+    return "\N{EN DASH}" if value is None else f"{value:,.0f}"
+
+
+@register.filter
+def seconds(value: float | None) -> str:
+    return "\N{EN DASH}" if value is None else f"{value:,.{1 if value < 100 else 0}f} s"
+
+
+@register.filter
+def badge(status: str) -> SafeString:
+    return format_html('<span class="badge {}">{}</span>', status, status.replace("_", " ").capitalize())
+
+
+@register.filter
+def distinct(rows: Iterable[Any], attribute: str) -> list[Any]:
+    return list(dict.fromkeys(getattr(row, attribute) for row in rows))

@@ -1,0 +1,49 @@
+"""A browser that holds every page to the same standard."""
+
+import os
+from pathlib import Path
+
+from axe_playwright_python.sync_playwright import Axe
+
+
+class Browser:
+    """With SCREENSHOTS set to a folder, each page that is checked is also saved there."""
+
+    def __init__(self, page, site):
+        self.page, self.site, self.complaints = page, site, []
+        page.set_default_timeout(20_000)
+        page.on("console", lambda message: self.complaints.append(f"{page.url}: {message.text}"))
+        page.on("pageerror", lambda error: self.complaints.append(f"{page.url}: {error}"))
+        page.on("request", lambda request: request.url.startswith(site) or self.complaints.append(request.url))
+        page.on("dialog", lambda dialog: (self.complaints.append(f"{page.url}: {dialog.type}"), dialog.accept()))
+
+    def settle(self):
+        self.page.wait_for_load_state()
+        self.page.locator("form.htmx-request").wait_for(state="detached")
+
+    def click(self, name, within="main"):
+        scope = self.page.locator(within)
+        scope.get_by_role("button", name=name, exact=True).or_(
+            scope.get_by_role("link", name=name, exact=True)
+        ).first.click()
+        self.settle()
+
+    def go(self, section):
+        self.click(section, "nav.side")
+
+    def fill(self, **fields):
+        for label, value in fields.items():
+            self.page.get_by_label(label.replace("_", " "), exact=True).fill(value)
+
+    def check(self, name):
+        self.settle()
+        for scheme, width in (("dark", 820), ("light", 1366)):
+            self.page.emulate_media(color_scheme=scheme)
+            self.page.set_viewport_size({"width": width, "height": 800})
+            for found in Axe().run(self.page).response["violations"]:
+                if found["impact"] in ("serious", "critical"):
+                    self.complaints.append(f"{name}, {scheme}: {found['id']}: {found['nodes'][0]['html'][:200]}")
+            if self.page.evaluate("document.documentElement.scrollWidth") > width:
+                self.complaints.append(f"{name} is wider than {width} pixels")
+            if folder := os.environ.get("SCREENSHOTS"):
+                self.page.screenshot(path=Path(folder, f"{scheme}-{name}.png"), full_page=True)

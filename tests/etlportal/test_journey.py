@@ -1,0 +1,243 @@
+"""An analyst's whole way through the portal, in Chromium, with real workers."""
+
+import csv
+import re
+import threading
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from etlportal.demo.sample_server import Login, SampleServer, sample_repository
+from tests.browser import Browser
+from tests.harness import wait_until
+
+PASSWORD = "a long enough password"
+
+
+@pytest.fixture
+def server():
+    with SampleServer(sample_repository(), login=Login("etl", "secret")) as running:
+        yield running
+
+
+@pytest.fixture
+def browser(embedded, chromium):
+    embedded.environment["DJANGO_SUPERUSER_PASSWORD"] = PASSWORD
+    embedded.command("createsuperuser", "--noinput", "--username", "analyst", "--email", "analyst@example.org")
+    embedded.service("serve", "--port", embedded.port)
+    wait_until(lambda: len(embedded.sql("SELECT 1 FROM executions_service")) == 2)
+    expect.set_options(timeout=20_000)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        browser = Browser(page, f"http://127.0.0.1:{embedded.port}")
+        yield browser
+        assert browser.complaints == []
+
+
+def test_from_an_empty_portal_to_a_scheduled_table(browser, server, postgres, mailbox):
+    add_project_and_connections(browser, server, postgres)
+    build_jobs(browser)
+    schedule_and_run(browser, postgres)
+    read_a_failure(browser, mailbox)
+    stop_a_run(browser, server)
+    look_around(browser)
+
+
+def add_project_and_connections(browser, server, postgres):
+    page = browser.page
+    page.goto(browser.site)
+    browser.check("login")
+    page.get_by_label("Username").fill("analyst")
+    page.get_by_label("Password").fill(PASSWORD)
+    browser.click("Log in", "body")
+    browser.check("projects-empty")
+    browser.click("Add project")
+    browser.fill(Name="Sample ward", Slug="ward", Time_zone="Europe/Ljubliana")
+    browser.click("Save")
+    expect(page.get_by_role("alert")).to_contain_text('Did you mean "Europe/Ljubljana"?')
+    browser.check("project-refused")
+    browser.fill(Time_zone="Europe/Ljubljana")
+    browser.click("Save")
+    browser.check("overview-empty")
+    for section in ("Jobs", "Executions", "Email notifications"):
+        browser.go(section)
+        browser.check(f"{section.lower()}-empty")
+
+    browser.go("Overview")
+    browser.click("Add source connection")
+    browser.check("connection-kinds")
+    page.get_by_role("link", name="openEHR REST API").click()
+    page.get_by_label("Authentication").select_option("basic")
+    expect(page.get_by_label("Client secret")).to_be_hidden()
+    browser.fill(Name="sample server", URL=server.ehrbase_url, Username="etl", Password="wrong")
+    browser.check("connection")
+    browser.click("Save and test")
+    browser.go("Connections")
+    expect(page.locator("tbody")).to_contain_text("did not accept the login")
+    browser.check("connections-failing")
+    browser.click("sample server")
+    browser.fill(Password="secret")
+    browser.click("Save and test")
+    browser.click("Add target connection")
+    page.get_by_role("link", name="PostgreSQL").click()
+    target = postgres.connection
+    browser.fill(Name="warehouse", URL=target["url"], Username=target["username"], Password=target["password"])
+    browser.click("Save and test")
+    expect(page.locator("main")).to_contain_text('"warehouse" works')
+
+
+def build_jobs(browser):
+    page = browser.page
+    browser.go("Query templates")
+    browser.check("templates")
+    browser.click("Create job from Blood pressure")
+    browser.fill(Job_name="blood pressure", Output_table="blood_pressure")
+    browser.check("job-general")
+    browser.click("Continue")
+    query = page.get_by_label("AQL").input_value()
+    browser.fill(AQL=query.replace("FROM", "FORM"))
+    expect(page.locator("#query-state")).to_contain_text("of the query")
+    expect(page.locator(".mistake")).to_have_text("FORM")
+    browser.check("job-query-wrong")
+    browser.fill(AQL=f"{query}\nWHERE c/context/start_time >= $since")
+    browser.fill(since="2020-01-01")
+    browser.click("Run")
+    expect(page.get_by_role("region", name="Preview").locator("tbody tr")).to_have_count(50)
+    browser.check("job-query")
+    browser.click("Confirm")
+    page.get_by_label("Name of column 1", exact=True).fill("patient")
+    browser.click("Remove diastolic_units")
+    expect(page.locator("#sql")).to_contain_text('"patient" uuid')
+    expect(page.locator("#sql")).not_to_contain_text("diastolic_units")
+    browser.check("job-mapping")
+    browser.click("Add diastolic.units")
+    browser.click("Continue to parameter sets")
+    expect(page.get_by_label("since", exact=True).last).to_have_value("2020-01-01")
+    browser.check("job-sets")
+    browser.click("Save")
+    page.wait_for_url("**/jobs/")
+
+    browser.click("Create job")
+    browser.fill(Job_name="diagnoses", Output_table="diagnoses")
+    browser.click("Continue")
+    browser.click("Build from a web template")
+    page.get_by_label("Web template").select_option(
+        page.locator("#web_template option", has_text=re.compile("diagnos|problem", re.I)).first.get_attribute("value")
+    )
+    browser.click("Show its fields")
+    page.locator(".tree").get_by_label(re.compile("diagnosis name", re.I)).check()
+    page.locator(".tree").get_by_label(re.compile("onset", re.I)).check()
+    expect(page.locator("#built")).to_contain_text("onset")
+    browser.check("job-builder")
+    browser.click("Use these fields")
+    browser.click("Confirm")
+    browser.click("Save")
+    page.wait_for_url("**/jobs/")
+    browser.check("jobs")
+
+
+def schedule_and_run(browser, postgres):
+    page = browser.page
+    browser.click("Create plan")
+    browser.fill(Execution_plan_name="nightly", Add_a_job="diag")
+    page.get_by_label("Add a job").press("Enter")
+    steps = page.locator(".steps strong")
+    expect(steps).to_have_text(["blood pressure", "diagnoses"])
+    page.locator(".grip").last.drag_to(page.locator(".steps li").first, target_position={"x": 20, "y": 3})
+    expect(steps).to_have_text(["diagnoses", "blood pressure"])
+    page.get_by_label("Move blood pressure up").press("Enter")
+    expect(page.locator("#order-news")).to_have_text("blood pressure is now step 1 of 2.")
+    page.get_by_label("Repeating").check()
+    browser.fill(Quartz_expression="30 3 * * *")
+    expect(page.locator("#firings")).to_contain_text("0 30 3 * * ?")
+    browser.click("Every night")
+    expect(page.locator("#firings")).to_contain_text("At 03:30 every day (Europe/Ljubljana)")
+    expect(page.locator("#firings li")).to_have_count(5)
+    browser.check("plan-editor")
+    browser.click("Save")
+    page.wait_for_url("**/plans/")
+
+    browser.click("More actions for nightly")
+    browser.check("plans")
+    browser.click("Dry run nightly")
+    expect(page.locator("h1")).to_contain_text("Failed")
+    assert postgres.tables() == []
+    browser.check("dry-run")
+
+    browser.go("Email notifications")
+    browser.click("Create notification")
+    browser.fill(Execution_plan="nightly", Email_addresses="team@example.org\nlead@example.org")
+    browser.check("notification")
+    browser.click("Save")
+    browser.check("notifications")
+    browser.go("Execution plans")
+    browser.click("Run nightly")
+
+
+def read_a_failure(browser, mailbox):
+    page = browser.page
+    expect(page.locator("h1")).to_contain_text("Failed")
+    expect(page.locator(".timeline .badge")).to_have_text(["Succeeded", "Failed"])
+    browser.check("report-failed")
+    browser.go("Overview")
+    browser.check("overview-failing")
+    wait_until(lambda: len(mailbox.mails) == 2)
+    page.goto(re.search(r"http\S+", mailbox.text())[0])
+    browser.click("See the rejects")
+    expect(page.locator(".why").first).to_contain_text("partial")
+    browser.check("rejects")
+    browser.click("Back to the report")
+    report = page.url
+    browser.click("Edit the job")
+    page.get_by_label("Partial dates").last.check()
+    browser.click("Save")
+    page.wait_for_url("**/jobs/")
+    page.goto(report)
+    browser.click("Rerun from the failed step")
+    expect(page.locator(".timeline .badge")).to_have_text(["Skipped", "Succeeded"])
+
+
+def stop_a_run(browser, server):
+    page, release = browser.page, threading.Event()
+    server.faults.before_query = lambda *_: release.wait(90) and None
+    browser.click("Run again")
+    expect(page.locator(".timeline")).to_contain_text("Reading, at 0 rows a second")
+    browser.check("report-running")
+    browser.click("Stop")
+    browser.check("stop")
+    browser.click("Stop")
+    expect(page.locator("h1")).to_contain_text("Stopped")
+    release.set()
+
+
+def look_around(browser):
+    page = browser.page
+    for section in ("Overview", "Executions", "Execution schedule", "Members", "Audit", "Project settings", "Tables"):
+        browser.go(section)
+        browser.check(section.lower())
+    browser.click("blood_pressure")
+    browser.click("Next")
+    expect(page.locator(".paging")).to_contain_text("51 to 100")
+    browser.check("table-rows")
+    with page.expect_download() as download:
+        browser.click("Download CSV")
+    with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
+        assert len(list(csv.DictReader(file))) == 358
+    browser.click("Where the columns come from")
+    browser.check("table-columns")
+    browser.click("blood pressure, version 1")
+    browser.check("versions")
+    browser.go("Jobs")
+    browser.click("diagnoses")
+    browser.check("job")
+    browser.click("More actions for diagnoses")
+    browser.click("Delete")
+    expect(page.locator("main")).to_contain_text('used by the plan "nightly"')
+    browser.go("Email notifications")
+    browser.click("Server details and test")
+    browser.fill(Send_a_test_to="team@example.org")
+    browser.click("Send test emails")
+    browser.check("mail-server")
+    browser.click("Cancel")
+    browser.click("Outbox")
+    browser.check("outbox")
