@@ -36,6 +36,11 @@ class ConnectionForm(DefinedForm):
         super().__init__(*args, **kwargs)
         self.initial = {**self.instance.options, **self.initial}
 
+    @property
+    def seldom_needed(self) -> list[str]:
+        limits = [name for name, field in self.fields.items() if isinstance(field, forms.IntegerField)]
+        return [*limits, "ca_certificate", "work_schema"] if "url" in self.fields else []
+
     def definition(self) -> ConnectionDefinition:
         """Raises `InvalidDefinition`. A field left empty takes its default, and a secret stays as stored."""
         known = self.kind.definition_class.model_fields
@@ -61,7 +66,7 @@ def _field(name: str, info: FieldInfo, schema: dict[str, Any], has_secrets: bool
     common: dict[str, Any] = {
         "label": _LABELS.get(name),
         "required": info.is_required(),
-        "help_text": (info.description or "").replace("`", ""),
+        "help_text": (info.description or "").replace("`", "").replace("Left out:", "If empty:"),
     }
     if info.exclude:
         common["help_text"] += " Leave it empty to keep what is stored." * has_secrets

@@ -60,5 +60,6 @@ class Connection(Defined):
         ]
 
     def dependants(self) -> list[Defined]:
-        jobs = {*self.jobs_reading.all(), *self.jobs_writing.all()}
-        return [*jobs, *{plan for job in jobs for plan in job.dependants()}, *self.plans_notifying.all()]
+        jobs = self.project.jobs.filter(models.Q(source=self) | models.Q(target=self))
+        plans = self.project.plans.filter(models.Q(steps__job__in=jobs) | models.Q(webhook=self))
+        return [*jobs, *self.project.plans.filter(pk__in=plans.values("pk"))]

@@ -113,8 +113,13 @@ def definition_delete(*, defined: Defined, actor: str) -> None:
     try:
         defined.delete()
     except RestrictedError:
-        users = ", ".join(sorted(each.subject for each in defined.dependants())[:20])
-        raise Conflict(f'"{defined}" cannot be deleted while it is used by {users}.') from None
+        raise Conflict(deletion_obstacle(defined)) from None
+
+
+def deletion_obstacle(defined: Defined) -> str:
+    users = sorted(each.subject for each in defined.dependants())
+    more = f" and {len(users) - 20:,} more" if len(users) > 20 else ""
+    return f'"{defined}" cannot be deleted while it is used by {", ".join(users[:20])}{more}.' if users else ""
 
 
 def definition_duplicate(*, defined: D, actor: str) -> D:

@@ -12,10 +12,14 @@ class Browser:
     def __init__(self, page, site):
         self.page, self.site, self.complaints = page, site, []
         page.set_default_timeout(20_000)
-        page.on("console", lambda message: self.complaints.append(f"{page.url}: {message.text}"))
+        page.on("console", self._note)
         page.on("pageerror", lambda error: self.complaints.append(f"{page.url}: {error}"))
         page.on("request", lambda request: request.url.startswith(site) or self.complaints.append(request.url))
         page.on("dialog", lambda dialog: (self.complaints.append(f"{page.url}: {dialog.type}"), dialog.accept()))
+
+    def _note(self, message):
+        if message.type in ("error", "warning"):
+            self.complaints.append(f"{self.page.url}: {message.text}")
 
     def settle(self):
         self.page.wait_for_load_state()

@@ -61,6 +61,13 @@ class EditConnection(FormPage):
         self.title = f"Edit {self.object}" if self.object else f"Add connection: {self.kind.label}"
         return {}
 
+    def render(self, template: str = "", /, **context: Any) -> HttpResponse:
+        # A secret is never sent back, and left empty it would pass for "keep the stored one".
+        for name in self.kind.definition_class.secret_fields():
+            if context["form"].data.get(name):
+                context["form"].add_error(name, "Type it again.")
+        return super().render(template, **context)
+
     def form(self, data: Any) -> forms.BaseForm:
         instance = self.rows().get(pk=self.object.pk) if self.object else Connection(project=self.project)
         form = form_for(self.kind, bool(instance.sealed_secrets))(data, instance=instance)

@@ -5,6 +5,7 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
+from connections.connectors.base.target import Action
 from connections.models import Connection
 from executions.definitions import FrozenPlan, PlanDefinition, origin_of
 from executions.models.schedules import Schedule
@@ -113,9 +114,7 @@ class Plan(Defined):
         jobs = Job.objects.filter(pk__in=self.steps.values("job")).select_related("source", "target")
         jobs = jobs.prefetch_related("mapping", "parameter_sets")
         connections = {connection for job in jobs for connection in (job.source, job.target)}
-        # A job that no plan runs may be what `apply` has kept of one that was renamed.
-        in_use = PlanStep.objects.filter(plan__project=self.project).values("job")
-        sets = ParameterSet.objects.filter(job__in=in_use).values_list("job__name", "name")
+        replaces_sets = any(each.action == Action.REPLACE_SET for job in jobs for each in job.parameter_sets.all())
         return FrozenPlan(
             slug=self.project.slug,
             time_zone=self.project.time_zone,
@@ -125,8 +124,14 @@ class Plan(Defined):
             connection_ids={connection.name: connection.pk for connection in connections},
             job_ids={job.name: job.pk for job in jobs},
             job_versions={job.name: job.version for job in jobs},
-            known_origins=[origin_of(self.project.slug, job, name) for job, name in sets],
+            known_origins=self._origins_in_use() if replaces_sets else [],
         )
+
+    def _origins_in_use(self) -> list[str]:
+        # A job that no plan runs may be what `apply` has kept of one that was renamed.
+        in_use = PlanStep.objects.filter(plan__project=self.project).values("job")
+        sets = ParameterSet.objects.filter(job__in=in_use).values_list("job__name", "name")
+        return [origin_of(self.project.slug, job, name) for job, name in sets]
 
     def problems(self) -> list[Problem]:
         if foreign := self.foreign_references():

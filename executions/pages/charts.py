@@ -59,7 +59,7 @@ def charts(project: Project) -> list[Chart]:
         return Chart(title, summary, f"{top:,} {unit}", bars, first, [] if unit else list(_OUTCOMES))
 
     return [
-        chart("Outcomes", f"{count:,} executions, {failed:,} failed", "", _outcomes),
+        chart("Outcomes", f"{failed:,} of {count:,} failed", "", _outcomes),
         chart("Rows loaded", f"{sum(each.rows_loaded for each in totals):,} in all", "rows", _rows),
         chart("Mean duration", f"{_duration(totals)['plain'] if totals else 0:,.1f} s over all days", "s", _duration),
     ]

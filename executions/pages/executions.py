@@ -131,7 +131,10 @@ class Rejects(ProjectPage):
             reasons = [Reason(**reason) for reason in reject["reasons"]]
             if not cause or cause in map(str, reasons):
                 faulty = {reason.column for reason in reasons}
-                rejects.append((reject, reasons, [(text, name in faulty) for name, text in reject["values"].items()]))
+                with_values = [(reason, reject["values"].get(reason.column)) for reason in reasons]
+                rejects.append(
+                    (reject, with_values, [(text, name in faulty) for name, text in reject["values"].items()])
+                )
         return {
             **Paging.of(self.request, 50).cut(rejects),
             "step": step,

@@ -48,20 +48,27 @@ class Report:
     rejects: list[Reject] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # The parts overlap, so together they can take longer than the step.
-    seconds: dict[str, float] = field(default_factory=lambda: {"source": 0.0, "transform": 0.0, "load": 0.0})
+    _seconds: dict[str, float] = field(default_factory=lambda: {"source": 0.0, "transform": 0.0, "load": 0.0})
+    _working_since: dict[str, float] = field(default_factory=dict)
     failed_part: str = ""
     _kept_characters: int = 0
 
     @contextmanager
     def working_on(self, part: str) -> Iterator[None]:
-        began = time.monotonic()
+        self._working_since[part] = time.monotonic()
         try:
             yield
         except StepError:
             self.failed_part = self.failed_part or part
             raise
         finally:
-            self.seconds[part] += time.monotonic() - began
+            self._seconds[part] += time.monotonic() - self._working_since.pop(part)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """With what is under way, such as a request that hangs."""
+        now = time.monotonic()
+        return {part: spent + max(now - self._working_since.get(part, now), 0) for part, spent in self._seconds.items()}
 
     @property
     def counts(self) -> Counts:

@@ -96,9 +96,13 @@ class JobEditor(Editor):
         else:
             suggested = [Column(source=offer.source) for offer in mapping_work.offers([], shape, {})[0]]
         self._refit(suggested)
+        tried = {value.name: value for value in self.draft.trial if value.text}
         for each in self.draft.sets[:1]:
-            tried = {value.name: value for value in self.draft.trial}
-            each.entries = [[v if v.text else tried.get(v.name, v) for v in entry] for entry in each.entries]
+            if names := {v.name for entry in each.entries for v in entry if not v.text and v.name in tried}:
+                each.entries = [[v if v.text else tried.get(v.name, v) for v in entry] for entry in each.entries]
+                self.notice += (
+                    f' The parameter set "{each.name}" now has the preview\'s value for {", ".join(sorted(names))}.'
+                )
         self.draft.step = "mapping"
 
     def do_use_template(self, _: str) -> None:
@@ -199,7 +203,7 @@ class JobEditor(Editor):
             "steps": [(name, label, name in failing) for name, label in STEPS.items()],
             "general_problems": [problem for problem in self.problems if _step_of(problem) != draft.step],
             "error_at": next((problem.position for problem in self.problems if problem.position), None),
-            "columns": [(column, self._samples.get(column.origin)) for column in draft.mapping],
+            "columns": [(column, self._samples.get(column.origin), self._unfolds(column)) for column in draft.mapping],
             "preview_rows": [list(map(mapping_work.cell_text, row)) for row in self.preview.rows]
             if self.preview
             else [],
@@ -211,6 +215,11 @@ class JobEditor(Editor):
             "actions": ACTIONS,
             "types": TYPES,
         }
+
+    def _unfolds(self, column: Column) -> bool:
+        seen = self._samples.get(column.origin)
+        inside = mapping_work.fields_in(column.origin, self._samples) if seen and seen.is_object else []
+        return any(offer.source != f"{column.origin}.value" for offer in inside)
 
     def _mapping_context(self, shape: QueryShape) -> dict[str, Any]:
         left_out, fields = mapping_work.offers(self.draft.mapping, shape, self._samples)

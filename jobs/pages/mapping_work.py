@@ -104,6 +104,7 @@ def offers(mapping: list[Column], shape: QueryShape, samples: dict[str, Seen]) -
     """What could be added: the query's columns that are not loaded at all, and the fields of the others."""
     places = {place for column in mapping if (place := place_of(column.origin, shape))}
     used = {position for position, _ in places}
+    places |= {(position, (*fields, "value")) for position, fields in places}  # what an object gives by itself
     names = [_source_name(column.name, column.path) for column in shape.columns]
     columns = [Offer(name, samples.get(name, Seen("STRING", []))) for n, name in enumerate(names) if n not in used]
     fields = [

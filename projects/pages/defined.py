@@ -15,8 +15,7 @@ class Delete(Action):
     verb = "Delete"
 
     def obstacle(self, row: Defined) -> str:
-        users = ", ".join(sorted(each.subject for each in row.dependants()))
-        return users and f"It cannot be deleted while it is used by {users}."
+        return editing.deletion_obstacle(row)
 
     def consequences(self, row: Defined) -> list[str]:
         return [*row.effects_of_deletion(), "Its versions are deleted with it. This cannot be undone."]

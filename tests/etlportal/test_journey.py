@@ -31,7 +31,7 @@ def browser(embedded, chromium):
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         browser = Browser(page, f"http://127.0.0.1:{embedded.port}")
         yield browser
-        assert browser.complaints == []
+        assert not browser.complaints, "\n".join(browser.complaints)
 
 
 def test_from_an_empty_portal_to_a_scheduled_table(browser, server, postgres, mailbox):
