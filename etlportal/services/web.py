@@ -1,3 +1,4 @@
+import gc
 from typing import Any
 
 from django.core.wsgi import get_wsgi_application
@@ -29,4 +30,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
     def load(self) -> Any:
         application = get_wsgi_application()
         get_resolver().check()  # loads every view now, instead of during somebody's first request
+        # The command line's high threshold would save up garbage for one long pause in somebody's request.
+        gc.freeze()
+        gc.set_threshold(10_000)
         return application

@@ -458,7 +458,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="execution",
-            index=models.Index(fields=["project", "id"], name="executions__project_69c0c0_idx"),
+            index=models.Index(
+                fields=["project", "id", "status", "plan_name", "started_at", "finished_at"],
+                name="executions__project_3cc955_idx",
+            ),
         ),
         migrations.AddIndex(
             model_name="execution",

@@ -80,7 +80,8 @@ class Execution(Run):
         indexes = [
             models.Index(fields=["lane", "status", "finished_at"]),
             models.Index(fields=["lane", "id"]),
-            models.Index(fields=["project", "id"]),
+            # With all that the lists filter by, so that a search need not read the large rows.
+            models.Index(fields=["project", "id", "status", "plan_name", "started_at", "finished_at"]),
             models.Index(fields=["project", "status"]),
             models.Index(fields=["finished_at"]),
         ]

@@ -111,10 +111,11 @@ class Definitions(Listed):
         }
 
     def represent_all(self, rows: list[Any]) -> list[dict[str, Any]]:
-        shown = rows if self.access.allows(self.project, Role.ANALYST) else []
-        if subject := ", ".join(row.subject for row in shown if row.data_in(row.definition().dump())):
+        answers = super().represent_all(rows)
+        shown = (row for row, answer in zip(rows, answers, strict=True) if row.data_in(answer))
+        if subject := ", ".join(row.subject for row in shown):
             audit_record(project=self.project, actor=self.actor, action=editing.LOOKED_AT_VALUES, subject=subject)
-        return super().represent_all(rows)
+        return answers
 
     def create(self, request: Request, slug: str) -> Response:
         return Response(self._save(request.data, None), 201)
