@@ -69,9 +69,7 @@ def execution_rerun(*, execution: Execution, actor: str, foreground: bool = Fals
         raise Conflict("The plan has been deleted.")
     if execution.steps.filter(unsettled=True).exists():
         raise Conflict("It is not yet known whether a step's rows were committed, so a rerun could double them.")
-    later = Execution.objects.filter(lane=execution.lane, pk__gt=execution.pk, dry_run=False)
-    in_the_way = Q(status__in=UNFINISHED) | Q(started_at__isnull=False)
-    if number := later.filter(in_the_way).values_list("pk", flat=True).first():
+    if number := overtaking(execution):
         raise Conflict(f"Execution {number} of this plan came later, and a rerun could double or undo its rows.")
     loaded = execution.steps.filter(Q(status__in=LOADED) | Q(carried_over=True)).values_list("name", flat=True)
     then, now = (execution.frozen().effects(), _frozen(execution.plan, {}).effects()) if loaded else ({}, {})
@@ -90,6 +88,12 @@ def execution_rerun(*, execution: Execution, actor: str, foreground: bool = Fals
         rerun_of=execution.pk,
         as_of=execution.as_of,
     )
+
+
+def overtaking(execution: Execution) -> int | None:
+    """A later load of its plan that has begun or is waiting."""
+    later = Execution.objects.filter(lane=execution.lane, pk__gt=execution.pk, dry_run=False)
+    return later.filter(Q(status__in=UNFINISHED) | Q(started_at__isnull=False)).values_list("pk", flat=True).first()
 
 
 @transaction.atomic

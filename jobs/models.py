@@ -8,6 +8,7 @@ from jobs.definitions import TemplateDefinition
 from jobs.engine.checks import job_problems
 from jobs.engine.definitions import JobDefinition
 from projects.definition import NAME_LENGTH
+from projects.editing import versions_of
 from projects.models import Defined, fields_of
 from projects.problems import Location, Problem
 
@@ -50,6 +51,19 @@ class Job(Defined):
 
     def references(self) -> dict[Location, Defined]:
         return {("source",): self.source, ("target",): self.target}
+
+    def warnings(self) -> list[str]:
+        earlier = versions_of(self).filter(number=self.version - 1).first()
+        if earlier is None or not self.project.tables.filter(connection=self.target, name=self.table).exists():
+            return []
+        now = {(self.name, each.name) for each in self.parameter_sets.all()}
+        return [
+            f'Rows that "{earlier.definition["name"]}" loaded as the set "{each["name"]}" are known by those '
+            "names. While they are in the table, a set with a new name is refused, as it could double them. "
+            "Delete them, or restore the name."
+            for each in earlier.definition["parameter_sets"]
+            if each["action"] == Action.REPLACE_SET and (earlier.definition["name"], each["name"]) not in now
+        ]
 
     def effects_of_deletion(self) -> list[str]:
         return [f'Its table "{self.table}" and the rows in it stay in "{self.target}".']

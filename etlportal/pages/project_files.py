@@ -1,7 +1,9 @@
+from functools import partial
 from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
+from django.utils.crypto import salted_hmac
 
 from etlportal.project_files.export import export_response
 from etlportal.project_files.upload import project_import
@@ -38,14 +40,16 @@ class Import(FormPage):
         return _ImportForm(data)
 
     def save(self, form: Any) -> HttpResponse:
-        dry_run, text = "apply" not in self.request.POST, form.cleaned_data["text"].encode()
+        text, prune = form.cleaned_data["text"].encode(), form.cleaned_data["prune"]
+        run = partial(project_import, project=self.project, text=text, actor=self.actor, prune=prune)
         try:
-            applied = project_import(
-                project=self.project, text=text, actor=self.actor, dry_run=dry_run, prune=form.cleaned_data["prune"]
-            )
+            applied = run(dry_run=True)
+            # Only what was shown is applied, whatever has changed since in the form or in the project.
+            shown = salted_hmac("import", repr((text, prune, applied.changes))).hexdigest()
+            if self.request.POST.get("apply") != shown:
+                return self.render(form=form, applied=applied, shown=shown, has_changed="apply" in self.request.POST)
+            applied = run(dry_run=False)
         except InvalidDefinition as error:
             placed = (Problem(("text",), f"Line {(each.position or [1])[0]}: {each}") for each in error.problems[:50])
             raise InvalidDefinition(placed) from None
-        if dry_run:
-            return self.render(form=form, applied=applied)
         return self.redirect(self.url("overview"), f"Imported the file. Changed objects: {len(applied.changes)}.")

@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
 from executions.details import details_show
-from executions.dispatch import execution_rerun, execution_stop
+from executions.dispatch import execution_rerun, execution_stop, overtaking
 from executions.models import UNFINISHED, Execution, LogLine, Status, StepRun
 from executions.reports import causes_of, execution_notes
 from jobs.engine.report import Reason
@@ -25,7 +25,7 @@ _ADVICE = {
 
 
 class Executions(ListPage):
-    queryset = Execution.objects.defer("definition", "overrides")
+    queryset = Execution.objects.defer("definition", "overrides").prefetch_related("plan")
     template = "portal/executions.html"
     title = "Executions"
     section = "executions"
@@ -107,10 +107,12 @@ class Report(ProjectPage):
             "notes": execution_notes(execution),
             "log": log[::-1],
             "is_live": execution.status in UNFINISHED,
-            "can_rerun": execution.plan_id
-            and not execution.dry_run
-            and execution.status in (Status.FAILED, Status.STOPPED),
+            "can_rerun": self._can_rerun(execution),
         }
+
+    def _can_rerun(self, execution: Execution) -> bool:
+        has_failed = execution.status in (Status.FAILED, Status.STOPPED) and not execution.dry_run
+        return bool(has_failed and execution.plan_id and not overtaking(execution))
 
 
 class Rejects(ProjectPage):

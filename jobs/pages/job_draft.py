@@ -136,6 +136,7 @@ class JobDraft(Draft):
     template: str = ""
     template_name: str = ""
     web_template: str = ""
+    shown_template: str = ""
 
     @classmethod
     def of(cls, job: JobDefinition, version: int) -> "JobDraft":

@@ -255,6 +255,8 @@ class JobEditor(Editor):
         old = None
         with suppress(QueryError):
             old = inspect_query(self.draft.confirmed, self._source.definition())
+        if changed := mapping_work.rereading(self.draft.mapping, old, self._shape()):
+            self.notice += f" These columns now read another path, so check their types: {', '.join(changed)}."
         self.draft.mapping = mapping_work.refit(self.draft.mapping, old, self._shape(), suggested)
         self.draft.confirmed = self.draft.query
 
@@ -268,7 +270,7 @@ class JobEditor(Editor):
         from connections.connectors.openehr.templates.builder import build  # it loads the engine's libraries
 
         with self._server_asked():
-            tree = web_template_read(connection=self._source, template_id=self.draft.web_template)
+            tree = web_template_read(connection=self._source, template_id=self.draft.shown_template)
             return build(tree, self.request.POST.getlist("ticked"))
 
     @contextmanager

@@ -90,6 +90,16 @@ def refit(mapping: list[Column], old: QueryShape | None, new: QueryShape, sugges
     return kept
 
 
+def rereading(mapping: list[Column], old: QueryShape | None, new: QueryShape) -> list[str]:
+    """The columns whose source keeps its name, and now stands for another path."""
+    places = ((column, old and place_of(column.origin, old), place_of(column.origin, new)) for column in mapping)
+    return [
+        each.column
+        for each, was, now in places
+        if old and was and now and old.columns[was[0]].path != new.columns[now[0]].path
+    ]
+
+
 def add(mapping: list[Column], source: str, column_type: str, name: str = "", position: int | None = None) -> None:
     name = name or re.sub(r"[\W_]+", "_", source.rpartition("/")[2]).strip("_").lower()[-60:]
     taken = {column.column.casefold() for column in mapping}
@@ -130,9 +140,9 @@ def _followed(column: Column, old: QueryShape | None, new: QueryShape) -> Column
     place = old and place_of(column.origin, old)
     if not old or not place:
         return column
-    was, now = old.columns[place[0]], place_of(column.origin, new)
-    if now and new.columns[now[0]].path == was.path:
+    if place_of(column.origin, new):  # a name that is still there means what the query now says
         return column
+    was = old.columns[place[0]]
     for each in new.columns:
         if each.path == was.path:
             fields = "".join(f"[{field}]" if isinstance(field, int) else f".{field}" for field in place[1])

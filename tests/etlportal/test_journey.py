@@ -100,8 +100,17 @@ def build_jobs(browser):
     expect(page.locator(".mistake")).to_have_text("FORM")
     browser.check("job-query-wrong")
     browser.fill(AQL=f"{query}\nWHERE c/context/start_time >= $since")
-    browser.fill(since="2020-01-01")
-    browser.click("Run")
+    since = page.get_by_label("since", exact=True).first
+    since.wait_for()
+    # The check of this edit comes back while the value is being typed.
+    page.get_by_label("AQL").press("Space")
+    since.press_sequentially("2020-01-01", delay=120)
+    expect(since).to_have_value("2020-01-01")
+    held = []
+    page.route("**/jobs/new/", lambda route: held.append(route), times=1)
+    page.get_by_role("button", name="Run", exact=True).click()
+    expect(page.locator("#editor")).to_have_attribute("inert", "")
+    wait_until(lambda: page.wait_for_timeout(10) or held)[0].continue_()
     expect(page.get_by_role("region", name="Preview").locator("tbody tr")).to_have_count(50)
     browser.check("job-query")
     browser.click("Confirm")

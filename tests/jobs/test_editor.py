@@ -42,6 +42,20 @@ def test_editing_the_query_keeps_the_work_on_the_mapping(editor, portal):
     assert [each.column for each in Job.objects.get().mapping.all()][-2:] == ["extra", "note"]
 
 
+def test_a_corrected_path_reaches_its_column(editor, portal):
+    portal.serve(["a", "b"], [[1, 2]])
+    editor.click("confirm", query="SELECT c/low AS high, c/high AS low FROM COMPOSITION c")
+    editor.click("confirm", query="SELECT c/high AS high, c/low AS low FROM COMPOSITION c")
+    assert editor.each("mapping", "column", "source") == [("high", "high"), ("low", "low")]
+    assert "now read another path, so check their types: high, low." in editor.text
+
+
+def test_renaming_a_set_that_marks_its_rows_is_pointed_out(portal, sqlite, admin_client):
+    portal.load(sqlite, {"n": "INTEGER"}, [[1]], action="REPLACE_SET")
+    opened(admin_client).click("save", sets__0__name="renamed")
+    assert "Delete them, or restore the name." in admin_client.get("/projects/ward/jobs/").text
+
+
 def test_an_object_unfolds_into_its_fields_and_the_sql_follows(editor):
     editor.click("confirm", query=QUERY).click("unfold:4")
     assert editor.each("mapping", "column", "source", "type")[4:] == [

@@ -68,7 +68,11 @@ def test_a_file_is_imported_after_its_changes_were_shown(cast):
     text = cast.admin.browser.get(f"{WARD}settings/export/").text.replace(f"{MARK} project", "Renamed")
     form = Form(cast.admin.browser, f"{WARD}settings/import/").click(text=text)
     assert ("+ name: Renamed" in form.text, Project.objects.filter(name="Renamed").exists()) == (True, False)
-    assert (form.click(apply="").is_saved, Project.objects.filter(name="Renamed").exists()) == (True, True)
+    assert "Nothing was applied" in form.click(apply=form.response.context["shown"], prune="on").text
+    assert (
+        form.click(apply=form.response.context["shown"]).is_saved,
+        Project.objects.filter(name="Renamed").exists(),
+    ) == (True, True)
 
 
 def test_a_live_page_whose_login_has_ended_goes_to_the_login(cast, client):

@@ -47,6 +47,7 @@ on("pointerdown", "[data-offer-all]", (field) => {
   if (field.value && document.activeElement !== field) [field.placeholder, field.value] = [field.value, ""];
 });
 on("focusout", "[data-offer-all]", (field) => (field.value ||= field.placeholder));
+on("keydown", "[data-offer-all]", (field, { key }) => key === "Enter" && (field.value ||= field.placeholder));
 
 let hasUnsavedWork = false;
 on("input", "[data-guard]", () => (hasUnsavedWork = true));
@@ -56,11 +57,28 @@ addEventListener("beforeunload", (event) => hasUnsavedWork && event.preventDefau
 document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
   if (detail.xhr.getResponseHeader("HX-Redirect")?.startsWith("/projects/")) hasUnsavedWork = false;
 });
+
+// The answer replaces the editor, so whatever was typed or clicked meanwhile would be lost.
+let lastFocused = "";
+document.addEventListener("htmx:beforeSend", ({ detail }) => {
+  if (detail.elt.id !== "editor") return;
+  lastFocused = document.activeElement.id;
+  detail.elt.inert = true;
+});
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  if (detail.elt.id === "editor") detail.elt.inert = false;
   if (detail.successful) document.getElementById("offline").hidden = true;
 });
+
+const REFUSALS = {
+  403: "You may no longer do this, or your login has changed. Copy what you need, and reload the page.",
+  404: "Somebody has deleted this. Copy what you need before you leave the page.",
+};
 for (const type of ["htmx:sendError", "htmx:responseError"]) {
-  document.addEventListener(type, () => (document.getElementById("offline").hidden = false));
+  document.addEventListener(type, ({ detail }) => {
+    const textContent = REFUSALS[detail.xhr.status] ?? "The portal did not answer. What you typed is still here, so try again.";
+    Object.assign(document.getElementById("offline"), { textContent, hidden: false }).scrollIntoView({ block: "nearest" });
+  });
 }
 
 // After a click in an editor, the first problem comes into view, and the keyboard keeps a place.
@@ -69,5 +87,6 @@ document.addEventListener("htmx:afterSettle", ({ target }) => {
   const problem = [...target.querySelectorAll(".problem, .note.error")].find((each) => each.checkVisibility());
   problem?.scrollIntoView({ block: "nearest" });
   problem?.setAttribute("role", "alert");
-  if (document.activeElement === document.body) target.querySelector("[aria-current]")?.focus({ preventScroll: true });
+  const same = document.getElementById(lastFocused);
+  (same?.checkVisibility() ? same : target.querySelector("[aria-current]"))?.focus({ preventScroll: true });
 });

@@ -38,6 +38,28 @@
     area.previousElementSibling.replaceChildren(coloured(text.slice(0, start)), span("mistake", word), coloured(rest));
   }
 
+  // The check of a query draws its parameters again, perhaps while a value is being typed.
+  let typed = [];
+  const fieldsOf = (value) => [...value.querySelectorAll("input[id], select")];
+  const values = () => [...document.querySelectorAll("#query-state .value")];
+  document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+    if (detail.target.id !== "query-state") return;
+    typed = values().map((value) => [value.dataset.name, fieldsOf(value).map((field) => (
+      { text: field.value, hasFocus: field === document.activeElement, caret: field.selectionStart }
+    ))]);
+  });
+  document.addEventListener("htmx:afterSwap", () => {
+    for (const [name, states] of typed.splice(0)) {
+      const value = values().find((each) => each.dataset.name === name);
+      (value ? fieldsOf(value) : []).forEach((field, n) => {
+        field.value = states[n].text;
+        if (!states[n].hasFocus) return;
+        field.focus();
+        field.setSelectionRange?.(states[n].caret, states[n].caret);
+      });
+    }
+  });
+
   htmx.onLoad(() => {
     for (const element of document.querySelectorAll("[data-highlight]")) {
       delete element.dataset.highlight;
