@@ -40,7 +40,7 @@ def serve_keeper(for_worker: bool) -> None:
         (3600, outbox.outbox_purge),
     ]
     if for_worker:
-        duties += [(1, _wake_for_waiting), (2, _report_worker)]
+        duties += [(1, _wake_for_waiting), (presence.REPORT_SECONDS, _report_worker)]
     with stop_signals(second_is_fatal=False) as stop_asked:
         threads = [threading.Thread(target=_repeat, args=(*duty, stop_asked), daemon=True) for duty in duties]
         for thread in threads:
@@ -93,5 +93,5 @@ def _wake_for_waiting() -> None:
 
 
 def _report_worker() -> None:
-    if pulse.is_felt():
+    if pulse.is_felt_within(seconds=presence.REPORT_SECONDS):  # so that a worker that has just started shows at once
         presence.report("worker")

@@ -11,5 +11,8 @@ def give() -> None:
     _last.value = time.monotonic()
 
 
-def is_felt() -> bool:
-    return bool(time.monotonic() - _last.value < _SILENCE_SECONDS)
+def is_felt_within(seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (is_felt := time.monotonic() - _last.value < _SILENCE_SECONDS) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return bool(is_felt)

@@ -23,7 +23,7 @@ def run_again(process):
     process.apply({"format": 1, "project": {"slug": "ward"}, "plans": [{"name": "idle", "steps": []}]})
     assert process.command("run", "ward", "idle").code == 0
     return process.sql(
-        "SELECT e.status, s.status, rows_loaded FROM executions_execution e "
+        "SELECT e.status, s.status, s.rows_loaded FROM executions_execution e "
         "JOIN executions_steprun s ON s.execution_id = e.id ORDER BY s.id DESC LIMIT 1"
     )[0]
 
