@@ -2,20 +2,23 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 
-.PHONY: demo test lint lock reference
+.PHONY: demo test lint programs lock reference
 
 demo: .venv/requirements.installed
 	ETLPORTAL_HOME="$${ETLPORTAL_HOME:-$(CURDIR)/.demo}" $(BIN)/etlportal demo --port $(PORT)
 
 test: lint
-	$(BIN)/python -m tests.servers
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
-lint: .venv/requirements-dev.installed
+lint: programs .venv/requirements-dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# First, as the MySQL driver is compiled against one of them.
+programs:
+	$(PYTHON) -m tests.programs
 
 reference: .venv/requirements.installed
 	$(BIN)/python -m etlportal.project_files.reference > docs/reference.md

@@ -3,11 +3,11 @@
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from connections.connectors.base.control import Control, within
 from connections.connectors.base.errors import Stage, StepError
 from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.source import Surroundings
 from connections.connectors.registry import kind_named
 from connections.models import Connection
 from connections.services import usable_definition
@@ -41,21 +41,21 @@ def connection_note(*, number: int, failure: str) -> None:
 def _diagnose(connection: Connection) -> Diagnosis:
     try:
         # Shorter than the whole, so that the connector can still say what it was waiting for.
-        probe = partial(_probe, usable_definition(connection).impatient(0.8 * TEST_SECONDS), connection.project.folder)
+        probe = partial(_probe, usable_definition(connection).impatient(0.8 * TEST_SECONDS), connection.surroundings)
         return Diagnosis(True, None, within(TEST_SECONDS, probe, f'"{connection.name}"'))
     except StepError as error:
         # Any other fault means that what answers there is not a working server of this kind.
         return Diagnosis(False, error.stage or "address", str(error))
 
 
-def _probe(definition: ConnectionDefinition, folder: Path, control: Control) -> str:
+def _probe(definition: ConnectionDefinition, surroundings: Surroundings, control: Control) -> str:
     kind = kind_named(definition.type)
     findings: list[str] = []
     if kind.source:
-        with closing(kind.source_class(definition, control, findings.append)) as source:
+        with closing(kind.source_class(definition, surroundings, control, findings.append)) as source:
             findings.append(source.probe())
     if kind.target:
-        findings.append(kind.target_class.probe(definition, folder, control))
+        findings.append(kind.target_class.probe(definition, surroundings.folder, control))
     if kind.receiver:
         findings.append(kind.receiver_class(definition, control).probe())
     return " ".join(findings)

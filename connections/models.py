@@ -1,8 +1,10 @@
 import json
+from zoneinfo import ZoneInfo
 
 from django.db import models
 
 from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.source import Surroundings
 from connections.connectors.registry import ConnectionKind, kind_named
 from projects.encryption import WrongKey, decrypt
 from projects.models import Defined, fields_of
@@ -27,6 +29,10 @@ class Connection(Defined):
     def place(self) -> str:
         definition = self.definition()
         return str(getattr(definition, "url", None) or getattr(definition, "file", ""))
+
+    @property
+    def surroundings(self) -> Surroundings:
+        return Surroundings(ZoneInfo(self.project.time_zone), self.project.folder)
 
     @property
     def job_names(self) -> list[str]:

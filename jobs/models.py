@@ -17,11 +17,15 @@ class Job(Defined):
     save_service = "jobs.services:job_save"
 
     source = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_reading")
-    query = models.TextField(help_text="AQL, with parameters as $name or :name.")
+    query = models.TextField(help_text="AQL or SQL, with parameters as $name or :name.")
     target = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_writing")
     table = models.CharField(max_length=300, help_text="table, or schema.table")
     adopt_table = models.BooleanField(
         default=False, help_text="Lets the job change rows that this project never loaded."
+    )
+    key = models.JSONField(default=list, blank=True, help_text="The columns by which MERGE and REPLACE find rows.")
+    keep_latest_by = models.CharField(
+        max_length=NAME_LENGTH, blank=True, help_text="For MERGE: a column whose highest value wins."
     )
 
     @staticmethod
@@ -36,7 +40,7 @@ class Job(Defined):
     def definition(self) -> JobDefinition:
         return JobDefinition.parse(
             {
-                **fields_of(self, "name", "query", "table", "adopt_table"),
+                **fields_of(self, "name", "query", "table", "adopt_table", "key", "keep_latest_by"),
                 "source": self.source.name,
                 "target": self.target.name,
                 "mapping": [column.written() for column in self.mapping.all()],
@@ -85,6 +89,8 @@ class MappingColumn(models.Model):
     required = models.BooleanField(default=False)
     unit = models.CharField(max_length=100, blank=True, help_text="Rejects a magnitude in any other unit.")
     partial_dates = models.CharField(max_length=10, default="reject", choices={"reject": "reject", "start": "start"})
+    index = models.BooleanField(default=False)
+    comment = models.CharField(max_length=1000, blank=True)
 
     class Meta:
         ordering = ["id"]
@@ -94,7 +100,8 @@ class MappingColumn(models.Model):
         return self.column
 
     def written(self) -> dict[str, Any]:
-        return {**fields_of(self, "column", "type", "required", "unit", "partial_dates"), "from": self.source}
+        plain = fields_of(self, "column", "type", "required", "unit", "partial_dates", "index", "comment")
+        return {**plain, "from": self.source}
 
 
 class ParameterSet(models.Model):

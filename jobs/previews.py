@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from zoneinfo import ZoneInfo
 
 from connections.connectors.base.control import Control, within
 from connections.connectors.base.errors import QueryError, StepError
@@ -44,11 +43,11 @@ def query_preview(
         raise StepError(f"A preview has 1 to {MAX_ROWS:,} rows.")
     definition = usable_definition(connection).impatient(PREVIEW_SECONDS)
     shape = inspect_query(query, definition)
-    values = resolve_given(parameters, shape, datetime.now(ZoneInfo(connection.project.time_zone)))
-    source_class = connection.kind.source_class
+    surroundings = connection.surroundings
+    values = resolve_given(parameters, shape, datetime.now(surroundings.zone))
 
     def read(control: Control) -> Sample:
-        with closing(source_class(definition, control, lambda _: None)) as source:
+        with closing(connection.kind.source_class(definition, surroundings, control, lambda _: None)) as source:
             return source.sample(query, values, limit)
 
     # Without the query, whose text may name a patient.
@@ -56,7 +55,7 @@ def query_preview(
     audit_record(project=connection.project, actor=actor, **entry)
     sample = within(PREVIEW_SECONDS, read, f'"{connection.name}"')
     mapping = [MappedColumn.suggested(column).dump() for column in sample.suggested]
-    return Preview([asdict(column) for column in shape.columns], sample.rows, mapping)
+    return Preview([asdict(column) for column in sample.columns], sample.rows, mapping)
 
 
 def web_templates_list(*, connection: Connection) -> list[str]:

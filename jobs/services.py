@@ -15,7 +15,8 @@ def job_save(*, project: Project, definition: JobDefinition) -> Job:
     source, target = references_resolve(
         project.connections, {("source",): definition.source, ("target",): definition.target}
     )
-    fields = {**fields_of(definition, "query", "table", "adopt_table"), "source": source, "target": target}
+    plain = fields_of(definition, "query", "table", "adopt_table", "key", "keep_latest_by")
+    fields = {**plain, "source": source, "target": target}
     job, _ = project.jobs.update_or_create(name=definition.name, defaults=fields)
     if "mapping" in definition.model_fields_set:
         _replace_mapping(job, definition.mapping)

@@ -10,7 +10,7 @@ import pytest
 from connections.connectors.base import http
 from etlportal.demo.sample_server import Repository, SampleServer
 from notifications.configuration import mail_settings
-from tests import servers
+from tests import programs, servers
 from tests.cluster import Cluster
 from tests.harness import ETLPORTAL, Portal, PostgresWarehouse, Process, SqliteWarehouse
 from tests.mailbox import Mailbox
@@ -30,15 +30,24 @@ def postgres_server():
     try:
         with servers.postgresql() as server:
             yield server
-    except servers.MissingServer as error:
+    except programs.MissingServer as error:
+        missing(error)
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    try:
+        with servers.mariadb() as server:
+            yield server
+    except programs.MissingServer as error:
         missing(error)
 
 
 @pytest.fixture(scope="session")
 def chromium():
     try:
-        return servers.chromium()
-    except servers.MissingServer as error:
+        return programs.chromium()
+    except programs.MissingServer as error:
         missing(error)
 
 
@@ -122,7 +131,7 @@ def redis():
     try:
         with servers.Redis() as server:
             yield server
-    except servers.MissingServer as error:
+    except programs.MissingServer as error:
         missing(error)
 
 

@@ -1,13 +1,11 @@
-"""Real, throw-away servers for tests and benchmarks. `python -m tests.servers` installs the missing ones."""
+"""Real, throw-away servers for tests and benchmarks."""
 
 import os
 import pwd
 import secrets
-import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,14 +16,11 @@ from typing import Any
 
 import psycopg
 
+from tests.programs import mariadb_program, postgresql_programs, redis_program
+
 HOST = "127.0.0.1"
 START_ATTEMPTS = 3
 WAIT_SECONDS = 60
-
-
-class MissingServer(Exception):
-    def __init__(self, program: str) -> None:
-        super().__init__(f"{program} is not installed. Run `python -m tests.servers` to install it.")
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ def postgresql(durable: bool = False, tls: bytes | None = None) -> Iterator[Post
 
     `tls` is its private key and certificate chain, as PEM.
     """
-    programs = _postgresql_programs()
+    programs = postgresql_programs()
     account = _unprivileged_account()
     user, password = "etl", secrets.token_hex(16)
     with tempfile.TemporaryDirectory(prefix="etlportal-postgresql-") as name:
@@ -96,6 +91,72 @@ def postgresql(durable: bool = False, tls: bytes | None = None) -> Iterator[Post
         raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}")
 
 
+@dataclass(frozen=True)
+class MySQL:
+    host: str
+    port: int
+    user: str
+    password: str
+
+    def url(self, database: str) -> str:
+        return f"mysql://{self.user}:{self.password}@{self.host}:{self.port}/{database}"
+
+    def connect(self, database: str = "", **options: Any) -> Any:
+        import MySQLdb
+
+        login = {"host": self.host, "port": self.port, "user": self.user, "password": self.password}
+        return MySQLdb.connect(**login, database=database, charset="utf8mb4", autocommit=True, **options)
+
+    def create_database(self) -> str:
+        name = f"db_{secrets.token_hex(6)}"
+        with self.connect() as connection:
+            connection.query(f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
+        return name
+
+
+@contextmanager
+def mariadb(durable: bool = False, tls: bytes | None = None) -> Iterator[MySQL]:
+    """Run an empty MariaDB server. The arguments are as for `postgresql`."""
+    program, user, password = mariadb_program(), "etl", secrets.token_hex(16)
+    with tempfile.TemporaryDirectory(prefix="etlportal-mariadb-") as name:
+        folder = Path(name)
+        (folder / "init.sql").write_text(
+            f"GRANT ALL ON *.* TO {user}@'%' IDENTIFIED BY '{password}' WITH GRANT OPTION;\n"
+            "DELETE FROM mysql.global_priv WHERE user = '';\nFLUSH PRIVILEGES;\n"
+        )
+        common = ["--no-defaults", f"--datadir={folder / 'data'}", *(["--user=root"] * (os.geteuid() == 0))]
+        if not durable:
+            common += ["--innodb-flush-log-at-trx-commit=0", "--debug-no-sync", "--innodb-log-file-size=16M"]
+        install = subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], capture_output=True, text=True)
+        if install.returncode:
+            raise RuntimeError(f"mariadb-install-db failed:\n{install.stderr}")
+        options = [f"--bind-address={HOST}", f"--socket={folder / 'socket'}", f"--init-file={folder / 'init.sql'}"]
+        if tls:
+            (folder / "server.pem").write_bytes(tls)
+            options += [f"--ssl-cert={folder / 'server.pem'}", f"--ssl-key={folder / 'server.pem'}"]
+        log = folder / "log"
+        for _ in range(START_ATTEMPTS):
+            server = MySQL(HOST, free_port(), user, password)
+            command = [program, *common, *options, "--skip-name-resolve", f"--port={server.port}"]
+            with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+                try:
+                    if _logs(process, log, "ready for connections"):
+                        yield server
+                        return
+                finally:
+                    process.kill()
+        raise RuntimeError(f"MariaDB did not start:\n{log.read_text()}")
+
+
+def _logs(process: subprocess.Popen, log: Path, words: str) -> bool:
+    deadline = time.monotonic() + WAIT_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        if words in log.read_text():
+            return True
+        time.sleep(0.02)
+    return False
+
+
 class Redis:
     """It stores nothing, so a restart loses every message."""
 
@@ -105,7 +166,7 @@ class Redis:
 
     def __enter__(self) -> "Redis":
         options = ["--bind", HOST, "--port", str(self.port), "--save", "", "--dir", tempfile.gettempdir()]
-        self._process = subprocess.Popen([_redis_program(), *options], stdout=subprocess.PIPE, text=True)
+        self._process = subprocess.Popen([redis_program(), *options], stdout=subprocess.PIPE, text=True)
         assert self._process.stdout
         if not any("Ready to accept" in line for line in self._process.stdout):
             raise RuntimeError("Redis did not start.")
@@ -114,36 +175,6 @@ class Redis:
     def __exit__(self, *error: object) -> None:
         self._process.kill()
         self._process.communicate()
-
-
-def _redis_program() -> str:
-    if path := shutil.which("redis-server") or shutil.which("valkey-server"):
-        return path
-    raise MissingServer("Redis")
-
-
-def chromium() -> Path:
-    for name in ("chromium", "chromium-browser", "google-chrome"):
-        if path := shutil.which(name):
-            return Path(path)
-    raise MissingServer("Chromium")
-
-
-def _postgresql_programs() -> Path:
-    folders = []
-    if initdb := shutil.which("initdb"):
-        folders.append(Path(initdb).resolve().parent)
-    if pg_config := shutil.which("pg_config"):
-        answer = subprocess.run([pg_config, "--bindir"], capture_output=True, text=True)
-        if answer.returncode == 0:
-            folders.append(Path(answer.stdout.strip()))
-    debian = Path("/usr/lib/postgresql").glob("[0-9]*/bin")
-    folders += sorted(debian, key=lambda folder: float(folder.parent.name), reverse=True)
-    for folder in folders:
-        # A client-only installation has the folder but not these two.
-        if (folder / "initdb").exists() and (folder / "postgres").exists():
-            return folder
-    raise MissingServer("PostgreSQL")
 
 
 def _unprivileged_account() -> dict[str, Any]:
@@ -175,48 +206,3 @@ def _becomes_ready(process: subprocess.Popen, data: Path) -> bool:
             pass
         time.sleep(0.02)
     return False
-
-
-# How each program is found, and the apt package that brings it.
-PACKAGES = {_postgresql_programs: "postgresql", _redis_program: "redis-server", chromium: "chromium"}
-
-
-def _missing_packages() -> list[str]:
-    missing = []
-    for find, package in PACKAGES.items():
-        try:
-            find()
-        except MissingServer:
-            missing.append(package)
-    return missing
-
-
-def _install(packages: list[str]) -> None:
-    """Install through apt if that needs no password; otherwise do nothing."""
-    if not shutil.which("apt-get"):
-        return
-    # Through `env`, because sudo drops the caller's environment.
-    apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes", "--quiet"]
-    if os.geteuid() != 0:
-        if not shutil.which("sudo") or subprocess.run(["sudo", "-n", "true"], capture_output=True).returncode:
-            return
-        apt = ["sudo", "-n", *apt]
-    subprocess.run([*apt, "update"], stdin=subprocess.DEVNULL)
-    subprocess.run([*apt, "install", "--no-install-recommends", *packages], stdin=subprocess.DEVNULL)
-
-
-def main() -> int:
-    if missing := _missing_packages():
-        _install(missing)
-    if missing := _missing_packages():
-        print(
-            "Some tests need programs that could not be installed. On Debian, run:\n"
-            f"    sudo apt-get install {' '.join(missing)}",
-            file=sys.stderr,
-        )
-        return 1 if os.environ.get("CI") else 0
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

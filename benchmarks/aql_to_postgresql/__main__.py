@@ -12,7 +12,8 @@ import psycopg
 
 from benchmarks import BenchmarkFailed
 from benchmarks.measure import Command, Measurement, measure
-from tests.servers import MissingServer, PostgreSQL, postgresql
+from tests.programs import MissingServer
+from tests.servers import PostgreSQL, postgresql
 
 from .dataset import Dataset, cached_dataset
 from .page_server import page_server

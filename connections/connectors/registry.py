@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
 
+from connections.connectors.base.errors import StepError
 from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.procedure import Caller
 from connections.connectors.base.source import QueryShape, Source
 from connections.connectors.base.target import Target
 from projects.definition import invalid
@@ -16,7 +19,10 @@ ENTRY_POINT_GROUP = "etlportal.connections"
 
 @dataclass(frozen=True)
 class ConnectionKind:
-    """`inspector` names a function from a query's text and its connection to a `QueryShape`."""
+    """`inspector` names a function from a query's text, in its `language`, and its connection to a `QueryShape`.
+
+    `extra` names the optional dependency that brings its `driver` module.
+    """
 
     name: str
     label: str
@@ -25,6 +31,10 @@ class ConnectionKind:
     inspector: str | None = None
     target: str | None = None
     receiver: str | None = None
+    caller: str | None = None
+    language: str = ""
+    extra: str = ""
+    driver: str = ""
 
     @property
     def definition_class(self) -> type[ConnectionDefinition]:
@@ -32,18 +42,49 @@ class ConnectionKind:
 
     @property
     def source_class(self) -> type[Source]:
-        return resolve_name(self.source or "")  # type: ignore[no-any-return]
+        return self._load(self.source)  # type: ignore[no-any-return]
 
     @property
     def target_class(self) -> type[Target]:
-        return resolve_name(self.target or "")  # type: ignore[no-any-return]
+        return self._load(self.target)  # type: ignore[no-any-return]
+
+    @property
+    def caller_class(self) -> type[Caller]:
+        return self._load(self.caller)  # type: ignore[no-any-return]
 
     @property
     def receiver_class(self) -> Any:
-        return resolve_name(self.receiver or "")
+        return self._load(self.receiver)
+
+    def _load(self, path: str | None) -> Any:
+        if self.driver:
+            try:
+                import_module(self.driver)
+            except ImportError as error:
+                raise StepError(
+                    f'{self.label} needs the extra "{self.extra}", which is not installed here. '
+                    f"The portal's operator can add it: pip install 'etlportal[{self.extra}]'",
+                    detail=str(error),
+                ) from None
+        return resolve_name(path or "")
 
 
 _OPENEHR, _SQL = "connections.connectors.openehr", "connections.connectors.sql"
+
+
+def _database(name: str, label: str, prefix: str, **more: Any) -> ConnectionKind:
+    parts = {"source": f"{_SQL}.source:SqlSource", "caller": f"{_SQL}.caller:SqlCaller"}
+    return ConnectionKind(
+        name,
+        label,
+        f"{_SQL}.{name}.options:{prefix}Connection",
+        inspector=f"{_SQL}.query:inspect",
+        target=f"{_SQL}.{name}.database:{prefix}Target",
+        language="SQL",
+        **parts | more,
+    )
+
+
 _BUILT_IN = {
     kind.name: kind
     for kind in [
@@ -53,6 +94,7 @@ _BUILT_IN = {
             f"{_OPENEHR}.options:OpenEhrConnection",
             source=f"{_OPENEHR}.source:AqlSource",
             inspector=f"{_OPENEHR}.inspection:inspect",
+            language="AQL",
         ),
         ConnectionKind(
             "better",
@@ -60,19 +102,10 @@ _BUILT_IN = {
             f"{_OPENEHR}.options:BetterConnection",
             source=f"{_OPENEHR}.source:AqlSource",
             inspector=f"{_OPENEHR}.inspection:inspect",
+            language="AQL",
         ),
-        ConnectionKind(
-            "postgresql",
-            "PostgreSQL",
-            f"{_SQL}.postgresql.options:PostgresConnection",
-            target=f"{_SQL}.postgresql.database:PostgresTarget",
-        ),
-        ConnectionKind(
-            "sqlite",
-            "Embedded SQLite",
-            f"{_SQL}.sqlite.options:SqliteConnection",
-            target=f"{_SQL}.sqlite.database:SqliteTarget",
-        ),
+        _database("postgresql", "PostgreSQL", "Postgres"),
+        _database("sqlite", "Embedded SQLite", "Sqlite", caller=None),
         ConnectionKind(
             "webhook",
             "Webhook",

@@ -53,8 +53,9 @@ def locate(source: str, shape: QueryShape) -> tuple[int, Fields]:
     """The longest name or path of a column that `source` begins with, and the fields after it."""
     names = [(column.name, position) for position, column in enumerate(shape.columns)]
     names += [(column.path, position) for position, column in enumerate(shape.columns)]
-    for name, position in sorted(names, key=lambda candidate: -len(candidate[0])):
-        if source.startswith(name) and re.fullmatch(f"(?:{_FIELD})*", source[len(name) :]):
+    for name, position in sorted(names, key=lambda each: (-len(each[0]), not source.startswith(each[0]))):
+        begins = source.startswith(name) or (shape.ignores_case and source[: len(name)].lower() == name.lower())
+        if begins and re.fullmatch(f"(?:{_FIELD})*", source[len(name) :]):
             fields = tuple(field or int(index) for field, index in re.findall(_FIELD, source[len(name) :]))
             _check_spelling(fields, shape)
             return position, fields

@@ -13,6 +13,7 @@ from projects.problems import InvalidDefinition, Problem, one_of
 
 def job_problems(job: JobDefinition, source: ConnectionDefinition, target: ConnectionDefinition) -> list[Problem]:
     problems = target.table_problems(job.table_name, [mapped.column for mapped in job.mapping])
+    problems += job.key_problems() if job.mapping else []
     if not kind_named(target.type).target:
         problems.append(Problem(("target",), f'"{target.name}" is of type {target.type}, which is not a target.'))
     if not kind_named(source.type).source:
@@ -23,7 +24,8 @@ def job_problems(job: JobDefinition, source: ConnectionDefinition, target: Conne
     try:
         shape = inspect_query(job.query, source)
         problems += _unused_values(job, shape)
-        bind(job.mapping, shape)
+        if not shape.is_open:
+            bind(job.mapping, shape)
     except QueryError as error:
         problems.append(Problem(("query",), str(error), (error.line, error.column)))
     except InvalidDefinition as error:

@@ -5,20 +5,30 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.source import SuggestedColumn
-from connections.connectors.base.target import Action
+from connections.connectors.base.target import Action, TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
 from jobs.engine.relative_times import check_relative, is_relative
-from projects.definition import Definition, Name, invalid, printable, refuse_repeats
-from projects.problems import Problem
+from projects.definition import NAME_LENGTH, Definition, Name, invalid, printable, refuse_repeats
+from projects.problems import Problem, one_of
 from projects.reading import exact_float
 
 MAX_COLUMNS = 1000
+MAX_KEY_COLUMNS = 16
 MAX_VALUES = 10_000
 DEFAULT_SET = "default"
+
+# Databases cannot index these, or do not compare them exactly.
+_NOT_IN_A_KEY = (Kind.DOUBLE, Kind.JSON, Kind.BINARY)
+# Text is left out, as each database orders it in its own way.
+_ORDERED = (Kind.INTEGER, Kind.DECIMAL, Kind.DOUBLE, Kind.DATE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
+
+
+def _as_list(names: Any) -> Any:
+    return [names] if isinstance(names, str) else names
 
 
 def _in_capitals(text: Any) -> Any:
@@ -37,6 +47,10 @@ class MappedColumn(Definition):
     required: bool = Field(False, description="Rejects a row that has no value here.")
     unit: str = Field("", max_length=100, description="Rejects a magnitude in any other unit.")
     partial_dates: Literal["reject", "start"] = Field("reject", description="`start` reads 2019-01 as 2019-01-01.")
+    index: bool = Field(False, description="Gives the column an index.")
+    comment: Annotated[str, AfterValidator(printable)] = Field(
+        "", max_length=1000, description="Becomes the column's comment in the database."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -65,6 +79,8 @@ class MappedColumn(Definition):
         kind = self.column_type.kind
         if self.unit and not kind.is_number:
             raise invalid(Problem(("unit",), "A unit needs the type INTEGER, DECIMAL or DOUBLE."))
+        if self.index and kind in (Kind.JSON, Kind.BINARY):
+            raise invalid(Problem(("index",), f"A column of the type {kind} cannot have an index."))
         if self.partial_dates == "start" and kind not in (Kind.DATE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP):
             raise invalid(Problem(("partial_dates",), "This needs the type DATE, TIMESTAMP or LOCAL_TIMESTAMP."))
         return self
@@ -156,12 +172,18 @@ Query = Annotated[str, AfterValidator(_plain_line_ends)]
 class JobDefinition(Definition):
     name: Name = Field(description="Unique in the project.")
     source: Name = Field(description="A connection's name.")
-    query: Query = Field(description="AQL, with parameters as $name or :name.")
+    query: Query = Field(description="AQL or SQL, with parameters as $name or :name.")
     target: Name = Field(description="A connection's name.")
     table: Annotated[str, Field(min_length=1, max_length=300), AfterValidator(_table)] = Field(
         description="`table` or `schema.table`."
     )
     adopt_table: bool = Field(False, description="Lets the job change rows that this project never loaded.")
+    key: Annotated[list[Name], BeforeValidator(_as_list)] = Field(
+        [], max_length=MAX_KEY_COLUMNS, description="The columns by which MERGE and REPLACE find rows. Indexed."
+    )
+    keep_latest_by: Annotated[str, StringConstraints(strip_whitespace=True, max_length=NAME_LENGTH)] = Field(
+        "", description="For MERGE: a column whose highest value wins, among the rows read and against the table."
+    )
     mapping: list[MappedColumn] = Field(
         [], max_length=MAX_COLUMNS, description="Left out: the stored one, or one made at the first run."
     )
@@ -184,6 +206,41 @@ class JobDefinition(Definition):
             message = f"With several parameter sets, each must state its action: {', '.join(Action)}."
             raise invalid(*(Problem((position, "action"), message) for position in silent))
         return sets or [ParameterSetDefinition(name=DEFAULT_SET)]
+
+    @model_validator(mode="after")
+    def _key_suits_the_actions(self) -> Self:
+        actions = [each.action for each in self.parameter_sets]
+        if not self.key and (keyed := next((action for action in actions if action.needs_key), None)):
+            raise invalid(Problem(("key",), f"The action {keyed} needs a key: the columns that tell rows apart."))
+        if len(set(self.key)) < len(self.key):
+            raise invalid(Problem(("key",), "A column is named twice."))
+        if self.keep_latest_by and Action.MERGE not in actions:
+            raise invalid(Problem(("keep_latest_by",), "This needs a parameter set with the action MERGE."))
+        if self.keep_latest_by in self.key:
+            raise invalid(Problem(("keep_latest_by",), "This must be a column outside the key."))
+        return self
+
+    def key_problems(self) -> list[Problem]:
+        """For a job that has its mapping."""
+        kinds = {mapped.column: mapped.column_type.kind for mapped in self.mapping}
+        named = [("key", name) for name in self.key] + [("keep_latest_by", self.keep_latest_by)]
+        problems = []
+        for field, name in named:
+            if name and name not in kinds:
+                problems.append(Problem((field,), f'The mapping has no column "{name}".{one_of(name, kinds)}'))
+            elif field == "key" and kinds[name] in _NOT_IN_A_KEY:
+                problems.append(Problem((field,), f'"{name}" is of the type {kinds[name]}, which cannot be in a key.'))
+            elif field != "key" and name and kinds[name] not in _ORDERED:
+                problems.append(Problem((field,), f'"{name}" must be a number, a date or a timestamp.'))
+        return problems
+
+    def target_columns(self) -> list[TargetColumn]:
+        return [
+            TargetColumn(
+                each.column, each.column_type, each.required, each.column in self.key, each.index, each.comment
+            )
+            for each in self.mapping
+        ]
 
     @property
     def table_name(self) -> TableName:

@@ -113,7 +113,7 @@ def _bind(step: Step, shape: QueryShape, report: Report) -> list[BoundColumn]:
 def _open_source(step: Step, control: Control, report: Report) -> Iterator[Source]:
     """With a control of its own, so that its threads end with the block, however that ends."""
     reading = Control(control.notes)
-    source = kind_named(step.source.type).source_class(step.source, reading, report.warn)
+    source = kind_named(step.source.type).source_class(step.source, step.surroundings, reading, report.warn)
     try:
         with closing(source), control.on_stop(reading.stop):
             yield source

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import cast
+from zoneinfo import ZoneInfo
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Load, Target
 from connections.connectors.registry import kind_named
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
@@ -35,3 +38,7 @@ class Step:
     now: datetime
     overrides: Mapping[str, str]
     dry_run: bool = False
+
+    @property
+    def surroundings(self) -> Surroundings:
+        return Surroundings(cast(ZoneInfo, self.now.tzinfo), self.destination.folder)

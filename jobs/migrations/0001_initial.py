@@ -18,12 +18,24 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=100)),
                 ("version", models.PositiveIntegerField(default=0, editable=False)),
                 ("created_by", models.CharField(blank=True, editable=False, max_length=200)),
-                ("query", models.TextField(help_text="AQL, with parameters as $name or :name.")),
+                ("query", models.TextField(help_text="AQL or SQL, with parameters as $name or :name.")),
                 ("table", models.CharField(help_text="table, or schema.table", max_length=300)),
                 (
                     "adopt_table",
                     models.BooleanField(
                         default=False, help_text="Lets the job change rows that this project never loaded."
+                    ),
+                ),
+                (
+                    "key",
+                    models.JSONField(
+                        blank=True, default=list, help_text="The columns by which MERGE and REPLACE find rows."
+                    ),
+                ),
+                (
+                    "keep_latest_by",
+                    models.CharField(
+                        blank=True, help_text="For MERGE: a column whose highest value wins.", max_length=100
                     ),
                 ),
                 (
@@ -85,6 +97,8 @@ class Migration(migrations.Migration):
                         choices=[("reject", "reject"), ("start", "start")], default="reject", max_length=10
                     ),
                 ),
+                ("index", models.BooleanField(default=False)),
+                ("comment", models.CharField(blank=True, max_length=1000)),
                 (
                     "job",
                     models.ForeignKey(
@@ -116,6 +130,8 @@ class Migration(migrations.Migration):
                             ("DROP", "DROP"),
                             ("KEEP", "KEEP"),
                             ("REPLACE_SET", "REPLACE_SET"),
+                            ("MERGE", "MERGE"),
+                            ("REPLACE", "REPLACE"),
                         ],
                         default="TRUNCATE",
                         max_length=20,

@@ -7,7 +7,7 @@ import yaml
 from connections.diagnosis import connection_test
 from etlportal.demo.sample_server import Login, Repository, SampleServer
 from projects.problems import InvalidDefinition
-from tests import servers
+from tests import programs, servers
 from tests.conftest import missing
 from tests.harness import PostgresWarehouse
 
@@ -42,7 +42,7 @@ def tls_server():
     try:
         with servers.postgresql(tls=CERTIFICATE.private_key_and_cert_chain_pem.bytes()) as server:
             yield server
-    except servers.MissingServer as error:
+    except programs.MissingServer as error:
         missing(error)
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.types import ColumnType, Kind
@@ -21,6 +23,14 @@ MAIN_FIELDS = ("magnitude", "numerator", "value")
 
 
 @dataclass(frozen=True)
+class Surroundings:
+    """The project's time zone, and its folder."""
+
+    zone: ZoneInfo
+    folder: Path
+
+
+@dataclass(frozen=True)
 class SourceColumn:
     name: str
     path: str
@@ -28,12 +38,17 @@ class SourceColumn:
 
 @dataclass(frozen=True)
 class QueryShape:
-    """What a query's text alone tells. A mapping's `from` can name the `known_fields` of a cell."""
+    """A query's columns and parameters. A mapping's `from` can name the `known_fields` of a cell.
+
+    It `is_open` where the text alone does not tell all columns, as with SELECT *.
+    """
 
     columns: tuple[SourceColumn, ...]
     parameters: tuple[str, ...]
     optional_parameters: tuple[str, ...] = ()
     known_fields: frozenset[str] = frozenset()
+    is_open: bool = False
+    ignores_case: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,15 +82,23 @@ class Suggestion:
 class Sample:
     """Cells are whole, as plain JSON values with fractions as `Decimal`."""
 
+    columns: Sequence[SourceColumn]
     rows: list[list[Any]]
     suggested: list[SuggestedColumn]
 
 
 class Source(ABC):
-    def __init__(self, connection: Any, control: Control, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, connection: Any, surroundings: Surroundings, control: Control, warn: Callable[[str], None]
+    ) -> None:
         self.connection = connection
+        self.surroundings = surroundings
         self.control = control
         self.warn = warn
+
+    @abstractmethod
+    def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        """With all the columns that `read` will then give."""
 
     @abstractmethod
     def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:

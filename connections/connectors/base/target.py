@@ -25,10 +25,16 @@ class Action(StrEnum):
     DROP = "DROP"
     KEEP = "KEEP"
     REPLACE_SET = "REPLACE_SET"
+    MERGE = "MERGE"
+    REPLACE = "REPLACE"
 
     @property
     def empties_table(self) -> bool:
         return self in (Action.TRUNCATE, Action.DROP)
+
+    @property
+    def needs_key(self) -> bool:
+        return self in (Action.MERGE, Action.REPLACE)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,9 @@ class TargetColumn:
     name: str
     type: ColumnType
     required: bool = False
+    in_key: bool = False
+    indexed: bool = False
+    comment: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,7 @@ class Load:
     origin: str
     known_origins: frozenset[str] = frozenset()
     adopt_table: bool = False
+    keep_latest_by: str = ""
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.cells import plain
 from connections.connectors.base.control import Control, read_ahead
 from connections.connectors.base.errors import TransientError
-from connections.connectors.base.source import Pick, Sample, Source, Suggestion, Values
+from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Surroundings, Values
 from connections.connectors.openehr.aql.parser import parse
 from connections.connectors.openehr.aql.syntax import classes_in
 from connections.connectors.openehr.decoding import Decoding, meanings
+from connections.connectors.openehr.inspection import inspect
 from connections.connectors.openehr.keyset import KeysetReader
 from connections.connectors.openehr.offsets import read_verified
 from connections.connectors.openehr.options import AqlConnection
@@ -29,8 +30,10 @@ _PROBE = "SELECT e/ehr_id/value FROM EHR e"
 class AqlSource(Source):
     connection: AqlConnection
 
-    def __init__(self, connection: AqlConnection, control: Control, warn: Callable[[str], None]) -> None:
-        super().__init__(connection, control, warn)
+    def __init__(
+        self, connection: AqlConnection, surroundings: Surroundings, control: Control, warn: Callable[[str], None]
+    ) -> None:
+        super().__init__(connection, surroundings, control, warn)
         self._server = AqlServer(connection, control)
 
     def close(self) -> None:
@@ -39,6 +42,9 @@ class AqlSource(Source):
     def _statements(self, query: str, runs: Sequence[Values]) -> list[Statement]:
         marker = self.connection.marker
         return [Statement.of(select, marker, values) for values in runs for select in parse(query, marker).selects]
+
+    def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        return inspect(query, self.connection)
 
     def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
         statements = self._statements(query, runs)
@@ -110,7 +116,8 @@ class AqlSource(Source):
     def sample(self, query: str, values: Values, most: int) -> Sample:
         statements = self._statements(query, [values])
         samples = self._first_cells(statements, most)
-        return Sample(plain(list(zip(*samples, strict=True))), suggest_mapping(statements[0].select, samples))
+        rows = plain(list(zip(*samples, strict=True)))
+        return Sample(self.describe(query, [values]).columns, rows, suggest_mapping(statements[0].select, samples))
 
     def _first_cells(self, statements: list[Statement], most: int) -> list[list[Any]]:
         samples: list[list[Any]] = [[] for _ in statements[0].select.columns]

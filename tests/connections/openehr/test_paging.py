@@ -37,7 +37,7 @@ def read(server, query, face="ehrbase", runs=({},), **options):
     connection = as_its_kind({"name": "cdr", "page_size": 7, **connection, **options})
     picks = [Pick(position, kind=Kind.JSON) for position in range(len(parse(query).selects[0].columns))]
     rows = Counter()
-    with closing(AqlSource(connection, Control(), warn=print)) as source:
+    with closing(AqlSource(connection, None, Control(), warn=print)) as source:
         for batch in source.read(query, runs, picks):
             for row in zip(*(cells.values.to_pylist() for cells in batch.cells), strict=True):
                 rows[tuple(cell and cell.replace("@class", "_type") for cell in row)] += 1

@@ -16,9 +16,9 @@ from connections.connectors.sql.postgresql.options import PostgresConnection
 
 
 def connect(connection: PostgresConnection, session_name: str, who: str) -> psycopg.Connection:
-    settings = {"connect_timeout": "15", **connection.settings}
+    settings = {"connect_timeout": str(connection.connect_seconds), **connection.settings}
     settings |= _places(settings, who) | {
-        "user": connection.username or settings["user"],
+        "user": connection.user,
         "password": connection.secret("password"),
         "application_name": session_name,
         "client_encoding": "UTF8",

@@ -5,11 +5,14 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from connections.connectors.base.names import TableName
-from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.sql.lexicon import QUOTED_NAME, Lexicon
+from connections.connectors.sql.options import SqlConnection
 from projects.problems import Problem
 
+_LEXICON = Lexicon(name=rf"{QUOTED_NAME}|`(?:[^`]|``)*+`|\[[^\]]*+\]", line_comment=r"--[^\n]*")
 
-class SqliteConnection(ConnectionDefinition):
+
+class SqliteConnection(SqlConnection):
     """A SQLite file in the project's own folder, made when it is first loaded."""
 
     address_fields = ("file",)
@@ -22,6 +25,10 @@ class SqliteConnection(ConnectionDefinition):
         if not re.fullmatch(r"\w[\w .-]{0,99}", name) or name.endswith(("-wal", "-shm", "-journal")):
             raise ValueError("Write a plain file name, such as warehouse.sqlite3. It is kept in the project's folder.")
         return name
+
+    @classmethod
+    def lexicon(cls) -> Lexicon:
+        return _LEXICON
 
     def path_in(self, folder: Path) -> Path:
         return folder / self.file
