@@ -21,7 +21,11 @@ class ConnectionAdmin(DefinedAdmin):
     actions = ["test", "duplicate", "export"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Connection]:
-        return super().get_queryset(request).prefetch_related("jobs_reading", "jobs_writing", "plans_notifying")
+        return (
+            super()
+            .get_queryset(request)
+            .prefetch_related("jobs_reading", "jobs_writing", "plans_notifying", "procedure_steps__plan")
+        )
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet, search_term: str) -> Any:
         uses = {"source": "source", "target": "target", "webhook": "receiver"}

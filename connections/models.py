@@ -40,7 +40,8 @@ class Connection(Defined):
 
     @property
     def users(self) -> list[str]:
-        return [*self.job_names, *map(str, self.plans_notifying.all())]
+        plans = {*self.plans_notifying.all(), *(step.plan for step in self.procedure_steps.all())}
+        return [*self.job_names, *sorted(map(str, plans))]
 
     def definition(self) -> ConnectionDefinition:
         """Without its secrets."""
@@ -67,5 +68,6 @@ class Connection(Defined):
 
     def dependants(self) -> list[Defined]:
         jobs = self.project.jobs.filter(models.Q(source=self) | models.Q(target=self))
-        plans = self.project.plans.filter(models.Q(steps__job__in=jobs) | models.Q(webhook=self))
+        uses = models.Q(steps__job__in=jobs) | models.Q(steps__connection=self) | models.Q(webhook=self)
+        plans = self.project.plans.filter(uses)
         return [*jobs, *self.project.plans.filter(pk__in=plans.values("pk"))]

@@ -1,29 +1,22 @@
 """A plan as users write it, and the frozen copy of everything that an execution of it needs."""
 
 import re
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, StringConstraints, field_validator
 
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.target import Action
-from connections.connectors.registry import as_its_kind
+from connections.connectors.registry import as_its_kind, kind_named
 from executions.scheduling.definition import ScheduleDefinition
+from executions.step_definitions import AnyStep, JobStep, ProcedureStep, StepDefinition
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from jobs.engine.parameter_values import OutputReference
 from projects.definition import Definition, Name, refuse_repeats
 from projects.problems import Problem, one_of
 
 AnyConnection = Annotated[SerializeAsAny[ConnectionDefinition], BeforeValidator(as_its_kind)]
-
-
-class StepDefinition(Definition):
-    job: Name = Field(description="A job's name.")
-    parameter_set: Name | None = Field(None, description="May be left out where the job has only one.")
-    name: Name | None = Field(None, description="Unique in the plan. Left out: the job's.")
-
-    @property
-    def label(self) -> str:
-        return self.name or self.job
 
 
 def _mail_address(text: str) -> str:
@@ -71,10 +64,18 @@ class PlanDefinition(NotificationSettings, _PlanItself):
 
     @field_validator("steps")
     @classmethod
-    def _distinct_steps(cls, steps: list[StepDefinition]) -> list[StepDefinition]:
+    def _distinct_steps(cls, steps: list[AnyStep]) -> list[AnyStep]:
         advice = " Give this step a name of its own."
         refuse_repeats([step.label for step in steps], "name", "a step", advice)
         return steps
+
+
+class Effect(NamedTuple):
+    """What a step acts on, and with which values. What a procedure does there is not known, so it has no action."""
+
+    place: tuple[Any, ...]
+    action: Action | None
+    values: Any
 
 
 class FrozenPlan(Definition):
@@ -94,40 +95,77 @@ class FrozenPlan(Definition):
         # With defaults, which a later release may change.
         return self.model_dump(mode="json", by_alias=True)
 
-    def parameter_set(self, step: StepDefinition) -> ParameterSetDefinition | None:
+    def parameter_set(self, step: JobStep) -> ParameterSetDefinition | None:
         sets = self.jobs[step.job].parameter_sets
         if step.parameter_set is None:
             return sets[0] if len(sets) == 1 else None
         return next((each for each in sets if each.name == step.parameter_set), None)
 
-    def effects(self) -> dict[str, tuple[Any, ...]]:
-        """For each step by its name: its table, and what it does to it with which values."""
-        effects = {}
-        for step in self.plan.steps:
-            job, parameter_set = self.jobs[step.job], self.parameter_set(step)
-            assert parameter_set is not None
-            table = self.connections[job.target].table_identity(job.table_name)
-            effects[step.label] = (table, parameter_set.action, parameter_set.values)
-        return effects
+    def effects(self) -> dict[str, Effect]:
+        """For each step by its name."""
+        return {step.label: self._effect(step) for step in self.plan.steps}
+
+    def _effect(self, step: AnyStep) -> Effect:
+        if isinstance(step, ProcedureStep):
+            place = ("procedure", self.connections[step.connection].address, step.routine_name)
+            return Effect(place, None, self.values_of(step))
+        job, parameter_set = self.jobs[step.job], self.parameter_set(step)
+        assert parameter_set is not None
+        table = self.connections[job.target].table_identity(job.table_name)
+        return Effect(table, parameter_set.action, parameter_set.values)
+
+    def values_of(self, step: AnyStep) -> list[dict[str, Any]]:
+        """Its parameters' values as written, for each time that its query or procedure runs."""
+        if isinstance(step, ProcedureStep):
+            return [{name: each.value for name, each in step.by_name.items() if each.has_value}]
+        parameter_set = self.parameter_set(step)
+        return parameter_set.runs if parameter_set else []
+
+    def outputs_needed(self, step: AnyStep) -> list[OutputReference]:
+        written = (value for values in self.values_of(step) for value in values.values())
+        return list(dict.fromkeys(filter(None, map(OutputReference.of, written))))
 
     def needs_no_rerun(self, loaded: set[str]) -> set[str]:
         """Of the steps that an earlier execution has `loaded`, those that a rerun from its failed step leaves out."""
         left_out: set[str] = set()
         emptied, has_begun = set(), False
         for name, (table, action, _) in self.effects().items():
-            would_double = action is Action.KEEP and table not in emptied
+            would_double = action is None or (action is Action.KEEP and table not in emptied)
             if name in loaded and (would_double or not has_begun):
                 left_out.add(name)
                 continue
             has_begun = True
-            if action.empties_table:
+            if action and action.empties_table:
                 emptied.add(table)
         return left_out
 
     def problems(self) -> list[Problem]:
-        problems = []
-        loaded: dict[Any, list[tuple[StepDefinition, str]]] = {}
+        return [*self._load_problems(), *self._call_problems(), *self._output_problems()]
+
+    def _call_problems(self) -> Iterator[Problem]:
         for position, step in enumerate(self.plan.steps):
+            if isinstance(step, ProcedureStep) and (why := why_no_procedures(self.connections[step.connection])):
+                yield Problem(("steps", position, "connection"), why)
+
+    def _output_problems(self) -> Iterator[Problem]:
+        earlier: list[str] = []
+        for position, step in enumerate(self.plan.steps):
+            for output, wanted in self.outputs_needed(step):
+                needs = f'The step "{step.label}" needs the output "{output}"'
+                if not earlier:
+                    yield Problem(("steps", position), f"{needs}, and no procedure step comes before it.")
+                elif wanted and wanted not in earlier:
+                    message = f'{needs} of "{wanted}", which is not an earlier procedure step.{one_of(wanted, earlier)}'
+                    yield Problem(("steps", position), message)
+            if isinstance(step, ProcedureStep):
+                earlier.append(step.label)
+
+    def _load_problems(self) -> list[Problem]:
+        problems = []
+        loaded: dict[Any, list[tuple[JobStep, str]]] = {}
+        for position, step in enumerate(self.plan.steps):
+            if not isinstance(step, JobStep):
+                continue
             job, parameter_set = self.jobs[step.job], self.parameter_set(step)
             if parameter_set is None:
                 problems.append(Problem(("steps", position, "parameter_set"), _no_such_set(step, job)))
@@ -147,12 +185,21 @@ class FrozenPlan(Definition):
         return problems
 
 
+def why_no_procedures(connection: ConnectionDefinition) -> str:
+    """Empty if its procedures may be called."""
+    if not kind_named(connection.type).caller:
+        return f'"{connection.name}" is of type {connection.type}, which has no stored procedures.'
+    if not getattr(connection, "allow_procedures", False):
+        return f'The connection "{connection.name}" needs allow_procedures, which only an admin of the project can set.'
+    return ""
+
+
 def origin_of(slug: str, job: str, parameter_set: str) -> str:
     """Stored in targets, with each row of a REPLACE_SET."""
     return "/".join(name.replace("%", "%25").replace("/", "%2F") for name in (slug, job, parameter_set))
 
 
-def _no_such_set(step: StepDefinition, job: JobDefinition) -> str:
+def _no_such_set(step: JobStep, job: JobDefinition) -> str:
     choices = one_of(step.parameter_set or "", [each.name for each in job.parameter_sets])
     if step.parameter_set is None:
         return f'The job "{job.name}" has several parameter sets, so the step must name one.{choices}'

@@ -1,19 +1,21 @@
 from typing import Any
 
+from django.db.models import Manager
+
 from executions.definitions import PlanDefinition
 from executions.models import Plan, PlanStep
 from executions.models.plans import PLAIN_FIELDS
 from executions.scheduling.definition import ScheduleDefinition
 from executions.scheduling.periodic_tasks import schedule_sync
+from executions.step_definitions import AnyStep
 from projects.editing import definition_save
 from projects.models import Project, fields_of
 from projects.services import parts_replace, references_resolve
 
 
 def plan_save(*, project: Project, definition: PlanDefinition) -> Plan:
-    jobs = references_resolve(
-        project.jobs, {("steps", position, "job"): step.job for position, step in enumerate(definition.steps)}
-    )
+    jobs = _named_by_steps(project.jobs, definition, "job")
+    connections = _named_by_steps(project.connections, definition, "connection")
     webhooks = references_resolve(project.connections, {("webhook",): definition.webhook} if definition.webhook else {})
     fields = {
         **fields_of(definition, *PLAIN_FIELDS),
@@ -27,17 +29,22 @@ def plan_save(*, project: Project, definition: PlanDefinition) -> Plan:
     plan, _ = project.plans.update_or_create(name=definition.name, defaults=fields)
     schedule_sync(plan)
     steps = [
-        PlanStep(
-            plan=plan,
-            position=position,
-            job=job,
-            parameter_set=step.parameter_set or "",
-            name=step.name or "",
-        )
-        for position, (step, job) in enumerate(zip(definition.steps, jobs, strict=True), start=1)
+        PlanStep(plan=plan, position=n + 1, job=jobs.get(n), connection=connections.get(n), **_plain_fields(step))
+        for n, step in enumerate(definition.steps)
     ]
     parts_replace(plan.steps, steps)
     return plan
+
+
+def _named_by_steps(candidates: "Manager[Any]", definition: PlanDefinition, field: str) -> dict[int, Any]:
+    """By position, for the steps whose kind has that field."""
+    names = {n: getattr(step, field) for n, step in enumerate(definition.steps) if hasattr(step, field)}
+    found = references_resolve(candidates, {("steps", n, field): name for n, name in names.items()})
+    return dict(zip(names, found, strict=True))
+
+
+def _plain_fields(step: AnyStep) -> dict[str, Any]:
+    return {name: value for name, value in step.dump().items() if name not in ("job", "connection")}
 
 
 def plan_change(*, plan: Plan, changes: dict[str, Any], actor: str, based_on: int | None = None) -> Plan:

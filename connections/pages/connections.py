@@ -23,7 +23,9 @@ def kinds_for(use: str) -> list[ConnectionKind]:
 
 
 class Connections(ListPage):
-    queryset = Connection.objects.prefetch_related("jobs_reading", "jobs_writing", "plans_notifying")
+    queryset = Connection.objects.prefetch_related(
+        "jobs_reading", "jobs_writing", "plans_notifying", "procedure_steps__plan"
+    )
     template = "portal/connections.html"
     title = "Connections"
     section = "connections"

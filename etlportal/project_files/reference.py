@@ -6,10 +6,12 @@ from typing import Any
 
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.registry import kinds
-from executions.definitions import PlanDefinition, StepDefinition
+from executions.definitions import PlanDefinition
 from executions.scheduling.definition import ScheduleDefinition
+from executions.step_definitions import JobStep, ProcedureStep
 from jobs.definitions import TemplateDefinition
 from jobs.engine.definitions import JobDefinition, MappedColumn, ParameterSetDefinition
+from jobs.engine.procedure_definitions import ProcedureParameter
 from projects.definition import Definition
 from projects.definitions import ProjectDefinition
 
@@ -31,7 +33,9 @@ def reference_page() -> str:
         _section("### mapping", MappedColumn),
         _section("### parameter_sets", ParameterSetDefinition),
         _section("## plans", PlanDefinition),
-        _section("### steps", StepDefinition),
+        _section("### steps that run a job", JobStep),
+        _section("### steps that call a procedure", ProcedureStep),
+        _section("#### parameters", ProcedureParameter),
         _section("### schedule", ScheduleDefinition),
         _section("## templates", TemplateDefinition),
     ]
@@ -52,7 +56,7 @@ def _section(heading: str, definition: type[Definition], listed_already: Collect
             notes.append(f"One of {', '.join(f'`{choice}`' for choice in schema['enum'])}.")
         if "maximum" in schema and schema["maximum"] < 2**31 - 1:
             notes.append(f"At most {schema['maximum']:,}.")
-        is_empty = field.default in (None, "", [], {})
+        is_empty = field.default_factory or field.default in (None, "", [], {})
         default = "required" if field.is_required() else "" if is_empty else f"`{json.dumps(field.default)}`"
         lines.append(f"| `{field.alias or name}` | {default.replace(chr(34), '')} | {' '.join(filter(None, notes))} |")
     return "\n".join(lines)

@@ -206,14 +206,33 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "name",
+                    models.CharField(blank=True, help_text="Empty: the job's or procedure's name.", max_length=100),
+                ),
+                (
                     "parameter_set",
                     models.CharField(blank=True, help_text="May be empty where the job has only one.", max_length=100),
                 ),
-                ("name", models.CharField(blank=True, help_text="Empty: the job's name.", max_length=100)),
+                ("procedure", models.CharField(help_text="name, or schema.name", max_length=300)),
+                ("description", models.TextField(blank=True)),
+                ("transaction", models.BooleanField(default=True)),
+                (
+                    "parameters",
+                    models.JSONField(blank=True, default=list, help_text='JSON: [{"name": "batch", "value": 4}]'),
+                ),
+                (
+                    "connection",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.RESTRICT,
+                        related_name="procedure_steps",
+                        to="connections.connection",
+                    ),
+                ),
                 (
                     "job",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.RESTRICT, related_name="steps", to="jobs.job"
+                        null=True, on_delete=django.db.models.deletion.RESTRICT, related_name="steps", to="jobs.job"
                     ),
                 ),
                 (

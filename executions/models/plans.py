@@ -24,6 +24,8 @@ PLAIN_FIELDS = (
     "notify_on_recovery",
     "alert_after_minutes",
 )
+# Of a procedure's parameter.
+_DATA = ("value", "no_work_value")
 
 
 def _help(field: str) -> str:
@@ -54,19 +56,28 @@ class Plan(Defined):
     notify_on_recovery = models.BooleanField(default=True, help_text=_help("notify_on_recovery"))
     alert_after_minutes = models.PositiveIntegerField(null=True, blank=True, help_text=_help("alert_after_minutes"))
 
+    @staticmethod
+    def without_data(written: dict[str, Any]) -> dict[str, Any]:
+        def hidden(step: dict[str, Any]) -> dict[str, Any]:
+            kept = [{k: v for k, v in each.items() if k not in _DATA} for each in step.get("parameters", [])]
+            return {**step, "parameters": kept} if kept else step
+
+        return {**written, "steps": [hidden(step) for step in written["steps"]]}
+
+    @staticmethod
+    def data_in(written: dict[str, Any]) -> list[Any]:
+        parameters = (each for step in written["steps"] for each in step.get("parameters", []))
+        return [data for each in parameters if (data := {name: each[name] for name in _DATA if name in each})]
+
     def definition(self) -> PlanDefinition:
         steps = list(self.steps.all())
-        models.prefetch_related_objects(steps, "job")
-        written = [
-            {"job": step.job.name, "parameter_set": step.parameter_set or None, "name": step.name or None}
-            for step in steps
-        ]
+        models.prefetch_related_objects(steps, "job", "connection")
         return PlanDefinition.parse(
             {
                 **fields_of(self, "name", "notify", *PLAIN_FIELDS),
                 "schedule": self._written_schedule() or None,
                 "webhook": self.webhook.name if self.webhook else None,
-                "steps": written,
+                "steps": [step.written() for step in steps],
             }
         )
 
@@ -114,6 +125,7 @@ class Plan(Defined):
         jobs = Job.objects.filter(pk__in=self.steps.values("job")).select_related("source", "target")
         jobs = jobs.prefetch_related("mapping", "parameter_sets")
         connections = {connection for job in jobs for connection in (job.source, job.target)}
+        connections.update(Connection.objects.filter(procedure_steps__plan=self))
         replaces_sets = any(each.action == Action.REPLACE_SET for job in jobs for each in job.parameter_sets.all())
         return FrozenPlan(
             slug=self.project.slug,
@@ -144,23 +156,41 @@ class Plan(Defined):
         return problems
 
     def references(self) -> dict[Location, Defined]:
-        steps = enumerate(self.steps.select_related("job"))
-        jobs: dict[Location, Defined] = {("steps", position, "job"): step.job for position, step in steps}
-        return jobs | ({("webhook",): self.webhook} if self.webhook else {})
+        named: dict[Location, Defined | None] = {("webhook",): self.webhook}
+        for position, step in enumerate(self.steps.select_related("job", "connection")):
+            named |= {("steps", position, "job"): step.job, ("steps", position, "connection"): step.connection}
+        return {place: each for place, each in named.items() if each}
 
 
 class PlanStep(models.Model):
+    """Both kinds share the table, as they share one order. A step has either a job or a connection."""
+
     plan = models.ForeignKey(Plan, models.CASCADE, related_name="steps")
     position = models.PositiveIntegerField(default=1, help_text="Steps run in this order, and equal ones as listed.")
-    job = models.ForeignKey(Job, models.RESTRICT, related_name="steps")
+    name = models.CharField(max_length=NAME_LENGTH, blank=True, help_text="Empty: the job's or procedure's name.")
+
+    job = models.ForeignKey(Job, models.RESTRICT, null=True, related_name="steps")
     parameter_set = models.CharField(
         max_length=NAME_LENGTH, blank=True, help_text="May be empty where the job has only one."
     )
-    name = models.CharField(max_length=NAME_LENGTH, blank=True, help_text="Empty: the job's name.")
+
+    connection = models.ForeignKey(Connection, models.RESTRICT, null=True, related_name="procedure_steps")
+    procedure = models.CharField(max_length=300, help_text="name, or schema.name")
+    description = models.TextField(blank=True)
+    transaction = models.BooleanField(default=True)
+    parameters = models.JSONField(default=list, blank=True, help_text='JSON: [{"name": "batch", "value": 4}]')
 
     class Meta:
         ordering = ["position", "id"]
         verbose_name = "step"
 
     def __str__(self) -> str:
-        return self.name or self.job.name
+        return self.name or (self.job.name if self.job else self.procedure)
+
+    def written(self) -> dict[str, Any]:
+        if self.job:
+            own = {"job": self.job.name, "parameter_set": self.parameter_set or None}
+        else:
+            own = fields_of(self, "procedure", "description", "transaction", "parameters")
+            own["connection"] = self.connection and self.connection.name
+        return own | {"name": self.name or None}

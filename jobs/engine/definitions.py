@@ -1,8 +1,6 @@
 """A job as users write it, and as the engine gets it."""
 
-import math
 import re
-from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, field_validator, model_validator
@@ -11,14 +9,12 @@ from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.source import SuggestedColumn
 from connections.connectors.base.target import Action, TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
-from jobs.engine.relative_times import check_relative, is_relative
+from jobs.engine.parameter_values import query_values
 from projects.definition import NAME_LENGTH, Definition, Name, invalid, printable, refuse_repeats
 from projects.problems import Problem, one_of
-from projects.reading import exact_float
 
 MAX_COLUMNS = 1000
 MAX_KEY_COLUMNS = 16
-MAX_VALUES = 10_000
 DEFAULT_SET = "default"
 
 # Databases cannot index these, or do not compare them exactly.
@@ -95,52 +91,9 @@ class MappedColumn(Definition):
         return ColumnType.parse(self.type)
 
 
-def _plain_value(value: Any) -> Any:
-    if isinstance(value, Decimal):
-        value = exact_float(value)
-    if value is None:
-        raise ValueError("A parameter needs a value. Servers treat null as missing.")
-    if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
-        raise ValueError('Expected text, a number, true or false, a list of those, or {relative: "today"}.')
-    if isinstance(value, str) and re.search(r"[\ud800-\udfff]", value):
-        raise ValueError("This is not valid Unicode text.")
-    return value
-
-
-def _parameter_value(value: Any) -> Any:
-    if isinstance(value, dict) and value.keys() == {"relative"}:
-        return {"relative": check_relative(str(value["relative"]))}
-    if isinstance(value, str) and " " in value.strip() and is_relative(value):
-        raise ValueError(f'This would be sent as text. For a time, write {{relative: "{value}"}}.')
-    return [_plain_value(item) for item in value] if isinstance(value, list) else _plain_value(value)
-
-
-def _values(values: Any) -> Any:
-    """Checked by hand: a union type would report each mistake once for every branch."""
-    is_list = isinstance(values, list)
-    if is_list and not 0 < len(values) <= MAX_VALUES:
-        raise ValueError(f"A list of values needs 1 to {MAX_VALUES:,} entries.")
-    checked: list[dict[str, Any]] = []
-    problems = []
-    for position, run in enumerate(values if is_list else [values]):
-        place = (position,) if is_list else ()
-        checked.append({})
-        if not isinstance(run, dict):
-            problems.append(Problem(place, "Expected parameters with their values (name: value)."))
-            continue
-        for name, value in run.items():
-            try:
-                checked[-1][name] = _parameter_value(value)
-            except ValueError as error:
-                problems.append(Problem((*place, name), str(error)))
-    if problems:
-        raise invalid(*problems)
-    return checked if is_list else checked[0]
-
-
 class ParameterSetDefinition(Definition):
     name: Name = Field(description="Unique in the job.")
-    values: Annotated[dict[str, Any] | list[dict[str, Any]], BeforeValidator(_values)] = Field(
+    values: Annotated[dict[str, Any] | list[dict[str, Any]], BeforeValidator(query_values)] = Field(
         {}, description="The query's parameters. With a list, the query runs for each and is published once."
     )
     action: Annotated[Action, BeforeValidator(_in_capitals)] = Field(
