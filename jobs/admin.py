@@ -2,17 +2,30 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.contrib.admin.widgets import AdminTextInputWidget
 from django.db import models
 from django.forms.fields import InvalidJSONInput
 
+from jobs.forms import ACTIONS, KEY_HELP, KEYED_ACTIONS, names_in, names_written
 from jobs.models import Job, MappingColumn, ParameterSet, Template
 from projects.admin.base import PROJECT_FILTER, GatedInline, OwnValuesFilter
 from projects.admin.defined import DefinedAdmin
+from projects.forms import DefinedForm
 from projects.reading import read_json
+
+
+class MappingForm(forms.ModelForm):
+    comment = forms.CharField(
+        required=False,
+        strip=False,
+        widget=AdminTextInputWidget,
+        help_text="Becomes the column's comment in the database.",
+    )
 
 
 class MappingInline(GatedInline):
     model = MappingColumn
+    form = MappingForm
     verbose_name_plural = "Mapping (if empty, the first run makes one)"
 
 
@@ -27,19 +40,59 @@ class ValuesField(forms.JSONField):
         return InvalidJSONInput(data or "")  # shown again as it was typed
 
 
+class ParameterSetForm(forms.ModelForm):
+    action = forms.ChoiceField(
+        choices=[(action.value, f"{action}: {words}") for action, words in ACTIONS.items()], initial="TRUNCATE"
+    )
+
+
 class ParameterSetInline(GatedInline):
     model = ParameterSet
+    form = ParameterSetForm
     formfield_overrides = {
         models.JSONField: {"form_class": ValuesField, "widget": forms.Textarea({"rows": 2, "class": "code"})}
     }
 
 
+class NamesField(forms.Field):
+    widget = AdminTextInputWidget
+
+    def prepare_value(self, value: Any) -> Any:
+        return names_written(value) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> list[str]:
+        return names_in(value or "")
+
+
+class JobForm(DefinedForm):
+    key = NamesField(
+        required=False,
+        help_text=" ".join([KEY_HELP["key"], *(f"{action} {words}" for action, words in KEYED_ACTIONS.items())]),
+    )
+
+    class Meta:
+        help_texts = {"keep_latest_by": KEY_HELP["keep_latest_by"]}
+
+
 @admin.register(Job)
 class JobAdmin(DefinedAdmin):
+    form = JobForm
     list_display = ["name", "project", "source", "target", "table"]
     list_select_related = ["project", "source", "target"]
     search_fields = ["name", "table"]
-    fields = ["project", "name", "source", "query", "target", "table", "adopt_table", "history", "based_on"]
+    fields = [
+        "project",
+        "name",
+        "source",
+        "query",
+        "target",
+        "table",
+        "adopt_table",
+        "key",
+        "keep_latest_by",
+        "history",
+        "based_on",
+    ]
     autocomplete_fields = ["project", "source", "target"]
     list_filter = [PROJECT_FILTER, ("source__type", OwnValuesFilter), ("target__type", OwnValuesFilter)]
     save_on_top = True

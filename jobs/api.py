@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, NotRequired, cast
 
 from django_filters import CharFilter, FilterSet
 from drf_spectacular.utils import extend_schema
@@ -17,7 +17,8 @@ from jobs.engine.definitions import JobDefinition, MappedColumn
 from jobs.models import Job, Template
 from jobs.previews import query_preview, step_problem
 from projects.api.base import Definitions, InProject, describes
-from projects.api.schema import shape
+from projects.api.plumbing import answer_error
+from projects.api.schema import ErrorBody, shape
 from projects.definition import Definition, Name
 from projects.problems import InvalidDefinition, Problem
 from projects.services import references_resolve
@@ -67,6 +68,7 @@ class PreviewRequest(QueryRequest):
 class ParsedBody(TypedDict):
     columns: list[SourceColumn]
     parameters: list[str]
+    has_more_columns: NotRequired[bool]
 
 
 class PreviewBody(TypedDict):
@@ -75,24 +77,33 @@ class PreviewBody(TypedDict):
     mapping: list[MappedColumn]
 
 
+class PreviewErrorBody(ErrorBody):
+    server_message: NotRequired[str]
+
+
 class Queries(InProject):
     @extend_schema(request=shape("QueryRequest", QueryRequest, request=True), responses=shape("Parsed", ParsedBody))
     @action(["post"], detail=False)
     def parse(self, request: Request, slug: str) -> Response:
-        """Contacts no server."""
+        """Contacts no server. With `has_more_columns`, as for SELECT *, only a preview tells all the columns."""
         body = QueryRequest.parse(request.data)
         try:
             found = inspect_query(body.query, self._source(body).definition())
         except QueryError as error:
             raise InvalidDefinition([step_problem(error)]) from None
-        return Response({"columns": found.columns, "parameters": found.parameters})
+        more = {"has_more_columns": True} if found.is_open else {}
+        return Response({"columns": found.columns, "parameters": found.parameters, **more})
 
     @extend_schema(
-        request=shape("PreviewRequest", PreviewRequest, request=True), responses=shape("Preview", PreviewBody)
+        request=shape("PreviewRequest", PreviewRequest, request=True),
+        responses={200: shape("Preview", PreviewBody), 400: shape("PreviewError", PreviewErrorBody)},
     )
     @action(["post"], detail=False)
     def preview(self, request: Request, slug: str) -> Response:
-        """The query's first rows, and a mapping that suits them. The look is audited."""
+        """The query's first rows, and a mapping that suits them. The look is audited.
+
+        A failure's `server_message` is the source's own text, which can quote patient values.
+        """
         body = PreviewRequest.parse(request.data)
         source = self._source(body)
         try:
@@ -100,7 +111,9 @@ class Queries(InProject):
                 connection=source, query=body.query, parameters=body.parameters, limit=body.limit, actor=self.actor
             )
         except StepError as error:
-            raise InvalidDefinition([step_problem(error)]) from None
+            refusal = cast(Response, answer_error(InvalidDefinition([step_problem(error)]), {}))
+            refusal.data |= {"server_message": error.detail} if error.detail else {}
+            return refusal
         return Response(vars(preview))
 
     def _source(self, body: QueryRequest) -> Connection:

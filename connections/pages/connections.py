@@ -10,6 +10,7 @@ from connections.connectors.registry import ConnectionKind, kinds
 from connections.diagnosis import connection_test
 from connections.forms import form_for
 from connections.models import Connection
+from connections.uses import serves_as
 from projects.editing import definition_save
 from projects.models import Role
 from projects.pages.base import Action, FormPage, ProjectPage
@@ -39,11 +40,11 @@ class ChooseKind(ProjectPage):
     section = "connections"
 
     def context(self) -> dict[str, Any]:
-        asked = self.request.GET.get("for")
-        uses = [asked] if asked in _USES else _USES
-        return {
-            "groups": [(_USES[use], [(kind, kind.definition_class.__doc__) for kind in kinds_for(use)]) for use in uses]
-        }
+        asked = self.request.GET.get("for", "")
+        groups: dict[str, list[tuple[ConnectionKind, str | None]]] = {}
+        for kind in kinds_for(asked) if asked in _USES else kinds().values():
+            groups.setdefault(serves_as(kind), []).append((kind, kind.definition_class.__doc__))
+        return {"groups": groups}
 
 
 class EditConnection(FormPage):
@@ -88,7 +89,8 @@ class EditConnection(FormPage):
         )
         _test(self, saved)
         is_first = not self.project.jobs.exists()
-        use = next(use for use in _USES if getattr(self.kind, use))
+        uses = [use for use in _USES if getattr(self.kind, use)]
+        use = self.request.GET["for"] if self.request.GET.get("for") in uses else uses[0]
         return self.saved(saved, self.url("overview") if is_first else f"{self.url('connections')}?tab={use}")
 
 

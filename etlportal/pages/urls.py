@@ -12,7 +12,7 @@ from executions.pages.overview import Overview
 from executions.pages.plan_editor import PlanEditor
 from jobs.models import Job, Template
 from jobs.pages import jobs, templates
-from jobs.pages.job_editor import JobEditor
+from jobs.pages.editor.page import JobEditor
 from notifications import pages as notifications
 from projects.models import Defined, Role
 from projects.pages import defined, members, tenants

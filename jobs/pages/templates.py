@@ -6,6 +6,7 @@ from django.http import HttpResponse
 from connections.connectors.openehr.starters import STARTERS
 from jobs.definitions import TemplateDefinition
 from jobs.models import Template
+from jobs.pages.languages import language_of
 from projects.editing import definition_save
 from projects.forms import DefinedForm
 from projects.pages.base import FormPage
@@ -22,7 +23,8 @@ class Templates(ListPage):
     def context(self) -> dict[str, Any]:
         words = self.request.GET.get("q", "").strip().casefold()
         starters = [each for each in STARTERS if words in f"{each.name} {each.description}".casefold()]
-        return super().context() | {"starters": starters}
+        context = super().context()
+        return context | {"starters": starters, "rows": [(each, language_of(each.query)) for each in context["rows"]]}
 
 
 class _Form(DefinedForm):
@@ -31,7 +33,7 @@ class _Form(DefinedForm):
         fields = ["name", "description", "query"]
         widgets = {
             "description": forms.Textarea({"rows": 2}),
-            "query": forms.Textarea({"rows": 14, "data-highlight": "", "spellcheck": "false"}),
+            "query": forms.Textarea({"rows": 14, "spellcheck": "false"}),
         }
 
 
@@ -41,7 +43,9 @@ class EditTemplate(FormPage):
     section = "templates"
 
     def form(self, data: Any) -> forms.BaseForm:
-        return _Form(data, instance=self.object and self.rows().get(pk=self.object.pk))
+        form = _Form(data, instance=self.object and self.rows().get(pk=self.object.pk))
+        form.fields["query"].widget.attrs["data-highlight"] = language_of(form["query"].value() or "").name
+        return form
 
     def save(self, form: Any) -> HttpResponse:
         based_on = form.cleaned_data.pop("based_on")

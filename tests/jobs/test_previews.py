@@ -80,9 +80,9 @@ def test_a_bad_query_is_located(preview, query):
         preview(query)
 
 
-def test_a_target_cannot_be_previewed():
+def test_what_is_no_source_cannot_be_previewed():
     with pytest.raises(StepError, match="not a source"):
-        query_preview(actor="test", connection=Connection(name="file", type="sqlite"), query=QUERY, parameters={})
+        query_preview(actor="test", connection=Connection(name="chat", type="webhook"), query=QUERY, parameters={})
 
 
 def test_a_fault_is_not_retried(preview, server):

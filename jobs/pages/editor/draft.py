@@ -1,64 +1,16 @@
 """A job as it is being typed."""
 
 import json
-from contextlib import suppress
 from typing import Any
 
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from jobs.forms import names_in, names_written
+from jobs.pages.editor.values import Value, values_of
 from projects.pages.drafts import Draft
-from projects.problems import InvalidDefinition, Location, Problem
-from projects.reading import read_json
 
-KINDS = {"text": "Text", "number": "Number", "relative": "Relative time", "list": "List of texts", "json": "JSON"}
+_AS_TYPED = {"name", "source", "target", "table", "adopt_table", "query", "keep_latest_by"}
 # A set with more values is edited as JSON, as a form cannot have that many fields.
 _MOST_VALUES_AS_FIELDS = 300
-
-
-class Value(Draft):
-    """Its kind is chosen, never guessed: the identifier 12345 must not go out as a number."""
-
-    name: str = ""
-    kind: str = "text"
-    text: str = ""
-
-    @classmethod
-    def of(cls, name: str, value: Any) -> "Value":
-        if isinstance(value, dict):
-            return cls(name=name, kind="relative", text=value["relative"])
-        if isinstance(value, str) and value and value.isprintable():
-            return cls(name=name, text=value)
-        if isinstance(value, list) and all(isinstance(item, str) and item.isprintable() for item in value):
-            as_list = cls(name=name, kind="list", text=", ".join(value))
-            if value and as_list.value() == value:
-                return as_list
-        return cls(name=name, kind="number" if type(value) in (int, float) else "json", text=json.dumps(value))
-
-    def value(self) -> Any:
-        """Raises `ValueError`."""
-        match self.kind:
-            case "relative":
-                return {"relative": self.text}
-            case "list":
-                return [item.strip() for item in self.text.split(",") if item.strip()]
-            case "json":
-                return read_json(self.text.encode())
-            case "number":
-                with suppress(ValueError):
-                    if type(number := read_json(self.text.encode())) in (int, float):
-                        return number
-                raise ValueError("Expected a number of up to 15 digits, such as 140 or 7.5.")
-        return self.text
-
-
-def values_of(entry: list[Value], place: Location) -> dict[str, Any]:
-    """Without those that are left empty."""
-    values: dict[str, Any] = {}
-    for each in entry:
-        try:
-            values |= {each.name: each.value()} if each.text else {}
-        except ValueError as error:
-            raise InvalidDefinition([Problem((*place, each.name), f"{each.name}: {error}")]) from None
-    return values
 
 
 class Column(Draft):
@@ -68,6 +20,8 @@ class Column(Draft):
     required: bool = False
     unit: str = ""
     partial_dates: str = "reject"
+    index: bool = False
+    comment: str = ""
 
     @property
     def origin(self) -> str:
@@ -131,7 +85,13 @@ class JobDraft(Draft):
     trial: list[Value] = []
     # What the last preview showed, as JSON.
     samples: str = ""
+    # The columns that previews have shown for queries whose text does not tell them, as JSON.
+    previewed: str = ""
     mapping: list[Column] = []
+    # The digest of a mapping that was made with no preview. While it is untouched, a preview makes it again.
+    guessed: str = ""
+    key: str = ""
+    keep_latest_by: str = ""
     sets: list[Set] = []
     template: str = ""
     template_name: str = ""
@@ -142,9 +102,10 @@ class JobDraft(Draft):
     def of(cls, job: JobDefinition, version: int) -> "JobDraft":
         sets = [Set.of(each) for each in job.parameter_sets]
         return cls(
-            **job.model_dump(include={"name", "source", "target", "table", "adopt_table", "query"}),
+            **job.model_dump(include=_AS_TYPED),
             based_on=version,
             confirmed=job.query,
+            key=names_written(job.key),
             trial=[Value.of(*pair) for pair in job.parameter_sets[0].runs[0].items()],
             mapping=[Column(**each.model_dump() | {"source": each.source or each.column}) for each in job.mapping],
             sets=sets,
@@ -157,7 +118,8 @@ class JobDraft(Draft):
         ]
         return JobDefinition.parse(
             {
-                **self.model_dump(include={"name", "source", "target", "table", "adopt_table", "query"}),
+                **self.model_dump(include=_AS_TYPED),
+                "key": names_in(self.key),
                 "mapping": mapping,
                 "parameter_sets": [each.written(position) for position, each in enumerate(self.sets)],
             }
@@ -173,3 +135,12 @@ class JobDraft(Draft):
         self.trial = [each for each in fitted(self.trial) if each.name in (*parameters, *optional)]
         for each in self.sets:
             each.entries = [] if each.as_json else [fitted(entry) for entry in each.entries or [[]]]
+
+    def adopt_trial(self) -> list[str]:
+        """Gives the first set the preview's value for each parameter that it lacks, and returns their names."""
+        tried = {value.name: value for value in self.trial if value.text}
+        entries = self.sets[0].entries if self.sets else []
+        names = {value.name for entry in entries for value in entry if not value.text and value.name in tried}
+        for entry in entries:
+            entry[:] = [value if value.text else tried.get(value.name, value) for value in entry]
+        return sorted(names)

@@ -1,0 +1,7 @@
+from django import template
+
+from connections import uses
+
+register = template.Library()
+register.filter("serves_as", uses.serves_as)
+register.filter("first_pair", uses.first_pair)

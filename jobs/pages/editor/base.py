@@ -1,0 +1,103 @@
+"""What the steps of the job editor share: the draft's connections, its query's shape, and the preview."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+
+from connections.connectors.base.errors import QueryError, StepError
+from connections.connectors.base.source import QueryShape
+from connections.connectors.registry import inspect_query
+from connections.models import Connection
+from jobs.models import Job
+from jobs.pages.editor import fitting, shapes
+from jobs.pages.editor.draft import Column, JobDraft
+from jobs.pages.editor.samples import samples_of
+from jobs.pages.editor.values import values_of
+from jobs.pages.languages import Language, language_named
+from jobs.previews import Preview, query_preview, step_problem
+from projects.pages.drafts import Editor
+from projects.problems import InvalidDefinition, Problem
+
+STEPS = {"general": "General settings", "query": "Query", "mapping": "Mapping", "parameter_sets": "Parameter sets"}
+_STEP_OF_FIELD = {
+    **dict.fromkeys(("name", "source", "target", "table"), "general"),
+    **dict.fromkeys(("trial", "template_name"), "query"),
+    **dict.fromkeys(("key", "keep_latest_by"), "parameter_sets"),
+}
+
+
+def step_of(problem: Problem) -> str:
+    first = str(problem.location[0]) if problem.location else ""
+    return _STEP_OF_FIELD.get(first, first)
+
+
+class EditorStep(Editor):
+    queryset = Job.objects.all()
+    draft_class = JobDraft
+    draft: JobDraft
+
+    notice = ""
+    # It may quote patient values, and comes only with a preview, which is audited.
+    server_text = ""
+    preview: Preview | None = None
+
+    @cached_property
+    def connections(self) -> list[Connection]:
+        return list(self.project.connections.all())
+
+    def connection(self, use: str) -> Connection:
+        for each in self.connections:
+            if each.name == getattr(self.draft, use) and getattr(each.kind, use):
+                return each
+        raise InvalidDefinition([Problem((use,), f"Choose a {use} connection in the general settings.")])
+
+    @property
+    def source(self) -> Connection:
+        return self.connection("source")
+
+    @property
+    def language(self) -> Language:
+        with suppress(InvalidDefinition):
+            return language_named(self.source.kind.language)
+        return language_named("")
+
+    def shape(self) -> QueryShape:
+        with self.server_asked():
+            shape = self._shape_of(self.draft.query)
+        self.draft.fit_values(shape.parameters, shape.optional_parameters)
+        return shape
+
+    def fetch_preview(self) -> Preview:
+        self.shape()
+        with self.server_asked():
+            values = values_of(self.draft.trial, ("trial",))
+            self.preview = query_preview(
+                connection=self.source, query=self.draft.query, parameters=values, actor=self.actor
+            )
+        self.draft.samples = samples_of(self.preview)
+        shapes.remember(self.draft, self.preview)
+        return self.preview
+
+    def refit(self, suggested: list[Column]) -> None:
+        draft, old, new = self.draft, None, self.shape()
+        with suppress(QueryError):
+            old = self._shape_of(draft.confirmed)
+        if old and old.is_open and draft.mapping:
+            # Any column that the text does not name may have been there before, and been left out on purpose.
+            named = inspect_query(draft.query, self.source.definition())
+            suggested = [each for each in suggested if fitting.place_of(each.origin, named)]
+        if changed := fitting.rereading(draft.mapping, old, new):
+            self.notice += f" These columns now read another path, so check their types: {', '.join(changed)}."
+        draft.mapping = fitting.refit(draft.mapping, old, new, suggested)
+        draft.confirmed = draft.query
+
+    @contextmanager
+    def server_asked(self) -> Iterator[None]:
+        try:
+            yield
+        except StepError as error:
+            self.server_text = error.detail
+            raise InvalidDefinition([step_problem(error)]) from None
+
+    def _shape_of(self, query: str) -> QueryShape:
+        return shapes.completed(inspect_query(query, self.source.definition()), query, self.draft)

@@ -1,0 +1,126 @@
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.source import QueryShape
+from jobs.engine.binding import bind
+from jobs.engine.checks import job_problems
+from jobs.engine.definitions import JobDefinition
+from jobs.forms import names_in
+from jobs.pages.editor import fitting, shapes
+from jobs.pages.editor.base import EditorStep, step_of
+from jobs.pages.editor.draft import Column
+from jobs.pages.editor.samples import Seen, fields_in, read_samples
+from projects.pages.drafts import take
+from projects.problems import InvalidDefinition
+
+TYPES = ["STRING", "STRING(100)", "INTEGER", "DECIMAL(10,2)", "DOUBLE", "BOOLEAN", "DATE", "TIME", "TIMESTAMP"]
+TYPES += ["LOCAL_TIMESTAMP", "UUID", "JSON", "BINARY"]
+
+
+class MappingStep(EditorStep):
+    def mapping_context(self) -> dict[str, Any]:
+        context: dict[str, Any] = {}
+        with suppress(InvalidDefinition):
+            shape = self.shape()
+            if self.draft.step == "mapping":
+                left_out, fields = fitting.offers(self.draft.mapping, shape, self._samples)
+                context = {"left_out": left_out, "fields": fields, "is_open": shape.is_open, **self._checked(shape)}
+        columns = [
+            (column, self._samples.get(self._seen_as(column)), self._unfolds(column)) for column in self.draft.mapping
+        ]
+        return context | {"columns": columns, "key": names_in(self.draft.key), "types": TYPES}
+
+    def do_confirm(self, _: str = "") -> None:
+        self.draft.step = "query"
+        shape = self.shape()
+        try:
+            preview = self.fetch_preview()
+        except InvalidDefinition as error:
+            outcome = "the query's columns are not known" if shape.is_open else "check the types of new columns"
+            self.notice = f"There is no preview, so {outcome}. {error.problems[0].message}"
+            self._guess(shape)
+        else:
+            self.draft.mapping = [] if self._is_guessed else self.draft.mapping
+            self.refit([Column(source=each.get("from", each["column"]), **each) for each in preview.mapping])
+            self.draft.guessed = ""
+        if names := self.draft.adopt_trial():
+            self.notice += (
+                f' The parameter set "{self.draft.sets[0].name}" now has the preview\'s value for {", ".join(names)}.'
+            )
+        self.draft.step = "mapping"
+
+    def do_remove_column(self, position: str) -> None:
+        take(self.draft.mapping, position)
+
+    def do_add_column(self, source: str) -> None:
+        seen = self._samples.get(source)
+        fitting.add(self.draft.mapping, source, seen.type if seen else "STRING")
+
+    def do_unfold(self, position: str) -> None:
+        origin = self._seen_as(take(self.draft.mapping, position))
+        mapped = set(map(self._seen_as, self.draft.mapping))
+        for offer in reversed(fields_in(origin, self._samples)):
+            if offer.source not in mapped:
+                fitting.add(self.draft.mapping, offer.source, offer.seen.type, position=int(position))
+
+    def _guess(self, shape: QueryShape) -> None:
+        """A part of an open query's columns would keep the first run from mapping them all."""
+        starts_over = self._is_guessed or not self.draft.mapping
+        self.draft.mapping = [] if starts_over else self.draft.mapping
+        offered = [] if shape.is_open else fitting.offers([], shape, {})[0]
+        self.refit([Column(source=offer.source) for offer in offered])
+        self.draft.guessed = self._mapping_digest if starts_over else ""
+
+    @property
+    def _is_guessed(self) -> bool:
+        return self.draft.guessed == self._mapping_digest
+
+    @property
+    def _mapping_digest(self) -> str:
+        return shapes.digest([column.model_dump() for column in self.draft.mapping])
+
+    def _checked(self, shape: QueryShape) -> dict[str, str]:
+        """Notes the mapping's problems, and gives what can be said of the table."""
+        problems, table = [], {}
+        try:
+            job = self.draft.definition()
+            table = self._creation(job)
+            problems += job_problems(job, self.source.definition(), self.connection("target").definition())
+            if not shape.is_open:
+                bind(job.mapping, shape)
+        except InvalidDefinition as error:
+            problems += error.problems
+        self.problems += [p for p in dict.fromkeys(problems) if step_of(p) == "mapping" and p not in self.problems]
+        return table
+
+    def _creation(self, job: JobDefinition) -> dict[str, str]:
+        try:
+            target = self.connection("target").kind.target_class
+        except StepError as error:
+            return {"target_failure": str(error)}
+        return {"sql": target.creation(job.table_name, job.target_columns(), job.parameter_sets[0].action)}
+
+    def _unfolds(self, column: Column) -> bool:
+        origin = self._seen_as(column)
+        seen = self._samples.get(origin)
+        inside = fields_in(origin, self._samples) if seen and seen.is_object else []
+        return any(offer.source != f"{origin}.value" for offer in inside)
+
+    def _seen_as(self, column: Column) -> str:
+        """A server may give a name in another case than the mapping has it."""
+        return (
+            column.origin if column.origin in self._samples else self._folded.get(column.origin.lower(), column.origin)
+        )
+
+    @cached_property
+    def _folded(self) -> dict[str, str]:
+        with suppress(InvalidDefinition):
+            if self.shape().ignores_case:
+                return {source.lower(): source for source in self._samples}
+        return {}
+
+    @cached_property
+    def _samples(self) -> dict[str, Seen]:
+        return read_samples(self.draft.samples)

@@ -1,0 +1,84 @@
+from typing import Any
+
+from django.http import HttpResponse
+
+from connections.uses import obvious_choice
+from jobs.engine.binding import bind
+from jobs.engine.definitions import DEFAULT_SET
+from jobs.models import Job
+from jobs.pages.editor.aql_builder import AqlBuilder
+from jobs.pages.editor.base import STEPS, step_of
+from jobs.pages.editor.draft import JobDraft, Set
+from jobs.pages.editor.general import GeneralStep
+from jobs.pages.editor.mapping import MappingStep
+from jobs.pages.editor.query import QueryStep
+from jobs.pages.editor.sets import SetsStep
+from jobs.pages.languages import language_of, library
+from projects.editing import data_seen, definition_save
+from projects.problems import InvalidDefinition
+
+
+class JobEditor(GeneralStep, QueryStep, AqlBuilder, MappingStep, SetsStep):
+    """Each step brings its buttons and its context. This opens the job, leads through the steps, and saves."""
+
+    template = "portal/job_editor/page.html"
+    fragment = "portal/job_editor/form.html"
+    section = "jobs"
+
+    def opened(self) -> JobDraft:
+        if self.object:
+            definition = self.object.definition()
+            data_seen(self.object, [definition.dump()], self.actor)
+            draft = JobDraft.of(definition, self.object.version)
+            return draft.model_copy(update={"step": self.request.GET.get("step", "general")})
+        query = library(self.project).get(self.request.GET.get("template", ""), "")
+        sources = [each for each in self.connections if not query or each.kind.language == language_of(query).name]
+        return JobDraft(
+            source=obvious_choice(sources, "source"),
+            target=obvious_choice(self.connections, "target"),
+            query=query,
+            sets=[Set(name=DEFAULT_SET)],
+        )
+
+    def do_go(self, step: str) -> None:
+        if self.draft.step == "general":
+            self.check_general()
+        if step in ("mapping", "parameter_sets") and self.draft.query != self.draft.confirmed:
+            self.do_confirm()
+        self.draft.step = step
+
+    def do_save(self, _: str) -> HttpResponse | None:
+        self.check_general()
+        if self.draft.query != self.draft.confirmed or not self.draft.query:
+            self.do_confirm()
+            self.notice = f"The query has changed. Check the mapping, and save again. {self.notice}"
+            return None
+        try:
+            definition = self.draft.definition()
+            # Saving checks only what the query's text tells, and a preview may have told more.
+            if not (shape := self.shape()).is_open:
+                bind(definition.mapping, shape)
+            saved = definition_save(
+                model=Job,
+                project=self.project,
+                definition=definition,
+                actor=self.actor,
+                over=self.object,
+                based_on=self.draft.based_on,
+            )
+        except InvalidDefinition as error:
+            self.draft.step = step_of(error.problems[0]) or self.draft.step
+            raise
+        return self.saved(saved)
+
+    def context(self) -> dict[str, Any]:
+        self.title = f"Edit {self.object}" if self.object else "Create job"
+        draft = self.draft
+        draft.step = draft.step if draft.step in STEPS else "general"
+        context = self.general_context() | self.sets_context() | self.mapping_context()
+        context |= self.query_context() | self.builder_context()
+        failing = {step_of(problem) for problem in self.problems}
+        return context | {
+            "steps": [(name, label, name in failing) for name, label in STEPS.items()],
+            "general_problems": [problem for problem in self.problems if step_of(problem) != draft.step],
+        }

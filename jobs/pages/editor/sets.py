@@ -1,0 +1,36 @@
+from typing import Any
+
+from connections.connectors.base.target import Action
+from jobs.engine.definitions import DEFAULT_SET
+from jobs.forms import ACTIONS, KEY_HELP, KEYED_ACTIONS
+from jobs.pages.editor.base import EditorStep
+from jobs.pages.editor.draft import Set
+from jobs.pages.editor.values import KINDS
+from projects.pages.drafts import at, take
+
+
+class SetsStep(EditorStep):
+    def sets_context(self) -> dict[str, Any]:
+        self.draft.sets = self.draft.sets or [Set(name=DEFAULT_SET)]
+        return {
+            "kinds": KINDS,
+            "actions": ACTIONS,
+            "keyed_actions": KEYED_ACTIONS,
+            "key_help": KEY_HELP,
+            "column_names": [column.column for column in self.draft.mapping],
+        }
+
+    def do_add_set(self, _: str) -> None:
+        # Beside another set, emptying the table is seldom what is meant.
+        self.draft.sets.append(Set(name=f"set {len(self.draft.sets) + 1}", action=Action.REPLACE_SET))
+
+    def do_remove_set(self, position: str) -> None:
+        take(self.draft.sets, position)
+
+    def do_add_entry(self, position: str) -> None:
+        entries = at(self.draft.sets, position).entries
+        entries.append([value.model_copy(update={"text": ""}) for value in entries[-1]] if entries else [])
+
+    def do_remove_entry(self, place: str) -> None:
+        of_set, _, position = place.partition(".")
+        take(at(self.draft.sets, of_set).entries, position)
