@@ -104,6 +104,7 @@ def test_values_go_out_as_the_kind_that_was_chosen(editor, portal):
         {"a": "007", "b": 140},
         {"a": ["x", "y"], "b": ["x, y", " z"]},
         {"a": True, "b": {"relative": "today - 1 day"}},
+        {"a": {"output": "batch"}, "b": {"output": "batch", "step": "open"}},
         {"a": "", "b": "two\nlines"},
         {"a": [1, 2.5], "b": " padded "},
         [{"a": n, "b": "x"} for n in range(7)],
@@ -119,7 +120,8 @@ def test_opening_a_job_and_saving_it_changes_nothing(portal, sqlite, admin_clien
     job = portal.job(
         mapping, [], {"values": values, "error_limit": 3, "allow_empty": True}, columns=["n"], adopt_table=True
     )
-    portal.define(sqlite, job | {"query": f"\n{job['query']}\nWHERE c/a = $a AND c/b = $b"})
+    file = portal.project_file(sqlite, job | {"query": f"\n{job['query']}\nWHERE c/a = $a AND c/b = $b"})
+    assert portal.apply(file | {"plans": []}).code == 0
     assert opened(admin_client).click("go:mapping").click("save").is_saved
     assert Job.objects.get().version == 1
 

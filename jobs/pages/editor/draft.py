@@ -5,7 +5,7 @@ from typing import Any
 
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
 from jobs.forms import names_in, names_written
-from jobs.pages.editor.values import Value, values_of
+from jobs.pages.editor.values import TRIAL_KINDS, Value, values_of
 from projects.pages.drafts import Draft
 
 _AS_TYPED = {"name", "source", "target", "table", "adopt_table", "query", "keep_latest_by"}
@@ -101,12 +101,13 @@ class JobDraft(Draft):
     @classmethod
     def of(cls, job: JobDefinition, version: int) -> "JobDraft":
         sets = [Set.of(each) for each in job.parameter_sets]
+        first = [Value.of(*pair) for pair in job.parameter_sets[0].runs[0].items()]
         return cls(
             **job.model_dump(include=_AS_TYPED),
             based_on=version,
             confirmed=job.query,
             key=names_written(job.key),
-            trial=[Value.of(*pair) for pair in job.parameter_sets[0].runs[0].items()],
+            trial=[value for value in first if value.kind in TRIAL_KINDS],
             mapping=[Column(**each.model_dump() | {"source": each.source or each.column}) for each in job.mapping],
             sets=sets,
         )

@@ -6,6 +6,7 @@ from jobs.definitions import TemplateDefinition
 from jobs.models import Template
 from jobs.pages.editor.base import EditorStep
 from jobs.pages.editor.samples import cell_text
+from jobs.pages.editor.values import TRIAL_KINDS
 from jobs.pages.languages import library
 from projects.editing import definition_save
 from projects.problems import InvalidDefinition
@@ -16,6 +17,7 @@ class QueryStep(EditorStep):
         return {
             "language": self.language,
             "library": library(self.project, self.language),
+            "trial_kinds": TRIAL_KINDS,
             "error_at": next((problem.position for problem in self.problems if problem.position), None),
             "preview_rows": [list(map(cell_text, row)) for row in self.preview.rows] if self.preview else [],
         }

@@ -4,11 +4,14 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from jobs.engine.parameter_values import OutputReference
 from projects.pages.drafts import Draft
 from projects.problems import InvalidDefinition, Location, Problem
 from projects.reading import read_json
 
-KINDS = {"text": "Text", "number": "Number", "relative": "Relative time", "list": "List of texts", "json": "JSON"}
+TRIAL_KINDS = {"text": "Text", "number": "Number", "relative": "Relative time", "list": "List of texts", "json": "JSON"}
+# A preview has no step before it.
+KINDS = TRIAL_KINDS | {"output": "Procedure's output"}
 
 
 class Value(Draft):
@@ -17,9 +20,12 @@ class Value(Draft):
     name: str = ""
     kind: str = "text"
     text: str = ""
+    step: str = ""
 
     @classmethod
     def of(cls, name: str, value: Any) -> "Value":
+        if reference := OutputReference.of(value):
+            return cls(name=name, kind="output", text=reference.output, step=reference.step or "")
         if isinstance(value, dict):
             return cls(name=name, kind="relative", text=value["relative"])
         if isinstance(value, str) and value and value.isprintable():
@@ -35,6 +41,8 @@ class Value(Draft):
         match self.kind:
             case "relative":
                 return {"relative": self.text}
+            case "output":
+                return {"output": self.text} | ({"step": self.step} if self.step.strip() else {})
             case "list":
                 return [item.strip() for item in self.text.split(",") if item.strip()]
             case "json":
