@@ -2,7 +2,7 @@
 
 import pytest
 
-from projects.models import Project
+from projects.models import Project, Role
 from tests.pages import Form
 from tests.projects.conftest import join
 
@@ -71,7 +71,7 @@ def test_only_an_admin_allows_procedures(portal, postgres, admin_client):
         connection.refresh_from_db()
         return connection.definition().allow_procedures
 
-    analyst = join(connection.project, "analyst", "analyst")
+    analyst = join(connection.project, "analyst", Role.ANALYST)
     assert analyst.browser.post(page, Form(admin_client, page).fields | {"allow_procedures": "on"}).status_code == 403
     analyst.api("PATCH", f"connections/{connection.pk}/", {"allow_procedures": True}, 403)
     assert not is_allowed()

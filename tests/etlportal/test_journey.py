@@ -43,13 +43,58 @@ def test_from_an_empty_portal_to_a_scheduled_table(browser, server, postgres, ma
     look_around(browser)
 
 
+def test_a_job_that_merges_the_rows_of_a_database(browser, embedded, postgres):
+    page = browser.page
+    postgres.sql("CREATE TABLE visits (id bigint, ward text, changed timestamptz)")
+    postgres.sql("INSERT INTO visits VALUES (1, 'west', '2024-02-01'), (1, 'east', '2024-01-01'), (2, 'east', now())")
+    connections = [postgres.connection | {"name": "hospital"}, {"name": "warehouse", "type": "sqlite"}]
+    assert embedded.apply({"format": 1, "project": {"slug": "ward"}, "connections": connections}).code == 0
+    page.goto(f"{browser.site}/projects/ward/jobs/new/")
+    log_in(browser)
+    browser.fill(Job_name="visits", Output_table="visits")
+    browser.click("Continue")
+    browser.fill(SQL="SELECT * FROM vists")
+    browser.click("Run")
+    expect(page.locator("#server-text")).to_contain_text('relation "vists" does not exist')
+    browser.fill(SQL="SELECT * FROM visits v /* all */ WHERE v.id BETWEEN 1 AND :last")
+    page.get_by_label("last", exact=True).first.fill("9")
+    expect(page.locator(".highlighted .keyword")).to_have_text(["SELECT", "FROM", "WHERE", "BETWEEN", "AND"])
+    browser.click("Confirm")
+    page.get_by_label("ward has an index").check()
+    browser.fill(Comment_on_ward="Where the patient lies")
+    browser.check("sql-mapping")
+    browser.click("Continue to parameter sets")
+    expect(page.get_by_label("Key", exact=True)).to_be_hidden()
+    page.get_by_label("Action on the table").select_option("MERGE")
+    browser.click("Save")
+    expect(page.locator(".key .problem")).to_contain_text("MERGE needs a key")
+    browser.fill(Key="id", Keep_the_latest_by="changed")
+    browser.check("sql-key")
+    browser.click("Save")
+    page.wait_for_url("**/jobs/")
+    browser.click("Create plan")
+    browser.fill(Execution_plan_name="visits")
+    browser.click("Save")
+    page.wait_for_url("**/plans/")
+    browser.click("Run visits")
+    expect(page.locator("h1")).to_contain_text("Succeeded")
+    browser.go("Tables")
+    browser.click("visits")
+    expect(page.locator("tbody tr")).to_contain_text([re.compile(r"1\s*west"), re.compile(r"2\s*east")])
+    expect(page.locator("tbody tr")).to_have_count(2)
+
+
+def log_in(browser):
+    browser.page.get_by_label("Username").fill("analyst")
+    browser.page.get_by_label("Password").fill(PASSWORD)
+    browser.click("Log in", "body")
+
+
 def add_project_and_connections(browser, server, postgres):
     page = browser.page
     page.goto(browser.site)
     browser.check("login")
-    page.get_by_label("Username").fill("analyst")
-    page.get_by_label("Password").fill(PASSWORD)
-    browser.click("Log in", "body")
+    log_in(browser)
     browser.check("projects-empty")
     browser.click("Add project")
     browser.fill(Name="Sample ward", Slug="ward", Time_zone="Europe/Ljubliana")

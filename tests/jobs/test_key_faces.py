@@ -7,7 +7,7 @@ import yaml
 
 from connections.connectors import registry
 from jobs.models import Job
-from projects.models import Project
+from projects.models import Project, Role
 from tests.pages import Form
 from tests.projects.conftest import join
 
@@ -47,7 +47,7 @@ def stored():
 
 
 def test_nothing_is_lost_on_the_way_through_any_face(job, editor, admin_form, portal):
-    api = join(Project.objects.get(), "analyst", "analyst").api
+    api = join(Project.objects.get(), "analyst", Role.ANALYST).api
     assert editor.fields["key"] == admin_form.fields["key"] == '"ward, ""bed""", id'
     assert editor.click("go:mapping").click("go:parameter_sets").click("save").is_saved
     assert admin_form.click().is_saved

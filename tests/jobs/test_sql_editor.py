@@ -3,7 +3,7 @@
 import pytest
 
 from jobs.models import Job
-from projects.models import AuditEntry, Project
+from projects.models import AuditEntry, Project, Role
 from tests.pages import Form
 from tests.projects.conftest import join
 
@@ -127,7 +127,7 @@ def test_a_procedures_rows_are_a_source_where_that_is_allowed(portal, postgres, 
 
 def test_the_api_parses_sql_and_previews_it(portal, warehouse):
     connect(portal, warehouse)
-    api = join(Project.objects.get(), "analyst", "analyst").api
+    api = join(Project.objects.get(), "analyst", Role.ANALYST).api
     body = {"connection": "warehouse", "query": "SELECT v.id, ward AS place FROM visits v WHERE id = :id"}
     columns = [{"name": name, "path": name} for name in ("id", "place")]
     assert api("POST", "queries/parse/", body) == {"columns": columns, "parameters": ["id"]}
@@ -147,7 +147,7 @@ def test_the_api_parses_sql_and_previews_it(portal, warehouse):
 
 def test_the_servers_message_goes_only_to_whoever_previews(portal, postgres, caplog):
     connect(portal, postgres)
-    analyst, viewer = (join(Project.objects.get(), role, role) for role in ("analyst", "viewer"))
+    analyst, viewer = (join(Project.objects.get(), role, role) for role in (Role.ANALYST, Role.VIEWER))
     body = {"connection": "warehouse", "query": "SELECT ward::int AS n FROM visits"}
     refusal = analyst.api("POST", "queries/preview/", body, 400)
     assert '"planted"' in refusal.pop("server_message")
