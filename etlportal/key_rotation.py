@@ -14,9 +14,11 @@ from pathlib import Path
 from allauth.mfa.models import Authenticator
 from cryptography.fernet import Fernet
 from django.db import transaction
+from django.db.models import Model
 from filelock import FileLock, Timeout
 
 from connections.models import Connection
+from executions.models import RememberedValue, StepOutput
 from projects.audit import audit_record
 from projects.encryption import WrongKey, current_keys, file_keys, fingerprint, key_file, reencrypt, retired_file
 from projects.models import StoredFile
@@ -95,7 +97,11 @@ def _stored_values() -> Iterator[tuple[str, Callable[[], bool]]]:
     """Every use of `projects.encryption.encrypt` must be listed here."""
     files_purge()
     for pk, name, slug in Connection.objects.values_list("pk", "name", "project__slug"):
-        yield f'the secrets of the connection "{name}" in {slug}', partial(_move_secrets, pk)
+        yield f'the secrets of the connection "{name}" in {slug}', partial(_move_text, Connection, pk, "sealed_secrets")
+    for pk, plan in RememberedValue.objects.values_list("pk", "plan__name"):
+        yield f'the remembered value {pk} of the plan "{plan}"', partial(_move_text, RememberedValue, pk, "sealed")
+    for pk, step, number in StepOutput.objects.values_list("pk", "run__name", "run__execution"):
+        yield f'the output {pk} of "{step}" in execution {number}', partial(_move_text, StepOutput, pk, "sealed")
     for pk, user in Authenticator.objects.values_list("pk", "user__username"):
         yield f"the second factor {pk} of {user}", partial(_move_second_factor, pk)
     for stored in StoredFile.objects.all():
@@ -103,11 +109,11 @@ def _stored_values() -> Iterator[tuple[str, Callable[[], bool]]]:
 
 
 @transaction.atomic
-def _move_secrets(pk: int) -> bool:
-    row = Connection.objects.filter(pk=pk)
-    for connection in row.select_for_update():
-        if connection.sealed_secrets and (renewed := reencrypt(connection.sealed_secrets.encode())):
-            return bool(row.update(sealed_secrets=renewed.decode()))
+def _move_text(model: type[Model], pk: int, field: str) -> bool:
+    row = model._default_manager.filter(pk=pk)
+    for stored in row.select_for_update():
+        if (sealed := getattr(stored, field)) and (renewed := reencrypt(sealed.encode())):
+            return bool(row.update(**{field: renewed.decode()}))
     return False
 
 

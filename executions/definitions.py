@@ -69,6 +69,13 @@ class PlanDefinition(NotificationSettings, _PlanItself):
         refuse_repeats([step.label for step in steps], "name", "a step", advice)
         return steps
 
+    @property
+    def remembering(self) -> set[tuple[str, str]]:
+        """The step and the parameter of each value that it remembers."""
+        return {
+            (step.label, name) for step in self.steps if isinstance(step, ProcedureStep) for name in step.remembered
+        }
+
 
 class Effect(NamedTuple):
     """What a step acts on, and with which values. What a procedure does there is not known, so it has no action."""
@@ -94,6 +101,16 @@ class FrozenPlan(Definition):
     def dump(self) -> dict[str, Any]:
         # With defaults, which a later release may change.
         return self.model_dump(mode="json", by_alias=True)
+
+    def job_step(self, position: int) -> JobStep:
+        step = self.plan.steps[position]
+        assert isinstance(step, JobStep)
+        return step
+
+    def procedure_step(self, position: int) -> ProcedureStep:
+        step = self.plan.steps[position]
+        assert isinstance(step, ProcedureStep)
+        return step
 
     def parameter_set(self, step: JobStep) -> ParameterSetDefinition | None:
         sets = self.jobs[step.job].parameter_sets
@@ -124,20 +141,6 @@ class FrozenPlan(Definition):
     def outputs_needed(self, step: AnyStep) -> list[OutputReference]:
         written = (value for values in self.values_of(step) for value in values.values())
         return list(dict.fromkeys(filter(None, map(OutputReference.of, written))))
-
-    def needs_no_rerun(self, loaded: set[str]) -> set[str]:
-        """Of the steps that an earlier execution has `loaded`, those that a rerun from its failed step leaves out."""
-        left_out: set[str] = set()
-        emptied, has_begun = set(), False
-        for name, (table, action, _) in self.effects().items():
-            would_double = action is None or (action is Action.KEEP and table not in emptied)
-            if name in loaded and (would_double or not has_begun):
-                left_out.add(name)
-                continue
-            has_begun = True
-            if action and action.empties_table:
-                emptied.add(table)
-        return left_out
 
     def problems(self) -> list[Problem]:
         return [*self._load_problems(), *self._call_problems(), *self._output_problems()]
@@ -177,7 +180,8 @@ class FrozenPlan(Definition):
                 if action.empties_table or (action is Action.REPLACE_SET and origin == other_origin):
                     message = (
                         f'The step "{step.label}" ({action}) would empty what the earlier step "{other.label}" '
-                        f'loaded into "{job.table}". Give it the action KEEP or REPLACE_SET, or another table.'
+                        f'loaded into "{job.table}". Give it the action KEEP, REPLACE_SET, MERGE or REPLACE, '
+                        "or another table."
                     )
                     problems.append(Problem(("steps", position), message))
                     break

@@ -1,4 +1,4 @@
-"""The part of a step's report that can hold patient values: its rejects, and what a server said."""
+"""The part of a step's report that can hold patient values: its rejects, what a server said, and outputs."""
 
 import json
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Any
 
 from django.conf import settings
 
+from connections.connectors.base.procedure import Plain
 from executions.models import StepRun
 from jobs.engine.report import Reject
 from projects.audit import audit_record
@@ -17,14 +18,25 @@ from projects.store import file_delete, file_read, file_store
 class Details:
     server_text: str = ""
     rejects: list[dict[str, Any]] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    outputs: dict[str, Plain] = field(default_factory=dict)
+
+    @classmethod
+    def of_load(cls, rejects: list[Reject], server_text: str) -> "Details":
+        listed = [{**vars(reject), "reasons": [reason._asdict() for reason in reject.reasons]} for reject in rejects]
+        return cls(server_text, listed)
+
+    @property
+    def said(self) -> dict[str, Any]:
+        """What there is beside rejects."""
+        return {name: content for name, content in vars(self).items() if content and name != "rejects"}
 
 
-def details_keep(*, run: StepRun, rejects: list[Reject], server_text: str) -> None:
+def details_keep(*, run: StepRun, details: Details) -> None:
     """In place of what an earlier try has left. A process that has lost the step keeps nothing."""
     kept = None
-    if rejects or server_text:
-        listed = [{**vars(reject), "reasons": [reason._asdict() for reason in reject.reasons]} for reject in rejects]
-        content = json.dumps(vars(Details(server_text, listed))).encode()
+    if details.rejects or details.said:
+        content = json.dumps(vars(details)).encode()
         lifetime = timedelta(days=settings.KEEP_REJECTS_DAYS)
         kept = file_store(project=run.execution.project, content=content, lifetime=lifetime)
     outdated = kept

@@ -1,18 +1,21 @@
 """Starts, reruns and stops executions, for every face."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from django.db import transaction
 from django.db.models import Q
 
+from connections.connectors.base.procedure import bare
 from connections.connectors.registry import inspect_query
 from executions import leases
 from executions.definitions import FrozenPlan
-from executions.models import LOADED, UNFINISHED, Event, Execution, Plan, Status, StepRun
+from executions.models import UNFINISHED, Event, Execution, Plan, Status, StepRun
 from executions.queue import wake_workers
+from executions.reruns import steps_carry_over
 from executions.states import release
+from executions.step_definitions import ProcedureStep
 from projects.audit import audit_record
 from projects.editing import Conflict, project_lock
 from projects.problems import InvalidDefinition, Problem, one_of
@@ -68,23 +71,15 @@ def execution_rerun(*, execution: Execution, actor: str, foreground: bool = Fals
     if execution.plan is None:
         raise Conflict("The plan has been deleted.")
     if execution.steps.filter(unsettled=True).exists():
-        raise Conflict("It is not yet known whether a step's rows were committed, so a rerun could double them.")
+        raise Conflict("It is not yet known whether a step was committed, so a rerun could double its rows.")
     if number := overtaking(execution):
         raise Conflict(f"Execution {number} of this plan came later, and a rerun could double or undo its rows.")
-    loaded = execution.steps.filter(Q(status__in=LOADED) | Q(carried_over=True)).values_list("name", flat=True)
-    then, now = (execution.frozen().effects(), _frozen(execution.plan, {}).effects()) if loaded else ({}, {})
-    for name in loaded:
-        if then[name] != now.get(name):
-            raise Conflict(
-                f'The step "{name}" has loaded, and has since been renamed or removed, or got another table, action or '
-                "values. A rerun could double its rows or leave them out, so run the whole plan."
-            )
     return execution_start(
         plan=execution.plan,
         actor=actor,
         overrides=execution.overrides,
         foreground=foreground,
-        loaded=set(loaded),
+        after=execution,
         rerun_of=execution.pk,
         as_of=execution.as_of,
     )
@@ -98,9 +93,12 @@ def overtaking(execution: Execution) -> int | None:
 
 @transaction.atomic
 def execution_create(
-    *, plan: Plan, overrides: Mapping[str, str] | None = None, loaded: Collection[str] = (), **fields: Any
+    *, plan: Plan, overrides: Mapping[str, str] | None = None, after: Execution | None = None, **fields: Any
 ) -> Execution:
-    """Freezes the plan and queues it. Raises `InvalidDefinition` if it is not ready to run."""
+    """Freezes the plan and queues it. Raises `InvalidDefinition` if it is not ready to run.
+
+    A rerun leaves out what was done in the execution that it comes `after`.
+    """
     frozen = _frozen(plan, overrides or {})
     execution = plan.executions.create(
         project=plan.project,
@@ -110,7 +108,9 @@ def execution_create(
         overrides=overrides or {},
         **fields,
     )
-    _steps_create(execution, frozen, frozen.needs_no_rerun(set(loaded)) if loaded else set())
+    _steps_create(execution, frozen)
+    if after:
+        steps_carry_over(earlier=after, rerun=execution, frozen=frozen)
     Event.objects.create(execution=execution, status=Status.QUEUED)
     return execution
 
@@ -121,7 +121,7 @@ def execution_refreeze(*, execution: Execution, plan: Plan) -> None:
     if frozen.dump() != execution.definition:
         execution.if_unchanged().update(definition=frozen.dump(), plan_name=plan.name)
         execution.steps.all().delete()
-        _steps_create(execution, frozen, set())
+        _steps_create(execution, frozen)
 
 
 @transaction.atomic
@@ -141,15 +141,9 @@ def _frozen(plan: Plan, overrides: Mapping[str, str]) -> FrozenPlan:
     return frozen
 
 
-def _steps_create(execution: Execution, frozen: FrozenPlan, left_out: set[str]) -> None:
+def _steps_create(execution: Execution, frozen: FrozenPlan) -> None:
     StepRun.objects.bulk_create(
-        StepRun(
-            execution=execution,
-            position=position,
-            name=step.label,
-            carried_over=step.label in left_out,
-            status=Status.SKIPPED if step.label in left_out else Status.QUEUED,
-        )
+        StepRun(execution=execution, position=position, name=step.label, kind=step.kind)
         for position, step in enumerate(frozen.plan.steps)
     )
 
@@ -161,8 +155,9 @@ def _unused_overrides(frozen: FrozenPlan, overrides: Mapping[str, str]) -> list[
     for job in frozen.jobs.values():
         known.update(inspect_query(job.query, frozen.connections[job.source]).parameters)
         known.update(name for each in job.parameter_sets for values in each.runs for name in values)
+    of_procedures = {name for step in frozen.plan.steps if isinstance(step, ProcedureStep) for name in step.by_name}
     return [
-        Problem((), f'No step of this plan has a parameter "{name}".{one_of(name, sorted(known))}')
+        Problem((), f'No step of this plan has a parameter "{name}".{one_of(name, sorted(known | of_procedures))}')
         for name in overrides
-        if name not in known
+        if name not in known and bare(name) not in of_procedures
     ]

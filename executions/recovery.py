@@ -1,29 +1,37 @@
 """After a crash or a lost commit, the receipt in the target decides what the report says."""
 
+from contextlib import suppress
+
 from django.db import transaction
 from django.db.models import QuerySet
 
 from connections.connectors.base.control import within
 from connections.connectors.base.errors import StepError
+from connections.connectors.base.procedure import NoReceipt
 from connections.connectors.base.target import Counts
 from executions import leases
-from executions.models import UNFINISHED, Execution, Status, StepRun
-from executions.states import STOPPED, conclude, is_asked_to_stop, move, release, status_of_load, step_retry
-from executions.steps import destination_of
+from executions.models import UNFINISHED, Execution, Exposure, Status, StepKind, StepRun
+from executions.states import conclude, is_asked_to_stop, move, release, status_of_load, step_retry, steps_due, stopped
+from executions.steps import callee_of, destination_of
+from jobs.engine.procedure import Callee
+from jobs.engine.step import Destination
 from projects.problems import InvalidDefinition
 
 SETTLE_SECONDS = 15.0
 
-_NOT_COMMITTED = "The step was interrupted before its rows were committed. The table is as it was."
+_WHAT_WAS: dict[str, str] = {StepKind.JOB: "its rows were", StepKind.PROCEDURE: "its work was"}
 _NOT_BEGUN = "The process that ran this execution ended before the step began."
 
 
 def step_settle(run: StepRun, may_retry: bool) -> None:
+    what_was = _WHAT_WAS[run.kind]
     try:
         counts = None if run.execution.dry_run else _receipt(run)
+    except NoReceipt:
+        counts, run.exposure = None, Exposure.WITHOUT_RECEIPT
     except (StepError, InvalidDefinition) as error:
         unknown = (
-            f"The step was interrupted, and it is not known whether its rows were committed. {error} "
+            f"The step was interrupted, and it is not known whether {what_was} committed. {error} "
             "etlportal keeps looking for the receipt, and then corrects this report."
         )
         if not run.unsettled:
@@ -32,9 +40,12 @@ def step_settle(run: StepRun, may_retry: bool) -> None:
     if counts is not None:
         move(run, status_of_load(counts), phase="", error="", unsettled=False, **counts)
     elif not run.unsettled and is_asked_to_stop(run.execution):
-        move(run, Status.STOPPED, phase="", error=STOPPED)
-    elif not (may_retry and step_retry(run, _NOT_COMMITTED)):
-        move(run, Status.FAILED, phase="", error=_NOT_COMMITTED, unsettled=False)
+        move(run, Status.STOPPED, phase="", error=stopped(run))
+    else:
+        when = f" before {what_was} committed" if run.may_be_repeated else ""
+        interrupted = f"The step was interrupted{when}. {run.aftermath}"
+        if not (may_retry and step_retry(run, interrupted)):
+            move(run, Status.FAILED, phase="", error=interrupted, unsettled=False)
 
 
 def execution_recover(execution: Execution) -> bool:
@@ -65,15 +76,26 @@ def step_resettle(run: StepRun) -> bool:
 
 
 def _receipt(run: StepRun) -> Counts | None:
-    destination = destination_of(run, run.execution.frozen())
-    who = f'The database of "{destination.connection.name}"'
-    return within(SETTLE_SECONDS, lambda control: destination.open(control).settle(), who)
+    if run.kind == StepKind.JOB:
+        return _ask(destination_of(run, run.execution.frozen()))
+    if run.exposure == Exposure.WITH_RECEIPT:
+        return _ask(callee_of(run, run.execution.frozen()))
+    # There is no receipt to wait for, but asking ends a call that the database is still working on.
+    with suppress(StepError, InvalidDefinition):
+        _ask(callee_of(run, run.execution.frozen()))
+    return None
+
+
+def _ask(place: Destination | Callee) -> Counts | None:
+    who = f'The database of "{place.connection.name}"'
+    return within(SETTLE_SECONDS, lambda control: place.open(control).settle(), who)
 
 
 @transaction.atomic
 def _conclude_cut_short(execution: Execution) -> None:
     """A plan whose later steps never ran must not read as a success."""
-    undone = execution.steps.filter(status__in=[Status.QUEUED, Status.SKIPPED], carried_over=False).first()
+    unbegun = steps_due(execution).filter(status__in=[Status.QUEUED, Status.SKIPPED], carried_over=False)
+    undone = next((step for step in unbegun if not step.note), None)
     if undone and not execution.steps.filter(status__in=[Status.FAILED, Status.STOPPED]).exists():
         move(undone, Status.FAILED, error=_NOT_BEGUN)
     conclude(execution)

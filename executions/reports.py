@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from django.template.defaultfilters import pluralize
 from typing_extensions import TypedDict  # pydantic describes no other before Python 3.12
 
-from executions.models import Execution, Status, StepRun
+from executions.models import Execution, Status, StepKind, StepRun
 from executions.models.history import Run
 from jobs.engine.report import Reason
 from projects.models import Project
@@ -26,8 +27,10 @@ class Cause(TypedDict):
 
 class StepReport(Times):
     name: str
+    kind: StepKind
     status: Status
     error: str | None
+    note: str | None
     phase: str | None
     retries: int
     carried_over: bool
@@ -39,6 +42,13 @@ class StepReport(Times):
     rows_unchanged: int
     rows_deleted: int
     rows_replaced: int
+    rows_inserted: int | None
+    rows_modified: int | None
+    rows_affected: int | None
+    return_code: int | None
+    notices: int
+    output_count: int
+    found_no_work: bool
     seconds_by_part: dict[str, float]
     causes: list[Cause]
     warnings: list[str]
@@ -88,10 +98,34 @@ def step_notes(step: StepRun) -> list[str]:
     reasons = causes_of(step)
     is_told = len(reasons) == 1 and all(reason in step.error for reason in reasons)
     causes = [] if is_told else [f"{rows:,} rejected: {reason}" for reason, rows in reasons.items()]
-    progress = f"{step.phase.capitalize()}, at {step.rows_per_second or 0:,} rows a second" if step.phase else ""
-    history = "The earlier execution has loaded it." if step.carried_over else ""
-    history = f"Retries: {step.retries}" if step.retries else history
-    return [note for note in (progress, history, step.error, *causes, *step.warnings) if note]
+    pace = "" if step.rows_per_second is None else f", at {step.rows_per_second:,} rows a second"
+    progress = f"{step.phase.capitalize()}{pace}" if step.phase else ""
+    retries = f"Retries: {step.retries}" if step.retries else ""
+    return [note for note in (progress, retries, *remarks_on(step), step.error, *causes, *step.warnings) if note]
+
+
+def remarks_on(step: StepRun) -> list[str]:
+    """Why it, or what follows it, did no work."""
+    no_work = f'Its output "{step.no_work_output}" says that there is no work for the later steps.'
+    return [remark for remark in (step.note, step.found_no_work and no_work) if remark]
+
+
+def counts_in_words(step: StepRun, loaded: str = "loaded", separator: str = ", ") -> str:
+    """Empty where there is nothing to count."""
+    if not step.started_at or step.status == Status.SKIPPED:
+        return ""
+    told: dict[str, int | None]
+    if step.kind == StepKind.JOB:
+        told = {"read": step.rows_read, loaded: step.rows_loaded, "rejected": step.rows_rejected}
+        told |= {"unchanged": step.rows_unchanged or None}
+    else:
+        told = {"inserted": step.rows_inserted, "modified": step.rows_modified, "deleted": step.rows_deleted or None}
+        told |= {"affected": step.rows_affected}
+        told |= {
+            f"{word}{pluralize(n)}": n or None for word, n in (("notice", step.notices), ("output", step.output_count))
+        }
+    counts = [f"{number:,} {word}" for word, number in told.items() if number is not None]
+    return separator.join(counts + ([] if step.return_code is None else [f"return code {step.return_code}"]))
 
 
 def _report(run: Run, shape: type, **given: Any) -> dict[str, Any]:

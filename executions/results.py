@@ -1,31 +1,28 @@
 """Keeps the list of output tables and the totals of each day."""
 
+from contextlib import suppress
 from zoneinfo import ZoneInfo
 
 from django.db.models import F
 
+from connections.connectors.base.source import QueryShape
 from connections.connectors.registry import inspect_query
 from executions.models import DayTotal, Execution, OutputTable, StepRun
 from jobs.engine.binding import bind
+from jobs.engine.definitions import JobDefinition
+from projects.problems import InvalidDefinition
 
 
 def table_record(run: StepRun) -> None:
     """For a step that has loaded."""
     execution, frozen = run.execution, run.execution.frozen()
-    step = frozen.plan.steps[run.position]
+    step = frozen.job_step(run.position)
     job, parameter_set = frozen.jobs[step.job], frozen.parameter_set(step)
     connection = execution.project.connections.filter(pk=frozen.connection_ids[job.target]).first()
     if execution.dry_run or connection is None:
         return
-    shape = inspect_query(job.query, frozen.connections[job.source])
-    columns = [
-        [
-            each.mapped.column,
-            each.mapped.type,
-            "/".join([shape.columns[each.pick.position].path, *map(str, each.pick.fields)]),
-        ]
-        for each in bind(job.mapping, shape)
-    ]
+    paths = _paths(job, inspect_query(job.query, frozen.connections[job.source]))
+    columns = [[mapped.column, mapped.type, path] for mapped, path in zip(job.mapping, paths, strict=True)]
     load = {"loaded_at": run.finished_at, "rows_loaded": run.rows_loaded, "execution_number": execution.pk}
     table, _ = OutputTable.objects.select_for_update().get_or_create(
         project=execution.project, connection=connection, name=job.table, defaults=load
@@ -35,6 +32,15 @@ def table_record(run: StepRun) -> None:
     origin = {"job": job.name, "version": frozen.job_versions[job.name], "source": job.source, "columns": columns}
     kept = {} if parameter_set and parameter_set.action.empties_table else table.lineage
     OutputTable.objects.filter(pk=table.pk).update(**load, lineage=kept | {str(frozen.job_ids[job.name]): origin})
+
+
+def _paths(job: JobDefinition, shape: QueryShape) -> list[str]:
+    """Where each column comes from. Where only the server knows the query's columns, as the mapping says."""
+    if not shape.is_open:
+        with suppress(InvalidDefinition):
+            picks = [each.pick for each in bind(job.mapping, shape)]
+            return ["/".join([shape.columns[pick.position].path, *map(str, pick.fields)]) for pick in picks]
+    return [mapped.source or mapped.column for mapped in job.mapping]
 
 
 def day_total_add(execution: Execution, times: int = 1) -> None:

@@ -9,7 +9,7 @@ from django.db import Error, connection, transaction
 
 from connections.connectors.base.control import Control
 from executions import leases
-from executions.attempts import Attempt
+from executions.attempts import Attempt, attempt_of
 from executions.models import Execution, Status, StepRun
 from executions.states import is_asked_to_stop, move, next_step, release
 
@@ -23,7 +23,7 @@ def execution_advance(*, execution: Execution, is_leaving: Callable[[], bool] = 
     logger.info("%s in %s is running.", execution, execution.project.slug)
     while not is_leaving() and (run := _begin_next(execution)):
         control = Control()
-        attempt = Attempt(run, control)
+        attempt = attempt_of(run, control)
         with _heartbeat(execution, attempt, control, is_leaving):
             attempt.run()
         if run.status in (Status.QUEUED, Status.RUNNING):

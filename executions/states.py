@@ -1,26 +1,33 @@
 """Every change of status: a conditional UPDATE, and an event in the same transaction."""
 
 import uuid
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from connections.connectors.base.target import Counts
 from executions.leases import NO_LEASE
-from executions.models import LOADED, UNFINISHED, Event, Execution, Status, StepRun
+from executions.memory import outputs_remember
+from executions.models import LOADED, UNFINISHED, Event, Execution, Status, StepKind, StepRun
+from executions.outputs import outputs_discard
+from executions.reports import counts_in_words
 from executions.results import day_total_add, table_record
-
-STOPPED = "The step was stopped. The table is as it was."
+from projects.models import fields_of
 
 _WORST_FIRST = [Status.FAILED, Status.STOPPED, Status.COMPLETED_WITH_ERRORS, Status.SUCCEEDED]
 _LONGEST_RETRY_DELAY = 3600
+_OF_ONE_TRY = ("phase", "rows_read", "rows_rejected", "causes", "warnings", "started_at", "exposure", "no_work_output")
+# What takes effect in the transaction that records a step as committed.
+_ON_COMMIT: dict[str, Callable[[StepRun], None]] = {StepKind.JOB: table_record, StepKind.PROCEDURE: outputs_remember}
 
 
 @transaction.atomic
-def move(run: Execution | StepRun, status: Status, note: str = "", /, **fields: Any) -> bool:
-    """False, with nothing changed, if another process has moved it since it was read. A step logs the `note`."""
+def move(run: Execution | StepRun, status: Status, logged: str = "", /, **fields: Any) -> bool:
+    """False, with nothing changed, if another process has moved it since it was read. Only a step has a log."""
     if status == Status.RUNNING and run.started_at is None:
         fields["started_at"] = timezone.now()
     elif status not in UNFINISHED and run.finished_at is None:
@@ -32,9 +39,9 @@ def move(run: Execution | StepRun, status: Status, note: str = "", /, **fields: 
     run.refresh_from_db(fields=["status", *fields])
     if isinstance(run, StepRun):
         Event.objects.create(execution_id=run.execution_id, step=run, status=status)
-        run.log.create(message=note or _in_words(run))
+        run.log.create(message=logged or _in_words(run))
         if status in LOADED:
-            table_record(run)
+            _ON_COMMIT[run.kind](run)
     else:
         Event.objects.create(execution=run, status=status)
         day_total_add(run)
@@ -42,20 +49,24 @@ def move(run: Execution | StepRun, status: Status, note: str = "", /, **fields: 
 
 
 def status_of_load(counts: Counts) -> Status:
-    return Status.COMPLETED_WITH_ERRORS if counts["rows_rejected"] else Status.SUCCEEDED
+    return Status.COMPLETED_WITH_ERRORS if counts.get("rows_rejected") else Status.SUCCEEDED
+
+
+def stopped(run: StepRun) -> str:
+    return f"The step was stopped. {run.aftermath}"
 
 
 def step_requeue(run: StepRun, note: str, **fields: Any) -> bool:
     """Only for a try that is known never to commit."""
-    afresh = {"phase": "", "rows_read": 0, "rows_rejected": 0, "causes": [], "warnings": [], "started_at": None}
+    afresh = fields_of(StepRun(), *_OF_ONE_TRY)
     return move(run, Status.QUEUED, note, load_id=uuid.uuid4(), **afresh, **fields)
 
 
 @transaction.atomic
 def step_retry(run: StepRun, error: str) -> bool:
-    """Queues it again after a passing fault. False if its plan allows no more tries."""
+    """Queues it again after a passing fault. False if its plan allows no more tries, or one could double its work."""
     plan = run.execution.frozen_plan()
-    if run.retries >= plan.retries:
+    if run.retries >= plan.retries or not run.may_be_repeated:
         return False
     delay = min(plan.retry_delay_seconds * 2**run.retries, _LONGEST_RETRY_DELAY)
     # The execution's row first, as everywhere, so that two processes cannot wait for each other.
@@ -71,7 +82,17 @@ def next_step(execution: Execution) -> StepRun | None:
     ending = [Status.STOPPED, *([Status.FAILED] if stops_on_failure else [])]
     if execution.steps.filter(status__in=ending).exists():
         return None
-    return execution.steps.filter(status=Status.QUEUED).first()
+    return steps_due(execution).filter(status=Status.QUEUED).first()
+
+
+def steps_due(execution: Execution) -> QuerySet[StepRun]:
+    """Without those behind a procedure that has found no work."""
+    gate = _closed_gate(execution)
+    return execution.steps.filter(position__lt=gate.position) if gate else execution.steps.all()
+
+
+def _closed_gate(execution: Execution) -> StepRun | None:
+    return next((step for step in execution.steps.filter(kind=StepKind.PROCEDURE) if step.found_no_work), None)
 
 
 def is_asked_to_stop(execution: Execution) -> bool:
@@ -88,24 +109,28 @@ def release(execution: Execution) -> None:
         move(execution, Status.QUEUED, **({} if execution.foreground else NO_LEASE))
         return
     if step:
-        move(step, Status.STOPPED, error=STOPPED)
+        move(step, Status.STOPPED, error=stopped(step))
     conclude(execution)
 
 
 @transaction.atomic
 def conclude(execution: Execution) -> None:
-    """Skips the steps that have not begun, and gives the execution the status of its worst step."""
+    """Skips the steps that have not begun, and gives the execution the status of the worst step that did anything."""
+    gate = _closed_gate(execution)
     for step in execution.steps.filter(status=Status.QUEUED):
-        move(step, Status.SKIPPED)
-    steps = list(execution.steps.values_list("status", "rows_loaded"))
-    statuses, rows_loaded = {status for status, _ in steps}, sum(rows for _, rows in steps)
+        is_behind = gate and step.position > gate.position
+        move(step, Status.SKIPPED, note=f'The step "{gate}" found no work.' if is_behind else "")
+    steps = list(execution.steps.all())
+    statuses = {step.status for step in steps if not step.found_no_work}
+    rows_loaded = sum(step.rows_loaded for step in steps)
     worst = next((status for status in _WORST_FIRST if status in statuses), Status.SKIPPED)
     if worst != execution.status:
         move(execution, worst, rows_loaded=rows_loaded, retry_at=None, **NO_LEASE)
+    outputs_discard(execution)
 
 
 def _in_words(step: StepRun) -> str:
     if step.status == Status.RUNNING:
         return "Started."
-    counts = f": {step.rows_read:,} read, {step.rows_loaded:,} loaded, {step.rows_rejected:,} rejected"
-    return f"{step.get_status_display()}{counts if step.started_at else ''}. {step.error}".strip()
+    counts = counts_in_words(step)
+    return f"{step.get_status_display()}{counts and f': {counts}'}. {step.error or step.note}".strip()

@@ -1,6 +1,6 @@
 """The kinds of step. A kind is known by the field that says what it runs."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
@@ -22,12 +22,16 @@ class _JobChoice(Definition):
 
 # The fields of the last base come first.
 class JobStep(_Step, _JobChoice):
+    kind: ClassVar[str] = "job"
+
     @property
     def label(self) -> str:
         return self.name or self.job
 
 
 class ProcedureStep(_Step, ProcedureDefinition):
+    kind: ClassVar[str] = "procedure"
+
     @property
     def label(self) -> str:
         return self.name or self.procedure[:NAME_LENGTH]

@@ -1,13 +1,22 @@
 """Builds what the engine needs for a step from an execution's frozen copy."""
 
+from datetime import datetime
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.procedure import Claim
+from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Load
-from executions.definitions import FrozenPlan, origin_of
+from connections.models import Connection
+from executions.definitions import FrozenPlan, origin_of, why_no_procedures
+from executions.memory import remembered_for
 from executions.models import StepRun
+from executions.outputs import output_for
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from jobs.engine.parameters import with_outputs
+from jobs.engine.procedure import Callee, CallStep
 from jobs.engine.step import Destination, Step
 from projects.encryption import WrongKey
 
@@ -17,10 +26,10 @@ def step_of(run: StepRun, frozen: FrozenPlan) -> Step:
     execution = run.execution
     return Step(
         job=job,
-        parameter_set=parameter_set,
-        source=_with_secrets(run, frozen, job.source),
+        parameter_set=with_outputs(parameter_set, execution.overrides, partial(output_for, run)),
+        source=_as_allowed_now(run, frozen, job.source),
         destination=destination_of(run, frozen),
-        now=execution.as_of.astimezone(ZoneInfo(frozen.time_zone)),
+        now=_now(run, frozen),
         overrides=execution.overrides,
         dry_run=execution.dry_run,
     )
@@ -43,22 +52,59 @@ def destination_of(run: StepRun, frozen: FrozenPlan) -> Destination:
     return Destination(_with_secrets(run, frozen, job.target), load, project.folder)
 
 
+def call_step_of(run: StepRun, frozen: FrozenPlan) -> CallStep:
+    step, execution = frozen.procedure_step(run.position), run.execution
+    if why := why_no_procedures(_as_allowed_now(run, frozen, step.connection)):
+        raise StepError(why)
+    return CallStep(
+        definition=step,
+        callee=callee_of(run, frozen),
+        now=_now(run, frozen),
+        overrides=execution.overrides,
+        outputs=partial(output_for, run),
+        remembered=remembered_for(run, step.remembered),
+        dry_run=execution.dry_run,
+    )
+
+
+def callee_of(run: StepRun, frozen: FrozenPlan) -> Callee:
+    """With allow_procedures as it was frozen, so that a call can be settled after that has been switched off."""
+    step, project = frozen.procedure_step(run.position), run.execution.project
+    origin = origin_of(frozen.slug, frozen.plan.name, step.label)
+    claim = Claim(str(run.load_id), str(project.uuid), step.routine_name, origin, step.transaction)
+    surroundings = Surroundings(ZoneInfo(frozen.time_zone), project.folder)
+    return Callee(_with_secrets(run, frozen, step.connection), claim, surroundings)
+
+
+def _now(run: StepRun, frozen: FrozenPlan) -> datetime:
+    return run.execution.as_of.astimezone(ZoneInfo(frozen.time_zone))
+
+
 def _definitions(run: StepRun, frozen: FrozenPlan) -> tuple[JobDefinition, ParameterSetDefinition]:
-    step = frozen.plan.steps[run.position]
+    step = frozen.job_step(run.position)
     parameter_set = frozen.parameter_set(step)
     assert parameter_set is not None  # checked before the execution was queued
     return frozen.jobs[step.job], parameter_set
 
 
+def _as_allowed_now(run: StepRun, frozen: FrozenPlan, name: str) -> ConnectionDefinition:
+    definition = _with_secrets(run, frozen, name)
+    is_withdrawn = not why_no_procedures(definition) and why_no_procedures(_current(run, frozen, name).definition())
+    return definition.model_copy(update={"allow_procedures": False}) if is_withdrawn else definition
+
+
 def _with_secrets(run: StepRun, frozen: FrozenPlan, name: str) -> ConnectionDefinition:
-    definition = frozen.connections[name]
+    try:
+        return frozen.connections[name].with_secrets(_current(run, frozen, name).secrets())
+    except WrongKey as error:
+        raise StepError(str(error)) from None
+
+
+def _current(run: StepRun, frozen: FrozenPlan, name: str) -> Connection:
     current = run.execution.project.connections.filter(pk=frozen.connection_ids[name]).first()
-    if current is None or current.definition().address != definition.address:
+    if current is None or current.definition().address != frozen.connections[name].address:
         raise StepError(
             f'The connection "{name}" was deleted, or got another address, after the execution began. '
             "This execution can use only the old address."
         )
-    try:
-        return definition.with_secrets(current.secrets())
-    except WrongKey as error:
-        raise StepError(str(error)) from None
+    return current

@@ -11,7 +11,7 @@ from django.urls import reverse
 from connections.models import Connection
 from executions import presence
 from executions.models import Execution, Plan, Status
-from executions.reports import execution_notes, execution_report, in_zone, step_notes
+from executions.reports import counts_in_words, execution_notes, execution_report, in_zone, step_notes
 from notifications.models import Message
 from projects.models import Project
 
@@ -74,7 +74,7 @@ def tell(
         ended = in_zone(execution.finished_at or execution.created_at, project)
         opening = f"Execution {execution.pk}, started by {execution.triggered_by}, ended at {ended}."
         context["lines"] = [opening, *execution_notes(execution), *lines]
-        context["steps"] = [(step, step_notes(step)) for step in execution.steps.all()]
+        context["steps"] = [(step, counts_in_words(step), step_notes(step)) for step in execution.steps.all()]
     subject = " ".join(f"[etlportal] {project.name}: {headline}".split())
     text, html = (render_to_string(f"notifications/notice.{kind}", context) for kind in ("txt", "html"))
     lane = execution.lane if execution else plan and plan.pk

@@ -13,7 +13,7 @@ from executions.dispatch import execution_stop
 from executions.models import Execution, Status, StepRun
 from executions.queue import claim, startable
 from executions.recovery import execution_recover
-from executions.reports import execution_notes, step_notes
+from executions.reports import counts_in_words, execution_notes, step_notes
 from executions.runner import execution_advance
 from projects.editing import Conflict
 
@@ -69,8 +69,9 @@ def _progress(execution: Execution) -> Iterator[Callable[[], None]]:
 
         def refresh() -> None:
             if step := StepRun.objects.filter(execution=execution.pk, status=Status.RUNNING).first():
-                rows = f"{step.rows_read:,} rows read ({step.rows_per_second or 0:,} a second)"
-                status.update(Text(f"{step.name}: {step.phase or 'starting'}, {rows}"))
+                pace = step.rows_per_second
+                rows = "" if pace is None else f", {step.rows_read:,} rows read ({pace:,} a second)"
+                status.update(Text(f"{step.name}: {step.phase or 'starting'}{rows}"))
 
         yield refresh
 
@@ -80,9 +81,8 @@ def summary(execution: Execution) -> str:
     steps = list(execution.steps.all())
     for step in steps:
         line = f"{step.name}: {_in_words(step.status)}"
-        if step.started_at:
-            loaded = "would be loaded" if execution.dry_run else "loaded"
-            line += f" ({step.rows_read:,} read, {step.rows_loaded:,} {loaded}, {step.rows_rejected:,} rejected)"
+        if counts := counts_in_words(step, "would be loaded" if execution.dry_run else "loaded"):
+            line += f" ({counts})"
         lines += [line, *(f"    {note}" for note in step_notes(step))]
     ending = " This was a dry run: nothing was written." if execution.dry_run else ""
     lines.append(f"{execution}: {_in_words(execution.status)}, in {execution.seconds or 0:.1f} s.{ending}")

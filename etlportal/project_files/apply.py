@@ -34,10 +34,11 @@ def project_apply(
         forget_given_secrets(before, file.connections)
     project = project_save(definition=file.project, actor=actor)
     saved = [each for section in SECTIONS for each in _save_section(project, file, section)]
+    losses = _remembered_losses(project, file) if prune else []
     if prune:
         for section in reversed(SECTIONS):
             _prune_section(project, file, section, actor)
-    warnings = _check(project, file)
+    warnings = losses + _check(project, file)
     for each in saved:
         change_record(defined=each, actor=actor)
     applied = Applied(changes(before, snapshot(project), with_data=not is_upload), warnings)
@@ -56,6 +57,11 @@ def _save_section(project: Project, file: ProjectFile, section: str) -> list[Def
     if problems:
         raise InvalidDefinition(problems)
     return saved
+
+
+def _remembered_losses(project: Project, file: ProjectFile) -> list[str]:
+    pruned = project.plans.exclude(name__in=[plan.name for plan in file.plans]).prefetch_related("remembered")
+    return [f"Pruning {plan.subject} loses the remembered {each}." for plan in pruned for each in plan.remembered.all()]
 
 
 def _prune_section(project: Project, file: ProjectFile, section: str, actor: str) -> None:

@@ -248,6 +248,26 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="RememberedValue",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("parameter", models.CharField(max_length=300)),
+                ("sealed", models.TextField(editable=False)),
+                ("step", models.CharField(max_length=100)),
+                ("execution_number", models.BigIntegerField()),
+                ("at", models.DateTimeField(auto_now=True)),
+                (
+                    "plan",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="remembered", to="executions.plan"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["step", "parameter"],
+            },
+        ),
+        migrations.CreateModel(
             name="Schedule",
             fields=[
                 (
@@ -306,9 +326,16 @@ class Migration(migrations.Migration):
                 ("error", models.TextField(blank=True)),
                 ("position", models.PositiveIntegerField()),
                 ("name", models.CharField(max_length=100)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("job", "Job"), ("procedure", "Procedure")], default="job", max_length=20
+                    ),
+                ),
                 ("load_id", models.UUIDField(default=uuid.uuid4, editable=False, unique=True, verbose_name="receipt")),
                 ("retries", models.PositiveIntegerField(default=0)),
                 ("carried_over", models.BooleanField(default=False)),
+                ("note", models.TextField(blank=True)),
                 ("phase", models.CharField(blank=True, max_length=40)),
                 ("rows_read", models.BigIntegerField(default=0)),
                 ("rows_loaded", models.BigIntegerField(default=0)),
@@ -322,6 +349,26 @@ class Migration(migrations.Migration):
                 ("causes", models.JSONField(default=list)),
                 ("warnings", models.JSONField(default=list)),
                 ("unsettled", models.BooleanField(db_index=True, default=False)),
+                (
+                    "exposure",
+                    models.CharField(
+                        choices=[
+                            ("none", "None"),
+                            ("with_receipt", "With Receipt"),
+                            ("without_receipt", "Without Receipt"),
+                        ],
+                        default="none",
+                        max_length=20,
+                    ),
+                ),
+                ("rows_inserted", models.BigIntegerField(null=True)),
+                ("rows_modified", models.BigIntegerField(null=True)),
+                ("rows_affected", models.BigIntegerField(null=True)),
+                ("return_code", models.BigIntegerField(null=True)),
+                ("notices", models.BigIntegerField(default=0)),
+                ("output_count", models.PositiveIntegerField(default=0)),
+                ("output_names", models.JSONField(null=True)),
+                ("no_work_output", models.TextField(blank=True)),
                 (
                     "details",
                     models.ForeignKey(
@@ -340,6 +387,24 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["position"],
+            },
+        ),
+        migrations.CreateModel(
+            name="StepOutput",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("parameter", models.CharField(max_length=300)),
+                ("sealed", models.TextField(editable=False)),
+                ("to_remember", models.BooleanField(default=False)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="outputs", to="executions.steprun"
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
             },
         ),
         migrations.CreateModel(
@@ -489,6 +554,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="execution",
             index=models.Index(fields=["finished_at"], name="executions__finishe_0695c7_idx"),
+        ),
+        migrations.AddConstraint(
+            model_name="rememberedvalue",
+            constraint=models.UniqueConstraint(fields=("plan", "step", "parameter"), name="one_remembered_value"),
         ),
         migrations.AddConstraint(
             model_name="steprun",

@@ -1,4 +1,5 @@
-from executions.models.history import LOADED, UNFINISHED, Event, Execution, LogLine, Status, StepRun
+from executions.models.history import LOADED, UNFINISHED, Event, Execution, Exposure, LogLine, Status, StepKind, StepRun
+from executions.models.outputs import RememberedValue, StepOutput
 from executions.models.plans import Plan, PlanStep
 from executions.models.results import DayTotal, OutputTable
 from executions.models.schedules import Schedule
@@ -10,12 +11,16 @@ __all__ = [
     "DayTotal",
     "Event",
     "Execution",
+    "Exposure",
     "LogLine",
     "OutputTable",
     "Plan",
     "PlanStep",
+    "RememberedValue",
     "Schedule",
     "Service",
     "Status",
+    "StepKind",
+    "StepOutput",
     "StepRun",
 ]

@@ -24,6 +24,19 @@ UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.PAUSED)
 LOADED = (Status.SUCCEEDED, Status.COMPLETED_WITH_ERRORS)
 
 
+class StepKind(models.TextChoices):
+    JOB = "job"
+    PROCEDURE = "procedure"
+
+
+class Exposure(models.TextChoices):
+    """Whether a procedure's work may have become lasting, and whether a receipt can then tell."""
+
+    NONE = "none"
+    WITH_RECEIPT = "with_receipt"
+    WITHOUT_RECEIPT = "without_receipt"
+
+
 class Run(models.Model):
     status = models.CharField(max_length=30, choices=Status, default=Status.QUEUED, db_index=True)
     started_at = models.DateTimeField(null=True)
@@ -101,16 +114,19 @@ class Execution(Run):
 
 
 class StepRun(Run):
-    """`error`, `causes` and `warnings` hold no patient value. What may hold one is in `details`."""
+    """`error`, `note`, `causes` and `warnings` hold no patient value. What may hold one is in `details`."""
 
     execution = models.ForeignKey(Execution, models.CASCADE, related_name="steps")
     position = models.PositiveIntegerField()
     name = models.CharField(max_length=NAME_LENGTH)
+    kind = models.CharField(max_length=20, choices=StepKind, default=StepKind.JOB)
     load_id = models.UUIDField("receipt", default=uuid.uuid4, unique=True, editable=False)
     # Tries that have failed so far. Each try has a receipt of its own.
     retries = models.PositiveIntegerField(default=0)
-    # In a rerun: the earlier execution has loaded it.
+    # In a rerun: the earlier execution has done it.
     carried_over = models.BooleanField(default=False)
+    # Why it did not do its work, where that is no failure.
+    note = models.TextField(blank=True)
     phase = models.CharField(max_length=40, blank=True)
     rows_read = models.BigIntegerField(default=0)
     rows_loaded = models.BigIntegerField(default=0)
@@ -128,6 +144,19 @@ class StepRun(Run):
     # The target has not yet said whether the load was committed.
     unsettled = models.BooleanField(default=False, db_index=True)
 
+    # Of a procedure. A number is None where it told none.
+    exposure = models.CharField(max_length=20, choices=Exposure, default=Exposure.NONE)
+    rows_inserted = models.BigIntegerField(null=True)
+    rows_modified = models.BigIntegerField(null=True)
+    rows_affected = models.BigIntegerField(null=True)
+    return_code = models.BigIntegerField(null=True)
+    notices = models.BigIntegerField(default=0)
+    output_count = models.PositiveIntegerField(default=0)
+    # As the catalogue has them. None until that has been read.
+    output_names = models.JSONField(null=True)
+    # The output that was equal to its no_work_value. It counts once the step is committed.
+    no_work_output = models.TextField(blank=True)
+
     class Meta:
         ordering = ["position"]
         constraints = [models.UniqueConstraint(fields=["execution", "position"], name="one_run_of_each_step")]
@@ -136,8 +165,24 @@ class StepRun(Run):
         return self.name
 
     @property
+    def found_no_work(self) -> bool:
+        return bool(self.no_work_output) and (self.status == Status.SUCCEEDED or self.carried_over)
+
+    @property
+    def may_be_repeated(self) -> bool:
+        """Unasked, after a try that has not succeeded."""
+        return self.exposure != Exposure.WITHOUT_RECEIPT
+
+    @property
+    def aftermath(self) -> str:
+        """What a try that has not succeeded leaves behind."""
+        if not self.may_be_repeated:
+            return "The procedure may have done part or all of its work, so it is not repeated automatically."
+        return "The table is as it was." if self.kind == StepKind.JOB else "Nothing was committed."
+
+    @property
     def rows_per_second(self) -> int | None:
-        if self.started_at is None:
+        if self.started_at is None or self.kind != StepKind.JOB:
             return None
         seconds = ((self.finished_at or timezone.now()) - self.started_at).total_seconds()
         return round(self.rows_read / max(seconds, 0.01))

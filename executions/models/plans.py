@@ -8,6 +8,7 @@ from django.utils import timezone
 from connections.connectors.base.target import Action
 from connections.models import Connection
 from executions.definitions import FrozenPlan, PlanDefinition, origin_of
+from executions.models.outputs import RememberedValue
 from executions.models.schedules import Schedule
 from executions.scheduling.definition import ScheduleDefinition, Timetable
 from jobs.models import Job, ParameterSet
@@ -107,6 +108,8 @@ class Plan(Defined):
         effects = ["Its jobs, tables and past executions stay. One that is queued or running goes on to its end."]
         if timetable := self.timetable():
             effects.append(f"It will no longer run by its schedule: {timetable.description}.")
+        if self.remembered.exists():
+            effects.append("The values that its procedure steps remember are lost.")
         return effects + ([f"Its notification of {self.notify} ends."] if self.notify else [])
 
     def note_change(self, actor: str) -> None:
@@ -119,7 +122,33 @@ class Plan(Defined):
             warnings.append(f"The schedule of {self.subject} has no time in the future, so it will never fire.")
         if self.notify and not settings.EMAIL_URL:
             warnings.append(f"No mail can be sent for {self.subject} until the portal's operator sets EMAIL_URL.")
-        return warnings
+        return warnings + self._memory_warnings()
+
+    def _memory_warnings(self) -> list[str]:
+        if not (unset := self._unset_memories()):
+            return []
+        elsewhere = RememberedValue.objects.filter(plan__project=self.project).exclude(plan=self)
+        return [
+            f'The plan "{each.plan}" remembers {each}. It is not passed on to {self.subject}, which starts afresh.'
+            for each in elsewhere.select_related("plan")
+            if (each.step, each.parameter) in unset
+        ]
+
+    def _memory_problems(self) -> list[Problem]:
+        """A value that nothing uses, beside a step that has none yet, is what a rename looks like."""
+        stored = list(self.remembered.all())
+        remembering = self.definition().remembering if stored else set()
+        unused = [each for each in stored if (each.step, each.parameter) not in remembering]
+        if not (unused and self._unset_memories()):
+            return []
+        message = (
+            f"The plan remembers {unused[0]}, and under a new name that would be lost. Keep the old name, or else "
+            "write the value into the step and reset the old step's remembered values first."
+        )
+        return [Problem(("steps",), message)]
+
+    def _unset_memories(self) -> set[tuple[str, str]]:
+        return self.definition().remembering - set(self.remembered.values_list("step", "parameter"))
 
     def frozen(self) -> FrozenPlan:
         jobs = Job.objects.filter(pk__in=self.steps.values("job")).select_related("source", "target")
@@ -148,7 +177,7 @@ class Plan(Defined):
     def problems(self) -> list[Problem]:
         if foreign := self.foreign_references():
             return foreign
-        problems = super().problems() + self.frozen().problems()
+        problems = super().problems() + self.frozen().problems() + self._memory_problems()
         if self.webhook and not self.webhook.kind.receiver:
             problems.append(Problem(("webhook",), f'"{self.webhook}" is not of the type webhook.'))
         if self.alert_after_minutes and not (self.notify or self.webhook):
@@ -189,8 +218,6 @@ class PlanStep(models.Model):
 
     def written(self) -> dict[str, Any]:
         if self.job:
-            own = {"job": self.job.name, "parameter_set": self.parameter_set or None}
-        else:
-            own = fields_of(self, "procedure", "description", "transaction", "parameters")
-            own["connection"] = self.connection and self.connection.name
-        return own | {"name": self.name or None}
+            return {"job": self.job.name, "parameter_set": self.parameter_set or None, "name": self.name or None}
+        plain = fields_of(self, "procedure", "description", "transaction", "parameters")
+        return {**plain, "connection": self.connection and self.connection.name, "name": self.name or None}

@@ -1,19 +1,69 @@
-"""The one parameter resolver: from a parameter set and a run's overrides to the values that are bound."""
+"""The one parameter resolver: from what is written, earlier outputs and a run's overrides to what is bound."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from connections.connectors.base.errors import StepError
+from connections.connectors.base.procedure import Plain, bare
 from connections.connectors.base.source import QueryShape, Values
 from jobs.engine.definitions import ParameterSetDefinition
+from jobs.engine.parameter_values import OutputReference
+from jobs.engine.procedure_definitions import ProcedureParameter
 from jobs.engine.relative_times import is_relative, resolve_relative
 from projects.problems import InvalidDefinition, one_of
 from projects.reading import exact_float
 
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
+
+# Raises `StepError` if there is no such output, and `Skipped` in a dry run.
+OutputLookup = Callable[[OutputReference], Plain]
+
+
+class Skipped(Exception):
+    """A step's values say that it is not to run. The message says why, and holds none of them."""
+
+
+def with_outputs(
+    parameter_set: ParameterSetDefinition, overrides: Mapping[str, str], outputs: OutputLookup
+) -> ParameterSetDefinition:
+    """With the outputs that it refers to in their places, ready for `resolve`."""
+    look_up = cache(outputs)
+
+    def filled(name: str, value: Any) -> Any:
+        if name in overrides or not (reference := OutputReference.of(value)):
+            return value
+        if (output := look_up(reference)) is None:
+            raise StepError(f'The query needs a value for {name}, and the output "{reference.output}" is null.')
+        return output
+
+    runs = [{name: filled(name, value) for name, value in stored.items()} for stored in parameter_set.runs]
+    return parameter_set.model_copy(update={"values": runs if isinstance(parameter_set.values, list) else runs[0]})
+
+
+def resolve_inputs(
+    parameters: Mapping[str, ProcedureParameter],
+    remembered: Mapping[str, Plain],
+    overrides: Mapping[str, str],
+    now: datetime,
+    outputs: OutputLookup,
+) -> dict[str, Plain]:
+    """For a procedure's parameters by their bare names. Those that get no value are left out."""
+    overridden = {bare(name): text for name, text in overrides.items()}
+    inputs = {}
+    for name, each in parameters.items():
+        if name in overridden:
+            inputs[name] = _absolute(_typed(name, overridden[name], each.value if each.has_value else None), now)
+        elif name in remembered:
+            inputs[name] = remembered[name]
+        elif reference := OutputReference.of(each.value):
+            inputs[name] = outputs(reference)
+        elif each.has_value:
+            inputs[name] = _absolute(each.value, now)
+    return inputs
 
 
 def resolve(
@@ -60,6 +110,8 @@ def resolve_given(given: Mapping[str, Any], shape: QueryShape, now: datetime) ->
 
 
 def _absolute(value: Any, now: datetime) -> Any:
+    if reference := OutputReference.of(value):
+        raise StepError(f'Only a run of a plan has the output "{reference.output}". Give a value in its place.')
     if isinstance(value, dict):
         try:
             return resolve_relative(value["relative"], now).isoformat(timespec="seconds")
@@ -70,6 +122,8 @@ def _absolute(value: Any, now: datetime) -> Any:
 
 def _typed(name: str, text: str, stored: Any) -> Any:
     """Servers compare "140" as text, so an override takes the type of the value that it replaces."""
+    if OutputReference.of(stored):
+        stored = None
     if isinstance(stored, list):
         return [_typed(name, item.strip(), stored[0] if stored else None) for item in text.split(",")]
     if isinstance(stored, dict) and is_relative(text):

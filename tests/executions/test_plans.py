@@ -5,7 +5,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from etlportal.demo.sample_server import Reply, blood_pressure
-from executions import attempts
+from executions.attempts import job as job_attempts
 from executions.dispatch import execution_create
 from executions.models import Execution, Plan
 from executions.queue import claim
@@ -127,7 +127,7 @@ def test_an_unexpected_error_keeps_its_text_out_of_the_report(portal, sqlite, mo
     def crash(*_, **__):
         raise KeyError("planted")
 
-    monkeypatch.setattr(attempts, "run_step", crash)
+    monkeypatch.setattr(job_attempts, "run_step", crash)
     portal.define(sqlite, job("a", 110))
     assert portal.step()["error"] == "etlportal failed unexpectedly (KeyError)."
     assert "planted" in portal.details()[0]["server_text"]

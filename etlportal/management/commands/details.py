@@ -10,7 +10,7 @@ from projects.encryption import WrongKey
 
 class Command(PortalCommand):
     help = (
-        "Prints an execution's rejects, and what servers said, as one JSON object a line. "
+        "Prints an execution's rejects, what servers said and what procedures returned, as one JSON object a line. "
         "They can hold patient data, so each look is audited."
     )
 
@@ -28,8 +28,8 @@ class Command(PortalCommand):
                 details = details_show(run=step, actor=self.actor)
             except WrongKey as error:
                 self.refuse(str(error))
-            if details and details.server_text:
-                lines.append({"step": step.name, "server_text": details.server_text})
+            if details and details.said:
+                lines.append({"step": step.name, **details.said})
             lines += [{"step": step.name, **reject} for reject in (details.rejects if details else [])]
         for line in lines:
             self.stdout.write(json.dumps(line, ensure_ascii=False))

@@ -1,0 +1,136 @@
+"""What the tries of all kinds of step share: their progress, and the ways in which they end."""
+
+import threading
+import time
+import traceback
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+from django.db import Error, close_old_connections
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped, TransientError
+from executions import leases
+from executions.definitions import FrozenPlan
+from executions.models import LogLine, Status, StepRun
+from executions.recovery import step_settle
+from executions.states import is_asked_to_stop, move, step_requeue, step_retry, stopped
+from jobs.engine.parameters import Skipped
+from projects.encryption import WrongKey
+from projects.problems import InvalidDefinition
+
+_LOGGED_NOTES = 1000
+_PROGRESS_NOTE_SECONDS = 60
+
+
+class Attempt(ABC):
+    def __init__(self, run: StepRun, control: Control) -> None:
+        self._run = run
+        self._control = control
+        self._saving = threading.Lock()
+        self._notes_left = _LOGGED_NOTES
+        self._noted_at = time.monotonic()
+
+    @abstractmethod
+    def _work(self) -> None:
+        """Returns once it is committed."""
+
+    @abstractmethod
+    def _activity(self) -> str:
+        """What it is still doing, for the log."""
+
+    @abstractmethod
+    def _progress(self) -> dict[str, Any]:
+        """The fields of its run that change while it works."""
+
+    @abstractmethod
+    def _outcome(self) -> dict[str, Any]:
+        """The fields of its run once it has ended."""
+
+    @abstractmethod
+    def _keep_report(self, server_text: str = "") -> None:
+        """Saves what progress leaves out, such as the encrypted details."""
+
+    @abstractmethod
+    def _succeed(self) -> None: ...
+
+    @abstractmethod
+    def _after_failure(self) -> str:
+        """Does what a failure for good asks for, and gives the words to add to its message."""
+
+    @abstractmethod
+    def _note_connections(self, failure: str) -> None:
+        """For the lists, which show the connections that do not work."""
+
+    def run(self) -> None:
+        try:
+            try:
+                self._control.check()
+                self._work()
+            finally:
+                close_old_connections()  # the portal's database may have restarted during a long step
+        except Skipped as skipped:
+            self._keep_report()
+            self._finish(Status.SKIPPED, note=str(skipped))
+        except OutcomeUnknown:
+            self.save_progress()
+            step_settle(self._run, may_retry=True)
+        except Stopped:
+            self._keep_report()
+            self._give_way()
+        except (Safeguard, WrongKey) as error:
+            self._keep_report()
+            self._finish(Status.FAILED, str(error))
+        except StepError as error:
+            self._fail(str(error), error.detail, isinstance(error, TransientError))
+            if error.stage:
+                self._note_connections(str(error))
+        except InvalidDefinition as error:
+            self._finish(Status.FAILED, f"This worker cannot read the plan. {error}")
+        except Exception as error:
+            # Its text could quote a row.
+            message = f"etlportal failed unexpectedly ({type(error).__name__})."
+            self._fail(message, traceback.format_exc(), isinstance(error, Error))
+        else:
+            self._succeed()
+            self._note_connections("")
+
+    def save_progress(self, **more: Any) -> None:
+        """The heartbeat's thread calls it too."""
+        notes = self._control.notes
+        if time.monotonic() > self._noted_at + _PROGRESS_NOTE_SECONDS:
+            self._noted_at = time.monotonic()
+            self._control.note(f"Still {self._activity()}.")
+        with self._saving:
+            lines = [notes.popleft() for _ in range(len(notes))][: self._notes_left]
+            if self._run.if_unchanged().filter(status=Status.RUNNING).update(**self._progress(), **more):
+                LogLine.objects.bulk_create(LogLine(step=self._run, at=at, message=text) for at, text in lines)
+                self._notes_left -= len(lines)
+
+    @cached_property
+    def _frozen(self) -> FrozenPlan:
+        return self._run.execution.frozen()
+
+    def _hold_lease(self) -> None:
+        if not leases.renew(self._run.execution):
+            raise Stopped
+
+    def _give_way(self) -> None:
+        run = self._run
+        if is_asked_to_stop(run.execution):
+            self._finish(Status.STOPPED, stopped(run))
+        elif not leases.renew(run.execution):
+            return
+        elif run.may_be_repeated:
+            step_requeue(run, f"Its process is shutting down. {run.aftermath} The step starts anew.")
+        else:
+            self._finish(Status.FAILED, f"Its process shut down. {run.aftermath}")
+
+    def _fail(self, message: str, server_text: str, may_pass: bool) -> None:
+        self._keep_report(server_text)
+        if not (may_pass and step_retry(self._run, message)):
+            self._finish(Status.FAILED, f"{message} {self._after_failure()}".rstrip())
+
+    def _finish(self, status: Status, error: str = "", **more: Any) -> None:
+        move(self._run, status, phase="", error=error, **self._outcome(), **more)

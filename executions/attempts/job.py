@@ -1,0 +1,109 @@
+"""One try of a step that runs a job."""
+
+from dataclasses import replace
+from typing import Any
+
+from django.db import close_old_connections
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError, Stopped
+from connections.diagnosis import connection_note
+from executions import leases
+from executions.attempts.base import Attempt
+from executions.details import Details, details_keep
+from executions.models import StepRun
+from executions.states import status_of_load
+from executions.steps import destination_of, step_of
+from jobs.engine.pipeline import run_step, suggest_mapping
+from jobs.engine.report import Report
+from jobs.engine.step import Step
+from jobs.services import job_adopt_mapping
+
+_LISTED_CAUSES = 100
+
+
+class JobAttempt(Attempt):
+    def __init__(self, run: StepRun, control: Control) -> None:
+        super().__init__(run, control)
+        self._report = Report()
+
+    def _work(self) -> None:
+        run_step(self._mapped_step(), self._control, self._report, before_commit=self._before_commit)
+
+    def _activity(self) -> str:
+        return f"{self._report.phase} ({self._report.rows_read:,} read)"
+
+    def _progress(self) -> dict[str, Any]:
+        report = self._report
+        return {
+            "phase": report.phase,
+            "rows_read": report.rows_read,
+            "rows_rejected": report.rows_rejected,
+            **self._times,
+        }
+
+    def _outcome(self) -> dict[str, Any]:
+        return {"failed_part": self._report.failed_part, **self._times, **self._report.counts}
+
+    def _succeed(self) -> None:
+        self._finish(status_of_load(self._report.counts))
+
+    @property
+    def _times(self) -> dict[str, Any]:
+        return {"seconds_by_part": {part: round(seconds, 3) for part, seconds in self._report.seconds.items()}}
+
+    def _mapped_step(self) -> Step:
+        step = step_of(self._run, self._frozen)
+        if step.job.mapping:
+            return step
+        mapping, has_seen_rows = suggest_mapping(step, self._control, self._report)
+        job = step.job.model_copy(update={"mapping": mapping})
+        if problems := step.destination.connection.table_problems(job.table_name, [m.column for m in mapping]):
+            raise StepError(f"A column of the query needs another alias. {problems[0].message}")
+        if not has_seen_rows:
+            self._report.warn("There was no row to make a mapping from, so none was saved.")
+            return replace(step, job=job)
+        # Later steps of the same job load the same columns.
+        self._frozen.jobs[job.name] = job
+        project = self._run.execution.project
+        if not step.dry_run and (version := job_adopt_mapping(project=project, frozen=step.job, mapping=mapping)):
+            self._frozen.job_versions[job.name] = version
+        self._run.execution.definition = self._frozen.dump()
+        self._run.execution.if_unchanged().update(definition=self._run.execution.definition)
+        return replace(step, job=job)
+
+    def _note_connections(self, failure: str) -> None:
+        job = self._frozen.jobs[self._frozen.job_step(self._run.position).job]
+        for part, name in (("source", job.source), ("load", job.target)):
+            if not failure or part == self._report.failed_part:
+                connection_note(number=self._frozen.connection_ids[name], failure=failure)
+
+    def _before_commit(self) -> None:
+        close_old_connections()
+        # First, so that a crash cannot leave a loaded table without its rejects.
+        self._keep_report()
+        self._hold_lease()
+
+    def _keep_report(self, server_text: str = "") -> None:
+        details_keep(run=self._run, details=Details.of_load(self._report.rejects, server_text))
+        causes = [{**reason._asdict(), "rows": n} for reason, n in self._report.causes.most_common(_LISTED_CAUSES)]
+        self.save_progress(causes=causes, warnings=list(self._report.warnings))
+
+    def _after_failure(self) -> str:
+        parameter_set = self._frozen.parameter_set(self._frozen.job_step(self._run.position))
+        is_asked = parameter_set and parameter_set.delete_table_after_fail and not self._run.execution.dry_run
+        return self._delete_table() if is_asked else ""
+
+    def _delete_table(self) -> str:
+        effects = self._frozen.effects()
+        carried_over = self._run.execution.steps.filter(carried_over=True).values_list("name", flat=True)
+        if any(effects[name].place == effects[self._run.name].place for name in carried_over):
+            return "The table was not deleted. An earlier step has loaded it."
+        try:
+            # A process that has lost its lease no longer speaks for the execution.
+            is_ours = leases.renew(self._run.execution)
+            if is_ours and destination_of(self._run, self._frozen).open(self._control).delete_table():
+                return "The table was deleted, as delete_table_after_fail asks."
+        except (StepError, Stopped) as error:
+            return f"The table was not deleted. {error}"
+        return ""

@@ -1,0 +1,71 @@
+"""Decides which steps a rerun leaves out, and hands it what they gave."""
+
+from collections.abc import Collection
+from typing import Any
+
+from connections.connectors.base.target import Action
+from executions.definitions import Effect, FrozenPlan
+from executions.models import LOADED, Execution, Status, StepKind, StepRun
+from executions.outputs import outputs_carry_over
+from projects.editing import Conflict
+
+_NOTES: dict[str, str] = {
+    StepKind.JOB: "The earlier execution has loaded it.",
+    StepKind.PROCEDURE: "The earlier execution has dealt with it.",
+}
+_OUT_OF_ORDER = "It is not called again after the steps before it. If it depends on them, run the whole plan."
+
+
+def steps_carry_over(*, earlier: Execution, rerun: Execution, frozen: FrozenPlan) -> None:
+    """Raises `Conflict` if no choice of steps gives the rows that the whole plan would."""
+    done = {step.name: step for step in earlier.steps.all() if _is_done(step)}
+    if not done:
+        return
+    then, now = earlier.frozen().effects(), frozen.effects()
+    for name in done:
+        if then[name] != now.get(name):
+            raise Conflict(
+                f'The step "{name}" is done, and has since been renamed or removed, or got another table, procedure, '
+                "action or values. A rerun could double its rows or leave them out, so run the whole plan."
+            )
+    left_out, has_begun = _needs_no_rerun(now, done), False
+    for step in rerun.steps.all():
+        if step.name not in left_out:
+            has_begun = True
+            continue
+        old = done[step.name]
+        step.status, step.carried_over, step.note = Status.SKIPPED, True, _NOTES[step.kind]
+        step.output_names, step.no_work_output = old.output_names, old.no_work_output
+        step.warnings = [_OUT_OF_ORDER] if has_begun and step.kind == StepKind.PROCEDURE else []
+        step.save()
+        outputs_carry_over(earlier=old, rerun=step)
+
+
+def _is_done(step: StepRun) -> bool:
+    """A procedure that its own input has skipped counts too, or the loads after it would be repeated."""
+    return step.status in LOADED or step.carried_over or (step.status == Status.SKIPPED and bool(step.started_at))
+
+
+def _needs_no_rerun(effects: dict[str, Effect], done: Collection[str]) -> set[str]:
+    """A load that is done is repeated after a step that runs again, as it may depend on it, wherever that is safe."""
+    calls = [n for n, (name, effect) in enumerate(effects.items()) if name in done and effect.action is None]
+    left_out: set[str] = set()
+    keyed: dict[tuple[Any, ...], str] = {}
+    emptied, has_begun = set(), False
+    for position, (name, (place, action, _)) in enumerate(effects.items()):
+        # Loading again would undo what a later procedure, which is never repeated, has made of the rows.
+        would_harm = action is Action.KEEP or position <= max(calls, default=-1)
+        if name in done and (not has_begun or (would_harm and place not in emptied)):
+            if place in keyed:
+                raise Conflict(
+                    f'The step "{keyed[place]}" would now come after "{name}", and could overwrite its rows. '
+                    "Run the whole plan."
+                )
+            left_out.add(name)
+            continue
+        has_begun = True
+        if action and action.empties_table:
+            emptied.add(place)
+        elif action and action.needs_key:
+            keyed[place] = name
+    return left_out

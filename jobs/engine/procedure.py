@@ -1,0 +1,172 @@
+"""Runs one procedure step: checks it against the catalogue, calls it, judges what it returned, and commits."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Protocol
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.procedure import Caller, Claim, Mode, Outcome, Plain, Routine, bare
+from connections.connectors.base.source import Surroundings
+from connections.connectors.base.target import Counts
+from connections.connectors.registry import kind_named
+from jobs.engine.parameters import OutputLookup, Skipped, resolve_inputs
+from jobs.engine.procedure_definitions import ProcedureDefinition, comparable
+from jobs.engine.report import MAX_VALUE_CHARACTERS
+
+MAX_KEPT_NOTICES = 1000
+MAX_OUTPUT_CHARACTERS = 1_000_000
+
+# Outputs that mean something to etlportal, by their names without case and underscores.
+_STATUS, _MESSAGE = "returnstatus", "returnmsg"
+_COUNTS = {
+    "rowsinserted": "rows_inserted",
+    "rowsupdated": "rows_modified",
+    "rowsmodified": "rows_modified",
+    "rowsdeleted": "rows_deleted",
+}
+_LARGEST_NUMBER = 10**15
+
+
+@dataclass(frozen=True)
+class Callee:
+    """Where a procedure runs. This alone is enough to settle a call."""
+
+    connection: ConnectionDefinition
+    claim: Claim
+    surroundings: Surroundings
+
+    def open(self, control: Control) -> Caller:
+        return kind_named(self.connection.type).caller_class(self.connection, self.claim, self.surroundings, control)
+
+
+@dataclass(frozen=True)
+class CallStep:
+    """Relative times count from `now`."""
+
+    definition: ProcedureDefinition
+    callee: Callee
+    now: datetime
+    overrides: Mapping[str, str]
+    outputs: OutputLookup
+    remembered: Mapping[str, Plain]
+    dry_run: bool = False
+
+
+@dataclass
+class CallReport:
+    """Only `notices` and `outputs` can hold patient values. `counts` is empty until the work is committed."""
+
+    phase: str = "starting"
+    output_names: list[str] | None = None
+    outputs: dict[str, Plain] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    notice_count: int = 0
+    return_code: int | None = None
+    # The output that has said that there is no work.
+    no_work_output: str = ""
+    counts: Counts = field(default_factory=dict)
+
+    def notice(self, text: str) -> None:
+        self.notice_count += 1
+        if len(self.notices) < MAX_KEPT_NOTICES:
+            self.notices.append(text[:MAX_VALUE_CHARACTERS])
+
+
+class Checkpoints(Protocol):
+    """What must be on record before work can last. Each may raise `Stopped`."""
+
+    def before_call_without_transaction(self) -> None: ...
+
+    def before_commit(self, has_receipt: bool) -> None: ...
+
+
+def run_procedure(step: CallStep, control: Control, report: CallReport, checkpoints: Checkpoints) -> None:
+    """Returns once its work is committed, or once a dry run has checked it. Raises `Skipped` instead of calling."""
+    definition, caller = step.definition, step.callee.open(control)
+    _enter("checking", report, control)
+    routine = caller.check(values_given(definition, step.overrides))
+    report.output_names = [bare(each.name) for each in routine.parameters if each.mode is not Mode.IN]
+    inputs = _inputs(step, routine)
+    if step.dry_run:
+        return
+
+    _enter("calling", report, control)
+    if not definition.transaction:
+        checkpoints.before_call_without_transaction()
+    with caller.call(routine, inputs, report.notice) as call:
+        counts = _judge(call.outcome, definition, report)
+        _enter("committing", report, control)
+        checkpoints.before_commit(call.has_receipt)
+        call.commit(counts)
+    report.counts = counts
+
+
+def values_given(definition: ProcedureDefinition, overrides: Mapping[str, str]) -> dict[str, bool]:
+    """As `Caller.check` takes them. An override is meant for inputs, so it does not count for what may be an output."""
+    overridden = set(map(bare, overrides))
+    return {
+        name: each.has_value or (name in overridden and not each.remember and each.no_work_value is None)
+        for name, each in definition.by_name.items()
+    }
+
+
+def check_remembered(definition: ProcedureDefinition, routine: Routine) -> None:
+    for each in routine.parameters:
+        if each.mode is Mode.IN and bare(each.name) in definition.remembered:
+            raise StepError(f'"{each.name}" is an IN parameter, so it has no output to remember.')
+
+
+def _enter(phase: str, report: CallReport, control: Control) -> None:
+    report.phase = phase
+    control.note(f"{phase.capitalize()}.")
+
+
+def _inputs(step: CallStep, routine: Routine) -> dict[str, Plain]:
+    check_remembered(step.definition, routine)
+    takes_input = {bare(each.name) for each in routine.parameters if each.mode is not Mode.OUT}
+    parameters = {name: each for name, each in step.definition.by_name.items() if name in takes_input}
+    inputs = resolve_inputs(parameters, step.remembered, step.overrides, step.now, step.outputs)
+    for name, value in inputs.items():
+        if parameters[name].means_no_work(value):
+            raise Skipped(f'It was not called, because the input "{parameters[name].name}" is its no_work_value.')
+    return inputs
+
+
+def _judge(outcome: Outcome, definition: ProcedureDefinition, report: CallReport) -> Counts:
+    """Raises unless the work is to be committed."""
+    report.outputs = outputs = outcome.outputs
+    known = {name.replace("_", ""): value for name, value in outputs.items() if value is not None}
+    if known.get(_MESSAGE, "") != "":
+        report.notice(str(known[_MESSAGE]))
+    no_work = [name for name, each in definition.by_name.items() if each.means_no_work(outputs.get(name))]
+
+    status = known.get(_STATUS)
+    report.return_code = outcome.return_code or _whole_number(status if status is not None else outcome.return_code)
+    excused = [comparable(outputs[name]) for name in no_work if name.replace("_", "") in (_STATUS, "returnvalue")]
+    for what, code in (("return code", outcome.return_code), ("return_status", status)):
+        if code is not None and comparable(code) not in (0, *excused):
+            shown = _whole_number(code)  # anything else could be a patient's value
+            raise StepError(f"The procedure's {what} is {'not 0' if shown is None else shown}, which means a failure.")
+    if len(json.dumps(outputs, ensure_ascii=False)) > MAX_OUTPUT_CHARACTERS:
+        raise StepError(f"The procedure's outputs are longer than {MAX_OUTPUT_CHARACTERS:,} characters.")
+    report.no_work_output = next(iter(no_work), "")
+
+    numbers = {count: _whole_number(known.get(name)) for name, count in _COUNTS.items() if name in known}
+    counts = _told(numbers) or _told({"rows_affected": outcome.rows_affected})
+    return counts | {"rows_loaded": counts.get("rows_inserted", 0) + counts.get("rows_modified", 0)}
+
+
+def _told(numbers: Mapping[str, int | None]) -> Counts:
+    """A negative number stands for "not counted"."""
+    return {name: number for name, number in numbers.items() if number is not None and number >= 0}
+
+
+def _whole_number(value: Plain) -> int | None:
+    number = comparable(value)
+    is_whole = isinstance(number, Decimal) and number.copy_abs() < _LARGEST_NUMBER and number == int(number)
+    return int(number) if is_whole else None
