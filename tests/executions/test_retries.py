@@ -126,7 +126,7 @@ def test_a_rerun_is_refused_once_a_loaded_step_has_changed(portal, sqlite, chang
     fail(portal, 400, lambda request: "'b'" in request["q"])
     portal.run()
     portal.define(sqlite, *jobs(portal, changed, ("b", "b", "KEEP")))
-    assert ('The step "a" has loaded, and has since' in rerun(portal).err, sqlite.column(table="t")) == (True, [1])
+    assert ('The step "a" is done, and has since' in rerun(portal).err, sqlite.column(table="t")) == (True, [1])
 
 
 def stop_when(condition):
