@@ -7,6 +7,7 @@ from rest_framework.routers import SimpleRouter
 
 from connections.api import Connections
 from etlportal.api.project_files import ProjectFiles
+from etlportal.labkey.api import LabKey
 from executions.api.cron import CronPreview
 from executions.api.history import Executions
 from executions.api.plans import Plans
@@ -21,6 +22,7 @@ projects.register("projects", Projects, "projects")
 
 within = SimpleRouter()
 within.register("", ProjectFiles, "file")
+within.register("", LabKey, "labkey")
 for views in (
     Connections,
     Jobs,

@@ -5,6 +5,7 @@ from django.views import View
 
 from connections.models import Connection
 from connections.pages import connections
+from etlportal.labkey.page import ImportLabKey
 from etlportal.pages import project_files
 from executions.models import Plan
 from executions.pages import executions, plans, tables
@@ -84,6 +85,7 @@ in_project = [
     page("settings/", tenants.Settings, "settings"),
     page("settings/export/", project_files.Export, "export"),
     page("settings/import/", project_files.Import, "import"),
+    page("settings/import-labkey/", ImportLabKey, "import-labkey"),
     page("settings/delete/", tenants.DeleteProject, "project-delete"),
 ]
 

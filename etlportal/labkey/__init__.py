@@ -1,0 +1,1 @@
+"""Turns LabKey's ETL XML into jobs and a plan."""

@@ -1,0 +1,59 @@
+"""LabKey's names, as one database spells them."""
+
+import re
+from collections.abc import Callable
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.names import TableName
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.registry import kind_named
+from connections.connectors.sql.database import Database
+from connections.connectors.sql.options import SqlConnection
+from etlportal.labkey.elements import Element, Level
+
+# LabKey ignores case. Its tables are made without quotes, which these databases store in one case.
+_STORED_CASE: dict[str, Callable[[str], str]] = {"postgresql": str.lower, "oracle": str.upper}
+_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class Dialect:
+    def __init__(self, connection: ConnectionDefinition) -> None:
+        """Raises `StepError` for a connection that cannot be used."""
+        if not isinstance(connection, SqlConnection):
+            raise StepError(f'"{connection.name}" is of the type {connection.type}, which is not a SQL database.')
+        self.connection = connection
+        self.database: type[Database] = kind_named(connection.type).target_class.database_class  # type: ignore[attr-defined]
+
+    @property
+    def reads_truth_from_text(self) -> bool:
+        """The others keep booleans as numbers, and would compare "true" with them without complaint."""
+        return self.connection.type not in ("mysql", "sqlite")
+
+    def comparable(self, value: str) -> str | int | float:
+        """Servers convert text to the column's type. In SQLite a view's computed column has none."""
+        if self.connection.type == "sqlite" and re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", value):
+            number = float(value) if "." in value else int(value)
+            return number if str(number) == value else value
+        return value
+
+    def stored(self, name: str) -> str:
+        return _STORED_CASE.get(self.connection.type, str)(name) if _PLAIN_NAME.fullmatch(name) else name
+
+    def column(self, name: str) -> str:
+        # With the table's alias, or SQLite would take an unknown name for text.
+        return f"s.{self.database.quote(self.stored(name))}"
+
+    def table(self, element: Element) -> TableName:
+        written = TableName(element.required("schemaName"), element.required("queryName"))
+        table = TableName(self.stored(written.schema or ""), self.stored(written.name))
+        if self.connection.type == "sqlite":  # It has no schemas, and two of LabKey's can share a table's name.
+            table = TableName(None, table.name if table.schema == "main" else f"{table.schema}_{table.name}")
+        if table != written:
+            element.note(Level.CHECK, f'{written} is taken to be {table} in "{self.connection.name}".')
+        return table
+
+
+def as_written(table: TableName) -> str:
+    """For a definition, where `TableName.parse` reads it back."""
+    parts = (part for part in (table.schema, table.name) if part)
+    return ".".join(Database.quote(part) if re.search(r'[."]', part) else part for part in parts)
