@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 
 from connections.connectors.base.procedure import Plain
-from executions.models import StepRun
+from executions.models import StepKind, StepRun
 from jobs.engine.report import Reject
 from projects.audit import audit_record
 from projects.store import file_delete, file_read, file_store
@@ -30,6 +30,10 @@ class Details:
     def said(self) -> dict[str, Any]:
         """What there is beside rejects."""
         return {name: content for name, content in vars(self).items() if content and name != "rejects"}
+
+
+def details_title(run: StepRun) -> str:
+    return "Rejects and server messages" if run.kind == StepKind.JOB else "Notices, outputs and server messages"
 
 
 def details_keep(*, run: StepRun, details: Details) -> None:

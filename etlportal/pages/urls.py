@@ -51,6 +51,8 @@ in_project = [
     page("plans/<int:pk>/run/", plans.Run, "plan-run"),
     page("plans/<int:pk>/dry-run/", plans.Run, "plan-dry-run", dry_run=True, verb="Dry-run"),
     page("plans/<int:pk>/unschedule/", plans.Unschedule, "plan-unschedule"),
+    page("plans/<int:pk>/remembered/", plans.RememberedValues, "plan-remembered"),
+    page("plans/<int:pk>/remembered/reset/", plans.ResetRemembered, "plan-remembered-reset"),
     *definition_pages(Plan),
     page("schedule/", plans.Schedules, "schedule"),
     page("executions/", executions.Executions, "executions"),

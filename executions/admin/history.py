@@ -9,10 +9,10 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
 from executions.admin.display import as_lines, queued_message
-from executions.details import details_show
+from executions.details import details_show, details_title
 from executions.dispatch import execution_rerun, execution_stop
 from executions.models import Execution, StepRun
-from executions.reports import execution_notes, step_notes
+from executions.reports import counts_in_words, execution_notes, step_notes
 from projects.admin.base import PROJECT_FILTER, GatedInline, ReadOnly, RecordAdmin, actor_of
 from projects.encryption import WrongKey
 
@@ -29,9 +29,7 @@ class StepRunInline(ReadOnly, GatedInline):
         "name",
         "outcome",
         "seconds",
-        "rows_read",
-        "rows_loaded",
-        "rows_rejected",
+        "counts",
         "notes",
         "logged",
     )
@@ -47,12 +45,15 @@ class StepRunInline(ReadOnly, GatedInline):
     def outcome(self, step: StepRun) -> str:
         return coloured_status(step)
 
+    def counts(self, step: StepRun) -> str:
+        return counts_in_words(step) or "-"
+
     def notes(self, step: StepRun) -> str:
         notes = as_lines(step_notes(step))
         if not step.details_id:
             return notes
         url = reverse("admin:executions_step_details", args=[step.pk])
-        return format_html('{}<a href="{}">Rejects and server messages</a>', notes, url)
+        return format_html('{}<a href="{}">{}</a>', notes, url, details_title(step))
 
 
 @admin.register(Execution)
@@ -120,13 +121,13 @@ class ExecutionAdmin(RecordAdmin):
 
     def details_view(self, request: HttpRequest, step_id: int) -> HttpResponse:
         step = get_object_or_404(StepRun, pk=step_id, execution__in=self.get_queryset(request))
-        context: dict[str, Any] = {"title": f"Rejects and server messages of {step.name}", "step": step}
+        context: dict[str, Any] = {"title": f"{details_title(step)} of {step.name}", "step": step}
         try:
             if details := details_show(run=step, actor=actor_of(request)):
                 page = Paginator(details.rejects, 100).get_page(request.GET.get("page"))
                 # A template cannot ask a dictionary for its values if a column is named "values".
                 rejects = [{**reject, "cells": list(reject["values"].values())} for reject in page]
-                context |= {"details": details, "page": page, "rejects": rejects}
+                context |= {"details": details, "page": page, "rejects": rejects, "outputs": details.outputs.items()}
         except WrongKey as error:
             context["unreadable"] = str(error)
         return self.page(request, "admin/executions/execution/details.html", **context)

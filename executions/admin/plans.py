@@ -5,20 +5,57 @@ from django import forms
 from django.contrib import admin
 from django.db import models
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
 
 from executions.admin.display import as_lines, queued_message
 from executions.dispatch import execution_start
+from executions.memory import remembered_reset, remembered_show
 from executions.models import Plan, PlanStep
 from executions.reports import in_zone
 from executions.services import plan_change
+from jobs.admin import ValuesField
 from projects.admin.base import PROJECT_FILTER, GatedInline, actor_of
 from projects.admin.defined import DefinedAdmin
+from projects.editing import Conflict
 
 
-class PlanStepInline(GatedInline):
+class StepInline(GatedInline):
+    """For the steps of one kind. All kinds share one order."""
+
     model = PlanStep
+    # The field that steps of this kind have, and no others.
+    known_by: str
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[PlanStep]:
+        return super().get_queryset(request).filter(**{f"{self.known_by}__isnull": False})
+
+
+class JobStepInline(StepInline):
+    known_by = "job"
+    verbose_name, verbose_name_plural = "job step", "Steps that run a job"
+    fields = ["position", "job", "parameter_set", "name"]
     autocomplete_fields = ["job"]
+
+
+class ParametersField(ValuesField):
+    def to_python(self, value: Any) -> Any:
+        return super().to_python((value or "").strip() or "[]")
+
+
+class ProcedureStepInline(StepInline):
+    known_by = "connection"
+    verbose_name, verbose_name_plural = (
+        "procedure step",
+        "Steps that call a procedure (the positions of all steps count)",
+    )
+    fields = ["position", "procedure", "connection", "parameters", "transaction", "name", "description"]
+    autocomplete_fields = ["connection"]
+    formfield_overrides = {
+        models.JSONField: {"form_class": ParametersField, "widget": forms.Textarea({"rows": 3, "class": "code"})},
+        models.TextField: {"widget": forms.Textarea({"rows": 3, "cols": 20})},
+    }
 
 
 @admin.register(Plan)
@@ -38,6 +75,7 @@ class PlanAdmin(DefinedAdmin):
                     "stop_on_failure",
                     ("retries", "retry_delay_seconds"),
                     "run_with",
+                    "remembered_values",
                     "history",
                     "based_on",
                 ]
@@ -50,8 +88,8 @@ class PlanAdmin(DefinedAdmin):
         ("Notifications", {"fields": ["notify", "webhook", "notify_on_recovery", "alert_after_minutes"]}),
     ]
     formfield_overrides = {models.TextField: {"widget": forms.Textarea({"rows": 2, "class": "vLargeTextField"})}}
-    readonly_fields = ["run_with", "next_runs"]
-    inlines = [PlanStepInline]
+    readonly_fields = ["run_with", "remembered_values", "next_runs"]
+    inlines = [JobStepInline, ProcedureStepInline]
     actions = ["run", "enable", "disable", "unschedule", "duplicate", "export"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Plan]:
@@ -93,6 +131,34 @@ class PlanAdmin(DefinedAdmin):
 
     def run_with(self, plan: Plan) -> str:
         return shlex.join(["etlportal", "run", plan.project.slug, plan.name]) if plan.pk else "-"
+
+    def remembered_values(self, plan: Plan) -> str:
+        if not plan.pk:
+            return "-"
+        url = reverse("admin:executions_plan_remembered", args=[plan.pk])
+        return format_html('{} (<a href="{}">see or reset</a>)', plan.remembered.count(), url)
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.remembered_view)
+        view.model_admin = self  # type: ignore[attr-defined]
+        return [path("<path:object_id>/remembered/", view, name="executions_plan_remembered"), *super().get_urls()]
+
+    def remembered_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        plan, actor = self.get_object(request, object_id), actor_of(request)
+
+        def reset(plan: Plan) -> str:
+            remembered_reset(plan=plan, actor=actor, step=request.POST.get("step"))
+            return "The remembered values are reset."
+
+        if request.method == "POST":
+            self.for_each(request, Plan.objects.filter(pk=plan.pk), reset)
+            return HttpResponseRedirect(request.path)
+        context: dict[str, Any] = {"title": f"Remembered values of {plan}"}
+        try:
+            context["values"] = remembered_show(plan=plan, actor=actor)
+        except Conflict as error:
+            context["unreadable"] = str(error)
+        return self.page(request, "admin/executions/plan/remembered.html", **context)
 
     def steps(self, plan: Plan) -> str:
         return " → ".join(map(str, plan.steps.all()))

@@ -10,13 +10,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from typing_extensions import TypedDict
 
+from connections.connectors.base.procedure import Plain
 from executions.details import Details, details_show
 from executions.dispatch import execution_rerun, execution_stop
 from executions.models import Execution, LogLine, Status
 from executions.reports import ExecutionReport, execution_report
 from projects.api.base import Listed, lists
 from projects.api.schema import shape
-from projects.models import Role
+from projects.models import Role, fields_of
 
 EXECUTION = shape("Execution", ExecutionReport)
 
@@ -50,6 +51,8 @@ class RejectBody(TypedDict):
 class MessageBody(TypedDict):
     step: str
     server_text: str
+    notices: list[str]
+    outputs: dict[str, Plain]
 
 
 class LogBody(TypedDict):
@@ -102,9 +105,16 @@ class Executions(Listed):
     @extend_schema(responses=shape("ServerMessage", MessageBody)(many=True), filters=False)
     @action(["get"], **_SHOWS_DATA)
     def messages(self, request: Request, slug: str, pk: str) -> Response:
-        """What servers said when a step failed. It can hold patient data, so the look is audited."""
+        """What servers said when a step failed, and what procedures returned.
+
+        It can hold patient data, so the look is audited.
+        """
         return self._page(
-            [{"step": name, "server_text": d.server_text} for name, d in self._details() if d.server_text]
+            [
+                {"step": name, **fields_of(d, "server_text", "notices", "outputs")}
+                for name, d in self._details()
+                if d.said
+            ]
         )
 
     def _details(self) -> "list[tuple[str, Details]]":

@@ -9,19 +9,25 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from executions.api.history import EXECUTION
+from executions.api.history import EXECUTION, DetailPages
 from executions.definitions import PlanDefinition
 from executions.dispatch import execution_start
+from executions.memory import Remembered, remembered_reset, remembered_show
 from executions.models import Plan
 from executions.reports import execution_report
 from projects.api.base import Definitions, describes
 from projects.api.schema import shape
-from projects.definition import Definition
+from projects.definition import Definition, Name
+from projects.models import Role
 
 
 class RunRequest(Definition):
     parameters: dict[str, bool | int | float | str] = Field({}, description="Each overrides that name in every step.")
     dry_run: bool = False
+
+
+class ResetRequest(Definition):
+    step: Name | None = Field(None, description="Left out: all steps.")
 
 
 class PlanFilter(FilterSet):  # type: ignore[misc]
@@ -35,7 +41,9 @@ class PlanFilter(FilterSet):  # type: ignore[misc]
     "Plan", PlanDefinition, schedule_description=str | None, next_firings=list[datetime], scheduled_by=str | None
 )
 class Plans(Definitions):
-    queryset = Plan.objects.select_related("project", "schedule", "webhook").prefetch_related("steps__job")
+    queryset = Plan.objects.select_related("project", "schedule", "webhook").prefetch_related(
+        "steps__job", "steps__connection"
+    )
     filterset_class = PlanFilter
     read_only = (*Definitions.read_only, "schedule_description", "next_firings", "scheduled_by")
 
@@ -63,3 +71,18 @@ class Plans(Definitions):
         key = request.headers.get("Idempotency-Key", "")
         execution = execution_start(plan=plan, actor=self.actor, overrides=overrides, dry_run=body.dry_run, key=key)
         return Response(execution_report(execution), 202)
+
+    @extend_schema(responses=shape("RememberedValue", Remembered)(many=True), filters=False)
+    @action(["get"], detail=True, reading=Role.ANALYST, pagination_class=DetailPages)
+    def remembered(self, request: Request, slug: str, pk: str) -> Response:
+        """What its procedure steps remember. It can hold patient data, so the look is audited."""
+        values: Any = [vars(each) for each in remembered_show(plan=self.get_object(), actor=self.actor)]
+        return self.get_paginated_response(self.paginate_queryset(values))
+
+    @extend_schema(request=shape("ResetRequest", ResetRequest, request=True), responses={204: None})
+    @action(["post"], detail=True, url_path="remembered/reset")
+    def reset_remembered(self, request: Request, slug: str, pk: str) -> Response:
+        """The next run starts again from the values in the plan."""
+        plan, body = self.get_object(), ResetRequest.parse(dict(request.data))
+        remembered_reset(plan=plan, actor=self.actor, step=body.step)
+        return Response(status=204)

@@ -6,10 +6,10 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
-from executions.details import details_show
+from executions.details import details_show, details_title
 from executions.dispatch import execution_rerun, execution_stop, overtaking
 from executions.models import UNFINISHED, Execution, LogLine, Status, StepRun
-from executions.reports import causes_of, execution_notes
+from executions.reports import causes_of, counts_in_words, execution_notes, remarks_on
 from jobs.engine.report import Reason
 from projects.encryption import WrongKey
 from projects.models import Role
@@ -49,7 +49,11 @@ class Executions(ListPage):
 @dataclass(frozen=True)
 class StepView:
     run: StepRun
+    # As the plan had it. Its parameters are not for viewers.
+    planned: dict[str, Any]
     job_id: int | None
+    counts: str
+    remarks: list[str]
     advice: str
     # Its bar in the timeline, in per cent.
     start: float
@@ -87,7 +91,10 @@ class Report(ProjectPage):
             steps.append(
                 StepView(
                     run,
-                    job_ids[step["job"]] if job_ids[step["job"]] in existing else None,
+                    step,
+                    job_id if (job_id := job_ids.get(step.get("job"))) in existing else None,
+                    counts_in_words(run, "to load" if execution.dry_run else "loaded", " · "),
+                    remarks_on(run),
                     _ADVICE.get(run.failed_part, "") if run.status == Status.FAILED else "",
                     min(100 * start / elapsed, 99),
                     max(100 * length / elapsed, 1) if run.started_at else 0,
@@ -123,7 +130,7 @@ class Rejects(ProjectPage):
 
     def context(self) -> dict[str, Any]:
         step = get_object_or_404(self.object.steps, position=self.kwargs["number"])
-        self.title = f"Rejects and server messages of {step}"
+        self.title = f"{details_title(step)} of {step}"
         try:
             details = details_show(run=step, actor=self.actor)
         except WrongKey as error:
@@ -141,6 +148,7 @@ class Rejects(ProjectPage):
             **Paging.of(self.request, 50).cut(rejects),
             "step": step,
             "details": details,
+            "outputs": details and list(details.outputs.items()),
             "names": list(details.rejects[0]["values"]) if details and details.rejects else [],
             "causes": causes_of(step),
         }
@@ -155,8 +163,11 @@ class Stop(Action):
         return f"Stop execution {row.pk} of {row.plan_name}?"
 
     def consequences(self, row: Execution) -> list[str]:
+        running = row.steps.filter(status=Status.RUNNING).first()
+        is_lasting = running and not running.may_be_repeated
+        undone = "is cancelled, but has no transaction to roll back" if is_lasting else "is rolled back"
         return [
-            "The step that is running is rolled back, so its table stays as it was. Later steps do not run.",
+            f"The step that is running {undone}. Later steps do not run.",
             "Steps that have finished keep their rows, and the schedule stays.",
         ]
 

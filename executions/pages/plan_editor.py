@@ -1,17 +1,24 @@
+from dataclasses import replace
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from django.core.exceptions import BadRequest
 from django.http import HttpResponse
 from django.utils import timezone
 
-from executions.definitions import PlanDefinition
+from connections.connectors.base.errors import StepError
+from executions.catalogue import procedure_check
+from executions.definitions import PlanDefinition, why_no_procedures
 from executions.models import Plan
+from executions.pages.step_drafts import VALUE_KINDS, Parameter, Step
 from executions.scheduling.definition import ScheduleDefinition, instant_of
+from executions.step_definitions import ProcedureStep
 from jobs.models import ParameterSet
-from projects.editing import definition_save
-from projects.pages.drafts import Draft, Editor
+from projects.editing import data_seen, definition_save
+from projects.pages.drafts import Draft, Editor, take
 from projects.pages.widgets import time_zones
 from projects.problems import InvalidDefinition, Problem, did_you_mean
+from projects.services import references_resolve
 
 PRESETS = {
     "Every 15 minutes": "0 0/15 * * * ?",
@@ -23,12 +30,6 @@ PRESETS = {
     "Last of the month": "0 0 22 L * ?",
 }
 _COPIED = {"name", "enabled", "stop_on_failure", "retries", "retry_delay_seconds"}
-
-
-class Step(Draft):
-    job: str = ""
-    parameter_set: str = ""
-    name: str = ""
 
 
 class PlanDraft(Draft):
@@ -61,6 +62,8 @@ class PlanEditor(Editor):
     section = "plans"
     draft_class = PlanDraft
     draft: PlanDraft
+    # The step that a check has just found in order.
+    agreeing: Step | None = None
 
     def opened(self) -> PlanDraft:
         if not self.object:
@@ -68,7 +71,8 @@ class PlanEditor(Editor):
             steps = [Step(job=job.name)] if job else []
             return PlanDraft(name=job.name if job else "", enabled=True, stop_on_failure=True, steps=steps)
         stored: PlanDefinition = self.object.definition()
-        steps = [Step(**step.model_dump(exclude_none=True)) for step in stored.steps]
+        data_seen(self.object, [stored.dump()], self.actor)
+        steps = [Step.of(step) for step in stored.steps]
         draft = PlanDraft(**stored.model_dump(include=_COPIED), steps=steps, based_on=self.object.version)
         if schedule := stored.schedule:
             zone = ZoneInfo(schedule.time_zone or self.project.time_zone)
@@ -83,11 +87,57 @@ class PlanEditor(Editor):
         if len(found) != 1:
             message = f"{len(found)} jobs match. Choose one from the list." if found else "Choose a job from the list."
             raise InvalidDefinition([Problem(("job_to_add",), message + ("" if found else did_you_mean(typed, names)))])
-        taken = {(step.name or step.job).casefold() for step in self.draft.steps}
+        taken = {step.label.casefold() for step in self.draft.steps}
         labels = ("", *(f"{found[0][:90]} {number}" for number in range(2, len(taken) + 3)))
         name = next(label for label in labels if (label or found[0]).casefold() not in taken)
         self.draft.steps.append(Step(job=found[0], name=name))
         self.draft.job_to_add = ""
+
+    def do_add_procedure(self, _: str) -> None:
+        if not (names := self._callable()):
+            message = "No connection has allow_procedures. An admin of the project can set it."
+            raise InvalidDefinition([Problem(("job_to_add",), message)])
+        only = names[0] if len(names) == 1 else ""
+        self.draft.steps.append(Step(kind=ProcedureStep.kind, connection=only, transaction=True))
+
+    def do_add_parameter(self, key: str) -> None:
+        self.draft.steps[self._position_of(key)].parameters.append(Parameter())
+
+    def do_remove_parameter(self, which: str) -> None:
+        key, _, row = which.partition(".")
+        take(self.draft.steps[self._position_of(key)].parameters, row)
+
+    def do_check(self, key: str) -> None:
+        position = self._position_of(key)
+        step, place = self.draft.steps[position], ("steps", position)
+        written = step.written(position)
+        try:
+            definition = ProcedureStep.parse(written)
+            [connection] = references_resolve(self.project.connections, {("connection",): definition.connection})
+            step.fit_to(procedure_check(connection=connection, definition=definition))
+            self.agreeing = step
+        except InvalidDefinition as error:
+            raise InvalidDefinition(problem.within(*place) for problem in error.problems) from None
+        except StepError as error:
+            raise InvalidDefinition([Problem(place, str(error))]) from None
+
+    def _position_of(self, key: str) -> int:
+        for position, step in enumerate(self.draft.steps):
+            if step.key == key and step.kind == ProcedureStep.kind:
+                return position
+        raise BadRequest("There is no such step.")
+
+    def _callable(self) -> list[str]:
+        return [each.name for each in self.project.connections.all() if not why_no_procedures(each.definition())]
+
+    def _with_its_field(self, problem: Problem) -> Problem:
+        """A procedure's problems are shown together, below all its fields."""
+        match problem.location:
+            case ("steps", int(), "parameters", int(row), *_):
+                return replace(problem, message=f"Parameter {row + 1}: {problem.message}")
+            case ("steps", int(), "procedure" | "connection" | "description" as field):
+                return replace(problem, message=f"{str(field).capitalize()}: {problem.message}")
+        return problem
 
     def do_describe(self, _: str) -> HttpResponse:
         return self.show("portal/plan_editor/firings.html")
@@ -96,11 +146,11 @@ class PlanEditor(Editor):
         if self.draft.job_to_add.strip():
             self.do_add()
         if not self.draft.steps:
-            raise InvalidDefinition([Problem(("job_to_add",), "Add at least one job.")])
+            raise InvalidDefinition([Problem(("job_to_add",), "Add at least one job or procedure.")])
         written = {
             **(self.object.definition().dump() if self.object else {}),
             **self.draft.model_dump(include=_COPIED),
-            "steps": [{name: text for name, text in step if text} for step in self.draft.steps],
+            "steps": [step.written(position) for position, step in enumerate(self.draft.steps)],
             "schedule": self.draft.written_schedule(),
         }
         definition, based_on = PlanDefinition.parse(written), self.draft.based_on
@@ -121,14 +171,21 @@ class PlanEditor(Editor):
         sets: dict[str, list[ParameterSet]] = {}
         for each in stored.select_related("job").defer("values", "job__query"):
             sets.setdefault(each.job.name, []).append(each)
+        self.problems = [self._with_its_field(problem) for problem in self.problems]
+        calls = [step for step in self.draft.steps if step.kind == ProcedureStep.kind]
         return {
             **self._firings(),
+            "callable": self._callable() if calls else [],
+            "kinds": VALUE_KINDS,
+            "agreeing": self.agreeing,
+            "remembers": self.object and self.object.remembered.exists(),
             "steps": [(step, sets.get(step.job, [])) for step in self.draft.steps],
             "jobs": self.project.jobs.values_list("name", flat=True),
             "general_problems": [
                 problem
                 for problem in self.problems
-                if not problem.location or problem.location[0] not in PlanDraft.model_fields.keys() | {"schedule"}
+                if problem.location in ((), ("steps",))
+                or problem.location[0] not in PlanDraft.model_fields.keys() | {"schedule"}
             ],
             "presets": PRESETS,
             "zones": time_zones(),

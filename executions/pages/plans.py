@@ -4,9 +4,12 @@ from django.db.models import OuterRef, Q, Subquery
 from django.http import HttpResponse
 
 from executions.dispatch import execution_start
+from executions.memory import remembered_reset, remembered_show
 from executions.models import Execution, Plan, Schedule
 from executions.services import plan_change
-from projects.pages.base import Action
+from projects.editing import Conflict
+from projects.models import Role
+from projects.pages.base import Action, ProjectPage
 from projects.pages.lists import Filter, ListPage
 
 
@@ -71,3 +74,32 @@ class Unschedule(PlanAction):
     def act(self, row: Plan) -> HttpResponse:
         plan_change(plan=row, changes={"schedule": None}, actor=self.actor)
         return self.redirect(self.url("plans"), f'"{row}" has no schedule now.')
+
+
+class RememberedValues(ProjectPage):
+    reading = Role.ANALYST
+    queryset = Plan.objects.all()
+    template = "portal/remembered.html"
+    section = "plans"
+
+    def context(self) -> dict[str, Any]:
+        self.title = f"Remembered values of {self.object}"
+        try:
+            return {"values": remembered_show(plan=self.object, actor=self.actor)}
+        except Conflict as error:
+            return {"unreadable": str(error)}
+
+
+class ResetRemembered(PlanAction):
+    verb = "Reset"
+
+    def question(self, row: Plan) -> str:
+        step = self.request.GET.get("step")
+        return f'Reset what the step "{step}" remembers?' if step else f"Reset all that {row.subject} remembers?"
+
+    def consequences(self, row: Plan) -> list[str]:
+        return ["The next run starts again from the values in the plan, and may repeat work. This cannot be undone."]
+
+    def act(self, row: Plan) -> HttpResponse:
+        remembered_reset(plan=row, actor=self.actor, step=self.request.GET.get("step"))
+        return self.redirect(self.url("plan-remembered", row.pk), "The remembered values are reset.")

@@ -1,3 +1,4 @@
+import json
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -83,6 +84,12 @@ def seconds(value: float | None) -> str:
 @register.filter
 def badge(status: str) -> SafeString:
     return format_html('<span class="badge {}">{}</span>', status, status.replace("_", " ").capitalize())
+
+
+@register.filter
+def as_json(value: Any) -> str:
+    """Tells null and the text "5" from the number."""
+    return json.dumps(value, ensure_ascii=False)
 
 
 @register.filter
