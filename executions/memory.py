@@ -43,9 +43,10 @@ def outputs_remember(run: StepRun) -> None:
     """In the transaction that records the step as committed."""
     if Plan.objects.filter(pk=run.execution.lane).exists():
         for kept in run.outputs.filter(to_remember=True):
-            which = {"plan_id": run.execution.lane, "step": run.name, "parameter": kept.parameter}
             fields = {"sealed": kept.sealed, "execution_number": run.execution_id}
-            RememberedValue.objects.update_or_create(**which, defaults=fields)
+            RememberedValue.objects.update_or_create(
+                plan_id=run.execution.lane, step=run.name, parameter=kept.parameter, defaults=fields
+            )
 
 
 def remembered_show(*, plan: Plan, actor: str) -> list[Remembered]:

@@ -90,9 +90,7 @@ def summary(execution: Execution) -> str:
         if (path := definition.path_in(execution.project.folder)) and path.exists():
             lines.append(f'The tables of "{definition.name}" are in {path}')
     if any(step.details_id for step in steps):
-        lines.append(
-            f"For rejects, outputs and server messages: etlportal details {execution.project.slug} {execution.pk}"
-        )
+        lines.append(f"For rejects and server messages: etlportal details {execution.project.slug} {execution.pk}")
     return "\n".join(lines)
 
 

@@ -33,7 +33,7 @@ class Parameter(Value):
         return not (self.name.strip() or self.text or self.no_work_value or self.remember)
 
     def written(self, place: Location) -> dict[str, Any]:
-        value = {"value": each for each in values_of([self], place).values()}
+        value = {"value": values_of([self], place)[self.name]} if self.text else {}
         return {"name": self.name, **value, "no_work_value": _as_meant(self.no_work_value), "remember": self.remember}
 
 
