@@ -6,13 +6,17 @@ from functools import partial
 
 from connections.connectors.base.control import Control, within
 from connections.connectors.base.errors import Stage, StepError
+from connections.connectors.base.names import TableName
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.source import Surroundings
+from connections.connectors.base.target import Action
 from connections.connectors.registry import kind_named
 from connections.models import Connection
 from connections.services import usable_definition
 
 TEST_SECONDS = 9.0
+
+Loads = list[tuple[TableName, Action]]
 
 
 @dataclass(frozen=True)
@@ -41,21 +45,30 @@ def connection_note(*, number: int, failure: str) -> None:
 def _diagnose(connection: Connection) -> Diagnosis:
     try:
         # Shorter than the whole, so that the connector can still say what it was waiting for.
-        probe = partial(_probe, usable_definition(connection).impatient(0.8 * TEST_SECONDS), connection.surroundings)
+        definition = usable_definition(connection).impatient(0.8 * TEST_SECONDS)
+        probe = partial(_probe, definition, connection.surroundings, _loads(connection, definition))
         return Diagnosis(True, None, within(TEST_SECONDS, probe, f'"{connection.name}"'))
     except StepError as error:
         # Any other fault means that what answers there is not a working server of this kind.
         return Diagnosis(False, error.stage or "address", str(error))
 
 
-def _probe(definition: ConnectionDefinition, surroundings: Surroundings, control: Control) -> str:
+def _loads(connection: Connection, definition: ConnectionDefinition) -> Loads | None:
+    """None where it is only read."""
+    written = connection.jobs_writing.values_list("table", "parameter_sets__action")
+    loads = [(TableName.parse(table), Action(action)) for table, action in written if action]
+    is_only_read = getattr(definition, "read_only", False) or (connection.jobs_reading.exists() and not loads)
+    return None if is_only_read else loads
+
+
+def _probe(definition: ConnectionDefinition, surroundings: Surroundings, loads: Loads | None, control: Control) -> str:
     kind = kind_named(definition.type)
     findings: list[str] = []
     if kind.source:
         with closing(kind.source_class(definition, surroundings, control, findings.append)) as source:
             findings.append(source.probe())
-    if kind.target:
-        findings.append(kind.target_class.probe(definition, surroundings.folder, control))
+    if kind.target and loads is not None:
+        findings.append(kind.target_class.probe(definition, surroundings.folder, control, loads))
     if kind.receiver:
         findings.append(kind.receiver_class(definition, control).probe())
     return " ".join(findings)

@@ -1,4 +1,5 @@
 import os
+import pkgutil
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,8 +13,11 @@ from etlportal.demo.sample_server import Repository, SampleServer
 from notifications.configuration import mail_settings
 from tests import programs, servers
 from tests.cluster import Cluster
-from tests.harness import ETLPORTAL, Portal, PostgresWarehouse, Process, SqliteWarehouse
+from tests.harness import ETLPORTAL, Portal, Process
 from tests.mailbox import Mailbox
+from tests.warehouses.mysql import MySqlWarehouse
+from tests.warehouses.postgresql import PostgresWarehouse
+from tests.warehouses.sqlite import SqliteWarehouse
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -82,9 +86,30 @@ def sqlite():
     return SqliteWarehouse()
 
 
-@pytest.fixture(params=["postgres", "sqlite"])
+@pytest.fixture
+def mariadb(mariadb_server):
+    warehouse = MySqlWarehouse(mariadb_server)
+    yield warehouse
+    warehouse.remove()
+
+
+# Servers that the tests cannot start, by the variable that has the URL. compose.databases.yaml starts them.
+OTHER_SERVERS = {
+    "TEST_POSTGRESQL_URL": "tests.warehouses.postgresql:PostgresWarehouse",
+    "TEST_MYSQL_URL": "tests.warehouses.mysql:MySqlWarehouse",
+    "TEST_MSSQL_URL": "tests.warehouses.mssql:MsSqlWarehouse",
+    "TEST_ORACLE_URL": "tests.warehouses.oracle:OracleWarehouse",
+}
+
+
+@pytest.fixture(params=["postgres", "sqlite", *filter(os.environ.get, OTHER_SERVERS)])
 def warehouse(request):
-    return request.getfixturevalue(request.param)
+    if request.param not in OTHER_SERVERS:
+        yield request.getfixturevalue(request.param)
+        return
+    warehouse = pkgutil.resolve_name(OTHER_SERVERS[request.param]).at(os.environ[request.param])
+    yield warehouse
+    warehouse.remove()
 
 
 @pytest.fixture

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import psycopg
 from django.core.management import call_command
 
 from connections.connectors.openehr.aql.parser import parse
@@ -192,66 +191,3 @@ def counts(step):
 
 def squeezed(text):
     return re.sub(r"\S*project\.yaml", "project.yaml", text).strip()
-
-
-class Warehouse:
-    def sql(self, statement):
-        with closing(self.connect()) as connection:
-            cursor = connection.execute(statement)
-            return cursor.fetchall() if cursor.description else None
-
-    def rows(self, columns="*", table="readings"):
-        return sorted(self.sql(f"SELECT {columns} FROM {table}"), key=repr)
-
-    def column(self, name="n", table="readings"):
-        return [value for (value,) in self.sql(f"SELECT {name} FROM {table} ORDER BY 1")]
-
-
-class PostgresWarehouse(Warehouse):
-    def __init__(self, server):
-        self.server = server
-        self.database = server.create_database()
-        self.connection = {
-            "name": "warehouse",
-            "type": "postgresql",
-            "url": f"jdbc:postgresql://{server.host}:{server.port}/{self.database}",
-            "username": server.user,
-            "password": server.password,
-        }
-
-    def connect(self):
-        options = "-c timezone=UTC -c statement_timeout=20s"
-        return psycopg.connect(self.server.url(self.database), autocommit=True, options=options)
-
-    def tables(self):
-        return self.column("tablename", "pg_tables WHERE schemaname = 'public'")
-
-    def loads_under_way(self, condition="true"):
-        return self.column(
-            "pid",
-            "pg_stat_activity WHERE datname = current_database() "
-            f"AND application_name LIKE 'etlportal %' AND {condition}",
-        )
-
-    def remove(self):
-        with psycopg.connect(self.server.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"DROP DATABASE {self.database} WITH (FORCE)")
-
-
-class SqliteWarehouse(Warehouse):
-    connection = {"name": "warehouse", "type": "sqlite"}
-    file = None
-
-    @property
-    def path(self):
-        return (
-            self.file
-            or Project.objects.get_or_create(slug=SLUG, defaults={"name": SLUG})[0].folder / "warehouse.sqlite3"
-        )
-
-    def connect(self):
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        return sqlite3.connect(self.path, isolation_level=None)
-
-    def tables(self):
-        return self.column("name", "sqlite_master WHERE type = 'table'")

@@ -16,6 +16,8 @@ def job_problems(job: JobDefinition, source: ConnectionDefinition, target: Conne
     problems += job.key_problems() if job.mapping else []
     if not kind_named(target.type).target:
         problems.append(Problem(("target",), f'"{target.name}" is of type {target.type}, which is not a target.'))
+    if getattr(target, "read_only", False):
+        problems.append(Problem(("target",), f'"{target.name}" is set to read_only, so it is not a target.'))
     if not kind_named(source.type).source:
         return [
             *problems,

@@ -188,9 +188,16 @@ class JobDefinition(Definition):
         return problems
 
     def target_columns(self) -> list[TargetColumn]:
+        """A row with no key could never be found again, and one with no `keep_latest_by` not be compared."""
+        needed = {*self.key, self.keep_latest_by}
         return [
             TargetColumn(
-                each.column, each.column_type, each.required, each.column in self.key, each.index, each.comment
+                each.column,
+                each.column_type,
+                required=each.required or each.column in needed,
+                in_key=each.column in self.key,
+                indexed=each.index,
+                comment=each.comment,
             )
             for each in self.mapping
         ]

@@ -9,10 +9,9 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connections.connectors.base.batch import Batch, Cells, SourceBatch, as_text
+from connections.connectors.base.batch import Batch, Cells, SourceBatch, as_text, kind_of
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.target import TargetColumn
-from connections.connectors.base.types import Kind
 from jobs.engine.binding import BoundColumn
 from jobs.engine.conversion.columns import convert, fit
 from jobs.engine.conversion.values import Rule
@@ -25,14 +24,13 @@ class Rejected:
 
     reasons: list[list[Reason]]
     rows: Batch
-    kinds: Sequence[Kind]
     details: Sequence[str] = ()
 
     def spell_out(self, most: int) -> list[Reject]:
         data = self.rows.data.slice(0, most)
         texts = [
-            pc.utf8_slice_codeunits(as_text(values.combine_chunks(), kind), 0, MAX_VALUE_CHARACTERS)
-            for values, kind in zip(data.columns, self.kinds, strict=True)
+            pc.utf8_slice_codeunits(as_text(values.combine_chunks(), kind_of(values)), 0, MAX_VALUE_CHARACTERS)
+            for values in data.columns
         ]
         values = pa.table(texts, names=data.column_names).to_pylist()
         return [
@@ -49,11 +47,13 @@ class Rejected:
 
 @dataclass(frozen=True)
 class Mapped:
-    """Rows to write, and what the report has yet to count."""
+    """Rows to write, and what the report has yet to count. `unsifted` has the rejected ones too, if there are any."""
 
     batch: Batch
     rows_read: int = 0
     rejected: Rejected | None = None
+    rows_unchanged: int = 0
+    unsifted: Batch | None = None
 
 
 class _ColumnMapper:
@@ -72,8 +72,8 @@ class _ColumnMapper:
         fitted, unstorable = fit(typed, self._rule.type, self._fitting)
         causes = {row: f"{cause}, in the table's own column" for row, cause in unstorable.items()}
         causes |= unfit | cells.problems
-        if cells.values.null_count and (self._bound.mapped.required or self._stored.required):
-            whose = "it is required" if self._bound.mapped.required else "the table requires a value"
+        if cells.values.null_count and (self._stored.required or self._stored.must_be_stored):
+            whose = "it is required" if self._stored.required else "the table requires a value"
             causes |= dict.fromkeys(_rows(cells.values.is_null()), f"is empty, but {whose}")
         return fitted, [*causes.items(), *self._lost_meanings(cells)]
 
@@ -135,14 +135,12 @@ class Mapper:
         if not reasons:
             return Mapped(batch, len(source))
         as_found = Batch(pa.table([cells.values for cells in source.cells], names=self._names), identity)
-        rejected = set_aside(as_found, reasons, [Kind.STRING] * len(arrays))
+        rejected = set_aside(as_found, reasons)
         kept = pc.invert(pc.is_in(numbers, rejected.rows.identity["number"].combine_chunks()))
-        return Mapped(Batch(batch.data.filter(kept), identity.filter(kept)), len(source), rejected)
+        return Mapped(batch.filter(kept), len(source), rejected, unsifted=batch)
 
 
-def set_aside(
-    batch: Batch, reasons: Mapping[int, list[Reason]], kinds: Sequence[Kind], details: Sequence[str] = ()
-) -> Rejected:
+def set_aside(batch: Batch, reasons: Mapping[int, list[Reason]], details: Sequence[str] = ()) -> Rejected:
     rows = sorted(reasons)
     taken = Batch(batch.data.take(rows), batch.identity.take(rows))
-    return Rejected([reasons[row] for row in rows], taken, kinds, details)
+    return Rejected([reasons[row] for row in rows], taken, details)

@@ -4,19 +4,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
-from typing import cast
-from zoneinfo import ZoneInfo
 
 from connections.connectors.base.batch import Batch, SourceBatch
 from connections.connectors.base.control import Control, read_ahead, stoppable
 from connections.connectors.base.errors import Safeguard, StepError
 from connections.connectors.base.source import QueryShape, Source
 from connections.connectors.base.spool import Spool
-from connections.connectors.base.target import Layout, Publication, Refusal, TargetColumn
+from connections.connectors.base.target import Action, Layout, Publication, Refusal, TargetColumn
 from connections.connectors.base.types import Kind
 from connections.connectors.registry import inspect_query, kind_named
 from jobs.engine.binding import BoundColumn, bind
 from jobs.engine.definitions import MappedColumn
+from jobs.engine.keys import KeySieve
 from jobs.engine.mapper import Mapped, Mapper, set_aside
 from jobs.engine.parameters import resolve
 from jobs.engine.report import Reason, Report
@@ -37,59 +36,83 @@ _BATCHES_AHEAD = 8
 
 
 def suggest_mapping(step: Step, control: Control, report: Report) -> tuple[list[MappedColumn], bool]:
-    """The mapping, and whether there was any row to go by."""
+    """The mapping, and whether there was anything to go by."""
     runs = resolve(step.parameter_set, inspect_query(step.job.query, step.source), step.overrides, step.now)
     with report.working_on("source"), _open_source(step, control, report) as source:
         suggested = stoppable(lambda: source.suggest_mapping(step.job.query, runs), control)
-    return [MappedColumn.suggested(column) for column in suggested.columns], suggested.has_seen_rows
+    return [MappedColumn.suggested(column) for column in suggested.columns], suggested.is_settled
 
 
 def run_step(step: Step, control: Control, report: Report, before_commit: Callable[[], None]) -> None:
     """Returns once the rows are committed. Any exception but `OutcomeUnknown` means that nothing changed."""
-    shape = inspect_query(step.job.query, step.source)
-    runs = resolve(step.parameter_set, shape, step.overrides, step.now)
-    bound = _bind(step, shape, report)
-    columns = [TargetColumn(b.mapped.column, b.mapped.column_type, b.mapped.required) for b in bound]
+    runs = resolve(step.parameter_set, inspect_query(step.job.query, step.source), step.overrides, step.now)
+    if problems := step.job.key_problems():
+        raise Safeguard(f"The job's {problems[0].location[0]} cannot be used. {problems[0].message}")
+    columns, action = step.job.target_columns(), step.parameter_set.action
     target = step.destination.open(control)
     with report.working_on("load"):
         layout = target.prepare(columns)
+    _warn_about(layout, columns, report)
+    report.error_limit = step.parameter_set.error_limit
+
+    _enter("reading", report, control)
+    with ExitStack() as stack:
+        spool = stack.enter_context(closing(Spool()))
+        source = stack.enter_context(_open_source(step, control, report))
+        with report.working_on("source"):
+            bound = _bind(step, source.describe(step.job.query, runs), report)
+        mapper = Mapper(bound, layout.columns, step.surroundings.zone)
+        found = _timed(_regrouped(source.read(step.job.query, runs, [column.pick for column in bound])), report)
+        mapped = read_ahead([map(report.working_on("transform")(mapper.map), found)], source.control, _BATCHES_AHEAD)
+        sieve = None
+        if action is Action.MERGE:
+            sieve = stack.enter_context(closing(KeySieve(layout.columns, step.job.keep_latest_by)))
+        # By key, no row can be written before all are known.
+        if action.needs_key or not step.dry_run:
+            _hold_back(mapped, spool, sieve, layout.writes_unseen and not action.needs_key, report)
+        held = map(sieve.sift if sieve else Mapped, map(Batch.from_bytes, spool))
+
+        _enter("waiting for the table", report, control)
+        with report.working_on("load"):
+            publication = stack.enter_context(target.publish(columns, layout, rehearsal=step.dry_run))
+        _enter("loading", report, control)
+        if action is Action.REPLACE:
+            with report.working_on("load"):
+                for batch in map(Batch.from_bytes, spool):
+                    publication.remove(batch.data.select([column.name for column in columns if column.in_key]))
+        _write(chain(held, mapped), publication, source.control, report)
+        _check_totals(step, publication, report)
+        if empty := mapper.empty_columns:
+            report.warn(f"No row has a value in: {', '.join(empty)}.")
+        _enter("committing", report, control)
+        before_commit()
+        counts = {"rows_loaded": publication.rows_written, "rows_replaced": publication.rows_replaced}
+        with report.working_on("load"):
+            publication.commit(report.counts | counts)
+    report.rows_loaded, report.rows_replaced = publication.rows_written, publication.rows_replaced
+
+
+def _warn_about(layout: Layout, columns: list[TargetColumn], report: Report) -> None:
     if layout.unmapped:
         report.warn(f"The table has columns that the mapping leaves empty: {', '.join(layout.unmapped)}.")
     for column, stored in zip(columns, layout.columns, strict=True):
         if stored.type.kind is Kind.STRING and column.type.kind is not Kind.STRING:
             report.warn(f'The table keeps "{column.name}" as text. A run with the action DROP makes it {column.type}.')
-    mapper = Mapper(bound, layout.columns, cast(ZoneInfo, step.now.tzinfo))
-    report.error_limit = step.parameter_set.error_limit
 
-    _enter("reading", report, control)
-    with closing(Spool()) as spool, _open_source(step, control, report) as source:
-        found = _timed(_regrouped(source.read(step.job.query, runs, [column.pick for column in bound])), report)
-        mapped = read_ahead([map(report.working_on("transform")(mapper.map), found)], source.control, _BATCHES_AHEAD)
-        if not step.dry_run:
-            _hold_back(mapped, spool, layout, report)
-        held = (Mapped(Batch.from_bytes(stored)) for stored in spool)
 
-        _enter("waiting for the table", report, control)
-        with ExitStack() as stack:
+def _write(batches: Iterable[Mapped], publication: Publication, control: Control, report: Report) -> None:
+    encoded = ((each, publication.encode(each.batch.data)) for each in batches)
+    for each, ready in read_ahead([encoded], control, 1):
+        _account_for(each, report)
+        if len(each.batch):
             with report.working_on("load"):
-                publication = stack.enter_context(target.publish(columns, layout, rehearsal=step.dry_run))
-            _enter("loading", report, control)
-            encoded = ((each, publication.encode(each.batch.data)) for each in chain(held, mapped))
-            for each, ready in read_ahead([encoded], source.control, 1):
-                _account_for(each, report)
-                if len(each.batch):
-                    with report.working_on("load"):
-                        refusals = publication.write(each.batch.data, ready, report.rejects_left)
-                    _account_for(_refused(each.batch, refusals, layout), report)
-            _check_totals(step, publication, report)
-            if empty := mapper.empty_columns:
-                report.warn(f"No row has a value in: {', '.join(empty)}.")
-            _enter("committing", report, control)
-            before_commit()
-            counts = {"rows_loaded": publication.rows_written, "rows_replaced": publication.rows_replaced}
-            with report.working_on("load"):
-                publication.commit(report.counts | counts)
-    report.rows_loaded, report.rows_replaced = publication.rows_written, publication.rows_replaced
+                refusals = publication.write(each.batch.data, ready, report.rejects_left)
+            _account_for(_refused(each.batch, refusals), report)
+    with report.working_on("load"):
+        publication.complete()
+    report.rows_unchanged += publication.rows_unchanged
+    for warning in publication.warnings:
+        report.warn(warning)
 
 
 def _enter(phase: str, report: Report, control: Control) -> None:
@@ -123,17 +146,22 @@ def _open_source(step: Step, control: Control, report: Report) -> Iterator[Sourc
 
 def _account_for(mapped: Mapped, report: Report) -> None:
     report.rows_read += mapped.rows_read
+    report.rows_unchanged += mapped.rows_unchanged
     if mapped.rejected:
         report.reject(mapped.rejected.reasons, mapped.rejected.spell_out)
 
 
-def _hold_back(mapped: Iterator[Mapped], spool: Spool, layout: Layout, report: Report) -> None:
+def _hold_back(
+    mapped: Iterator[Mapped], spool: Spool, sieve: KeySieve | None, may_stream: bool, report: Report
+) -> None:
     """Reads on until the source ends, or proves fast enough to be written as it is read."""
     deadline = time.monotonic() + FAST_SOURCE_SECONDS
     for each in mapped:
         _account_for(each, report)
         spool.append(each.batch.to_bytes())
-        if layout.writes_unseen and report.rows_read >= FAST_SOURCE_ROWS and time.monotonic() < deadline:
+        if sieve:
+            sieve.see(each.unsifted or each.batch)
+        if may_stream and report.rows_read >= FAST_SOURCE_ROWS and time.monotonic() < deadline:
             return
 
 
@@ -156,17 +184,17 @@ def _regrouped(batches: Iterable[SourceBatch]) -> Iterator[SourceBatch]:
         yield SourceBatch.join(group)
 
 
-def _refused(batch: Batch, refusals: list[Refusal], layout: Layout) -> Mapped:
+def _refused(batch: Batch, refusals: list[Refusal]) -> Mapped:
     reasons = {refusal.position: [Reason(refusal.column, refusal.cause)] for refusal in refusals}
-    kinds, details = [column.type.kind for column in layout.columns], [refusal.detail for refusal in refusals]
-    return Mapped(batch, rejected=set_aside(batch, reasons, kinds, details) if refusals else None)
+    details = [refusal.detail for refusal in refusals]
+    return Mapped(batch, rejected=set_aside(batch, reasons, details) if refusals else None)
 
 
 def _check_totals(step: Step, publication: Publication, report: Report) -> None:
-    if report.rows_read != publication.rows_written + report.rows_rejected:
+    if report.rows_read != publication.rows_written + report.rows_rejected + report.rows_unchanged:
         raise StepError(
-            f"{report.rows_read:,} rows were read, but {publication.rows_written:,} written and "
-            f"{report.rows_rejected:,} rejected. This is a fault in etlportal."
+            f"{report.rows_read:,} rows were read, but {publication.rows_written:,} written, "
+            f"{report.rows_unchanged:,} unchanged and {report.rows_rejected:,} rejected. This is a fault in etlportal."
         )
     if publication.rows_replaced and not publication.rows_written and not step.parameter_set.allow_empty:
         raise Safeguard(

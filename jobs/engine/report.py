@@ -43,6 +43,7 @@ class Report:
     rows_read: int = 0
     rows_loaded: int = 0
     rows_rejected: int = 0
+    rows_unchanged: int = 0
     rows_replaced: int = 0
     causes: Counter[Reason] = field(default_factory=Counter)
     rejects: list[Reject] = field(default_factory=list)
@@ -72,7 +73,7 @@ class Report:
 
     @property
     def counts(self) -> Counts:
-        names = ("rows_read", "rows_loaded", "rows_rejected", "rows_replaced")
+        names = ("rows_read", "rows_loaded", "rows_rejected", "rows_unchanged", "rows_replaced")
         return {name: getattr(self, name) for name in names}
 
     @property

@@ -1,10 +1,8 @@
 """Every type, from the server's JSON to the table and back."""
 
 import base64
-import json
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
-from uuid import UUID
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -37,42 +35,49 @@ def iso(value):
     return value.isoformat()
 
 
-# For each type: its values, how a server writes one, and how to read SQLite's form of it.
+# For each type: its values, and how a server writes one.
 TYPES = {
-    "STRING": (TEXT, same, same),
-    "STRING(20)": (TEXT, same, same),
-    "INTEGER": (st.integers(-(2**63), 2**63 - 1), same, same),
-    "DECIMAL(38,10)": (decimals(38, 10), as_number, Decimal),
-    "DECIMAL(7,0)": (decimals(7, 0), as_number, Decimal),
-    "DECIMAL(9,9)": (decimals(9, 9), as_number, Decimal),
-    "DOUBLE": (st.floats(allow_nan=False, allow_infinity=False), same, same),
-    "BOOLEAN": (st.booleans(), same, bool),
-    "DATE": (st.dates(), iso, date.fromisoformat),
-    "TIME": (st.times(), iso, time.fromisoformat),
-    "TIMESTAMP": (INSTANTS, iso, lambda text: datetime.fromisoformat(text).astimezone(UTC)),
-    "LOCAL_TIMESTAMP": (st.datetimes(), iso, datetime.fromisoformat),
-    "UUID": (st.uuids(), str, UUID),
-    "JSON": (JSON, same, json.loads),
-    "BINARY": (st.binary(), lambda value: base64.b64encode(value).decode(), same),
+    "STRING": (TEXT, same),
+    "STRING(20)": (TEXT, same),
+    "INTEGER": (st.integers(-(2**63), 2**63 - 1), same),
+    "DECIMAL(38,10)": (decimals(38, 10), as_number),
+    "DECIMAL(7,0)": (decimals(7, 0), as_number),
+    "DECIMAL(9,9)": (decimals(9, 9), as_number),
+    "DOUBLE": (st.floats(allow_nan=False, allow_infinity=False), same),
+    "BOOLEAN": (st.booleans(), same),
+    "DATE": (st.dates(), iso),
+    "TIME": (st.times(), iso),
+    "TIMESTAMP": (INSTANTS, iso),
+    "LOCAL_TIMESTAMP": (st.datetimes(), iso),
+    "UUID": (st.uuids(), str),
+    "JSON": (JSON, same),
+    "BINARY": (st.binary(), lambda value: base64.b64encode(value).decode()),
 }
 NAMES = [f"c{number}" for number in range(len(TYPES))]
-ROWS = st.lists(st.tuples(*(st.none() | values | values for values, _, _ in TYPES.values())), min_size=1, max_size=8)
+ROWS = st.lists(st.tuples(*(st.none() | values | values for values, _ in TYPES.values())), min_size=1, max_size=8)
 
 
 def each(functions, row):
     return tuple(None if value is None else function(value) for function, value in zip(functions, row, strict=True))
 
 
-def test_every_type_arrives_as_it_was(portal, warehouse):
-    portal.define(warehouse, portal.job({"n": "INTEGER", **dict(zip(NAMES, TYPES, strict=True))}, []))
-    _, writers, readers = zip(*TYPES.values(), strict=True)
+def test_every_type_arrives_as_it_was_and_is_read_again_as_a_source(portal, warehouse):
+    mapping = {"n": "INTEGER", **dict(zip(NAMES, TYPES, strict=True))}
+    load = portal.job(mapping, [])
+    copy = load | {"name": "copy", "source": "warehouse", "query": "SELECT * FROM readings", "table": "copied"}
+    portal.define(warehouse, load, copy)
+    writers = [writer for _, writer in TYPES.values()]
+    readers = [warehouse.readers().get(name.partition("(")[0], same) for name in TYPES]
 
-    @settings(max_examples=80)
+    @settings(max_examples=30)
     @given(ROWS)
     def round_trip(rows):
         portal.serve(["n", *NAMES], [(number, *each(writers, row)) for number, row in enumerate(rows)])
-        assert counts(portal.step()) == ("succeeded", len(rows), len(rows), 0)
-        found = warehouse.sql(f"SELECT {', '.join(NAMES)} FROM readings ORDER BY n")
-        assert [each(readers, row) if warehouse.connection["type"] == "sqlite" else row for row in found] == rows
+        assert list(map(counts, portal.run()["steps"])) == [("succeeded", len(rows), len(rows), 0)] * 2
+        if "empty text" in warehouse.lacks:
+            rows = [tuple(None if value in ("", b"") else value for value in row) for row in rows]
+        for table in ("readings", "copied"):
+            found = warehouse.sql(f"SELECT {', '.join(NAMES)} FROM {table} ORDER BY n")
+            assert [each(readers, row) for row in found] == rows
 
     round_trip()

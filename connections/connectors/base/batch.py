@@ -1,10 +1,10 @@
 """Rows on their way from a source to a target, column by column in Arrow arrays."""
 
 import base64
-import uuid
-from collections.abc import Sequence
+import binascii
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -54,7 +54,7 @@ def _concatenate(parts: Sequence[pa.Array | None], sizes: Sequence[int]) -> pa.A
     if not types or len(parts) == 1:
         return parts[0]
     if len(types) > 1:
-        parts, types = [None if part is None else part.cast(pa.string()) for part in parts], {pa.string()}
+        parts, types = [None if part is None else as_text(part, kind_of(part)) for part in parts], {pa.string()}
     [common] = types
     return pa.concat_arrays(
         [pa.nulls(n, common) if part is None else part for part, n in zip(parts, sizes, strict=True)]
@@ -95,17 +95,29 @@ class Batch:
     def __len__(self) -> int:
         return len(self.identity)
 
+    def filter(self, kept: pa.Array) -> "Batch":
+        return Batch(self.data.filter(kept), self.identity.filter(kept))
+
     def to_bytes(self) -> memoryview:
-        sink = pa.BufferOutputStream()
-        for table in (self.data, self.identity):
-            with pa.ipc.new_stream(sink, table.schema) as writer:
-                writer.write_table(table)
-        return memoryview(sink.getvalue()).cast("B")
+        return pack(self.data, self.identity)
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Batch":
-        stream = pa.BufferReader(stored)
-        return cls(pa.ipc.open_stream(stream).read_all(), pa.ipc.open_stream(stream).read_all())
+        return cls(*unpack(stored))
+
+
+def pack(*tables: pa.Table) -> memoryview:
+    sink = pa.BufferOutputStream()
+    for table in tables:
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+    return memoryview(sink.getvalue()).cast("B")
+
+
+def unpack(stored: bytes) -> Iterator[pa.Table]:
+    stream = pa.BufferReader(stored)
+    while stream.tell() < len(stored):
+        yield pa.ipc.open_stream(stream).read_all()
 
 
 _ARROW_TYPES = {
@@ -134,12 +146,23 @@ def arrow_type(column_type: ColumnType) -> pa.DataType:
     return _ARROW_TYPES[column_type.kind]
 
 
+def kind_of(values: pa.Array | pa.ChunkedArray) -> Kind:
+    """JSON is text like any other."""
+    if pa.types.is_integer(values.type):
+        return Kind.INTEGER
+    if pa.types.is_floating(values.type):
+        return Kind.DOUBLE
+    if pa.types.is_decimal(values.type):
+        return Kind.DECIMAL
+    return next(kind for kind, known in _ARROW_TYPES.items() if known == values.type)
+
+
 def as_text(values: pa.Array, kind: Kind) -> pa.Array:
     """The spelling of typed values that converts back to the same values."""
     if kind is Kind.UUID:
-        codes = pc.dictionary_encode(values)
-        spelt = [str(uuid.UUID(bytes=value)) for value in codes.dictionary.to_pylist()]
-        return pa.array(spelt, pa.string()).take(codes.indices)
+        digits = as_hex(values)
+        groups = (pc.binary_slice(digits, start, end) for start, end in pairwise((0, 8, 12, 16, 20, 32)))
+        return pc.binary_join_element_wise(*groups, b"-").view(pa.string())
     if kind is Kind.BINARY:
         return pa.array([None if v is None else base64.b64encode(v) for v in values.to_pylist()], pa.string())
     if kind is Kind.TIMESTAMP:
@@ -148,3 +171,14 @@ def as_text(values: pa.Array, kind: Kind) -> pa.Array:
     if kind is Kind.DECIMAL and pc.any(pc.match_substring(text, "E")).as_py():
         return pa.array([None if v is None else f"{v:f}" for v in values.to_pylist()], pa.string())
     return text
+
+
+def as_hex(values: pa.Array) -> pa.Array:
+    """Bytes as hexadecimal digits, which are bytes too."""
+    whole = pa.concat_arrays([values.cast(pa.binary())])
+    validity, offsets, data = whole.buffers()
+    doubled = pc.multiply_checked(
+        pa.Array.from_buffers(pa.int32(), len(whole) + 1, [None, offsets]), pa.scalar(2, pa.int32())
+    )
+    digits = pa.py_buffer(binascii.hexlify(data or b""))
+    return pa.Array.from_buffers(pa.binary(), len(whole), [validity, doubled.buffers()[1], digits])

@@ -18,6 +18,8 @@ Plain = bool | int | float | str | None
 
 # The name of the output that holds a function's result.
 RETURN_VALUE = "return_value"
+# Where a database has no return codes, an output of this name stands for one.
+RETURN_STATUS = "return_status"
 
 
 def bare(name: str) -> str:
@@ -88,13 +90,17 @@ class Call(ABC):
 
 
 class Caller(ABC):
-    """Every method raises `StepError` unless the connection has `allow_procedures`."""
+    """All but `settle` raise `StepError` unless the connection has `allow_procedures`."""
 
     def __init__(self, connection: Any, claim: Claim, surroundings: Surroundings, control: Control) -> None:
         self.connection = connection
         self.claim = claim
         self.surroundings = surroundings
         self.control = control
+
+    @abstractmethod
+    def overloads(self) -> list[Routine]:
+        """What the catalogue has of that name. Never empty."""
 
     @abstractmethod
     def check(self, given: Mapping[str, bool]) -> Routine:

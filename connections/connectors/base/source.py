@@ -74,8 +74,10 @@ class SuggestedColumn:
 
 @dataclass(frozen=True)
 class Suggestion:
+    """It `is_settled` unless there was nothing to go by: no row, and no declared type."""
+
     columns: list[SuggestedColumn]
-    has_seen_rows: bool
+    is_settled: bool
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ _IN_MEMORY_BYTES = 32 * 2**20
 class Spool:
     """The file has no name and its key is never stored, so a killed process leaves nothing readable."""
 
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+    def __init__(self, in_memory: int = _IN_MEMORY_BYTES) -> None:
+        self._file = tempfile.SpooledTemporaryFile(in_memory)  # noqa: SIM115
         self._cipher = AESGCM(AESGCM.generate_key(256))
         self._sizes: list[int] = []
 

@@ -39,12 +39,16 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class TargetColumn:
+    """The last two say what an existing column does: it takes no null, or fills text up with spaces."""
+
     name: str
     type: ColumnType
     required: bool = False
     in_key: bool = False
     indexed: bool = False
     comment: str = ""
+    must_be_stored: bool = False
+    is_padded: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,15 @@ class Refusal:
 class Publication(ABC):
     """Nothing written is visible until `commit`. Leaving the block without it changes nothing."""
 
-    rows_replaced: int
-    rows_written: int
+    rows_replaced: int = 0
+    rows_written: int = 0
+    # Older than the row that the table has for their key.
+    rows_unchanged: int = 0
+    warnings: Sequence[str] = ()
+
+    @abstractmethod
+    def remove(self, keys: pa.Table) -> None:
+        """For REPLACE, before any `write`: removes the rows that have one of these keys."""
 
     def encode(self, data: pa.Table) -> Any:
         """The work of a write that needs no connection. Another thread does it, ahead of `write`."""
@@ -100,6 +111,9 @@ class Publication(ABC):
     @abstractmethod
     def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
         """Writes every row but those returned. May give up once there are more than `most_refusals`."""
+
+    def complete(self) -> None:  # noqa: B027
+        """The work that is left once all rows are written, short of the commit."""
 
     @abstractmethod
     def commit(self, counts: Counts) -> None:
@@ -115,8 +129,11 @@ class Target(ABC):
 
     @classmethod
     @abstractmethod
-    def probe(cls, connection: Any, folder: Path, control: Control) -> str:
-        """Checks, without writing, that it may create tables, and says so. Its errors carry their stage."""
+    def probe(cls, connection: Any, folder: Path, control: Control, loads: Sequence[tuple[TableName, Action]]) -> str:
+        """Checks, without writing, that it may do these loads, or with none create tables, and says so.
+
+        Its errors carry their stage.
+        """
 
     @classmethod
     @abstractmethod

@@ -111,7 +111,7 @@ class AqlSource(Source):
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         statements = self._statements(query, runs)
         samples = self._first_cells(statements, _SAMPLE_ROWS)
-        return Suggestion(suggest_mapping(statements[0].select, samples), has_seen_rows=bool(samples[0]))
+        return Suggestion(suggest_mapping(statements[0].select, samples), is_settled=bool(samples[0]))
 
     def sample(self, query: str, values: Values, most: int) -> Sample:
         statements = self._statements(query, [values])

@@ -1,14 +1,14 @@
 """Decides what a load will do to a table, and refuses whatever could destroy or double rows."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 from connections.connectors.base.errors import Safeguard
-from connections.connectors.base.names import ORIGIN_COLUMN, TableName
-from connections.connectors.base.target import Action, Layout, Load, TargetColumn
+from connections.connectors.base.names import ORIGIN_COLUMN
+from connections.connectors.base.target import Action, Layout, TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
-from connections.connectors.sql.database import Database, StoredColumn, StoredTable
-from connections.connectors.sql.ledger import FOREIGN_ROWS, Entry, Ledger
+from connections.connectors.sql.ledger import FOREIGN_ROWS, Entry
+from connections.connectors.sql.stored import StoredColumn, StoredTable
+from connections.connectors.sql.table_state import Rows, TableState
 
 ORIGIN = TargetColumn(ORIGIN_COLUMN, ColumnType(Kind.STRING))
 
@@ -19,113 +19,43 @@ _IN_ANY_NUMERIC = {
 }
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Some rows of the table, or all."""
-
-    condition: str = "1 = 1"
-    values: tuple[str, ...] = ()
-
-
-class TableState:
-    """A table as it stands, from the point of view of one load."""
-
-    def __init__(self, database: Database, ledger: Ledger, load: Load, table: TableName) -> None:
-        self.database = database
-        self.load = load
-        self.table = table
-        self.stored = database.describe(table)
-        self._ledger = ledger
-        self._recorded = ledger.entry()
-
-    def has(self, rows: Rows) -> bool:
-        sql = f"SELECT 1 WHERE EXISTS (SELECT 1 FROM {{table}} WHERE {rows.condition})"
-        return bool(self.stored and self.database.query(sql, *rows.values, table=self.database.own_rows(self.table)))
-
-    def count(self, rows: Rows) -> int:
-        sql = f"SELECT COUNT(*) FROM {{table}} WHERE {rows.condition}"
-        return int(self.database.query(sql, *rows.values, table=self.database.own_rows(self.table))[0][0])
-
-    @cached_property
-    def has_rows(self) -> bool:
-        return self.has(Rows())
-
-    def identity(self, stored: StoredTable) -> str:
-        """Holds the ledger's identity too, because restoring a dump gives every table a new one."""
-        ledger = self.database.describe(self._ledger.tables)
-        return f"{ledger.identity if ledger else ''}/{stored.identity}"
-
-    @cached_property
-    def is_ours(self) -> bool:
-        if self.stored is None or self._recorded.project != self.load.project:
-            return False
-        then, now = self._recorded.identity.split("/"), self.identity(self.stored).split("/")
-        return then == now or then[0] != now[0]
-
-    @property
-    def entry(self) -> Entry:
-        if self.is_ours and self.has_rows:
-            return self._recorded
-        return Entry(self.load.project, unmarked={FOREIGN_ROWS} if self.has_rows else set())
-
-    def check_ownership(self) -> None:
-        if self.stored is None or self.is_ours or self.load.adopt_table:
-            return
-        if self._recorded.project not in ("", self.load.project):
-            raise Safeguard(
-                f'The table "{self.table}" is loaded by another project. Choose another table, or set '
-                "adopt_table: true on the job to take it over."
-            )
-        if self.has_rows:
-            raise Safeguard(
-                f'The table "{self.table}" has rows that this project never loaded. Choose another table, '
-                "or set adopt_table: true on the job to let it change them."
-            )
-
-    def check_no_cascade(self) -> None:
-        if self.stored and self.stored.cascades_into:
-            raise Safeguard(
-                f'Deleting rows of "{self.table}" would cascade into {", ".join(self.stored.cascades_into)}, '
-                "through a foreign key with ON DELETE CASCADE, SET NULL or SET DEFAULT. Remove that clause, "
-                "or use the action KEEP."
-            )
-
-    def check_droppable(self) -> None:
-        if self.stored and self.stored.needed_by:
-            raise Safeguard(
-                f'The table "{self.table}" cannot be dropped, because {", ".join(self.stored.needed_by)} '
-                "depends on it. The action TRUNCATE replaces its rows and keeps views and keys."
-            )
-        if self.has_rows:
-            self.check_no_cascade()
-
-
 class Change:
-    """`replaced` is the rows that give way, if any. `added` is the columns to create or to add."""
+    """`replaced` is the rows that give way, if any, before those that do so by key.
+
+    `added` is the columns to create or to add, `indexes` the names of the columns of each index to make.
+    """
 
     def __init__(self, state: TableState, columns: list[TargetColumn]) -> None:
         self.state = state
         self._load, self._table, self._fold = state.load, state.table, state.database.fold
+        action = self._load.action
         state.check_ownership()
-        if self._load.action is Action.DROP:
+        if action is Action.DROP:
             state.check_droppable()
-        self.creates = state.stored is None or self._load.action is Action.DROP
+        self.creates = state.stored is None or action is Action.DROP
         self._existing = {} if self.creates or state.stored is None else state.stored.columns
 
-        self.marks_origin = self._load.action is Action.REPLACE_SET or ORIGIN_COLUMN in self._existing
-        self.written = [*columns, ORIGIN] if self.marks_origin else columns
+        self._origin = self._existing.get(self._fold(ORIGIN_COLUMN))
+        self.marks_origin = action is Action.REPLACE_SET or self._origin is not None
+        mapped = list(map(self._as_stored, state.database.sized(columns)))
+        self.written = [*mapped, self._as_stored(ORIGIN)] if self.marks_origin else mapped
         self.added = [column for column in self.written if self._fold(column.name) not in self._existing]
+        self.indexes = self._missing_indexes()
+        self.is_by_key = action.needs_key and state.has_rows
         left_empty = self._unmapped_columns()
-        changes_table = state.stored is not None and bool(self.added)
+        changes_table = state.stored is not None and bool(self.added or self.indexes)
         self.layout = Layout(
-            tuple(map(self._as_stored, self.written))[: len(columns)],
+            tuple(mapped),
             writes_unseen=state.database.writes_unseen and not changes_table,
-            unmapped=tuple(column.name for column in left_empty),
+            unmapped=() if action is Action.MERGE else tuple(column.name for column in left_empty),
         )
+        if action.needs_key:
+            self._check_key()
         self.replaced = self._replaced_rows()
-        if self.replaced and not self.creates:
+        removed = Rows() if self.is_by_key and action is Action.REPLACE else self.replaced
+        if removed and not self.creates:
             state.check_no_cascade()
-            self._check_no_renaming(left_empty, self.replaced)
+            self._check_no_renaming(left_empty, removed)
 
     def entry_afterwards(self, stored: StoredTable, has_written: bool) -> Entry:
         before, origin = self.state.entry, {self._load.origin}
@@ -143,6 +73,8 @@ class Change:
         stored = self._existing.get(self._fold(column.name))
         if stored is None:
             return column
+        if column.type.kind in stored.stands_for:
+            return replace(column, must_be_stored=stored.required)
         if stored.type is None or not column.type.can_go_into(stored.type):
             fitting = f"Map it as {stored.type.kind}, change" if stored.type else "Change"
             raise Safeguard(
@@ -153,7 +85,31 @@ class Change:
         held_as = stored.type
         if held_as.kind is Kind.DECIMAL and held_as.precision is None:
             held_as = _IN_ANY_NUMERIC.get(column.type.kind, column.type)
-        return replace(column, type=held_as, required=stored.required)
+        return replace(column, type=held_as, must_be_stored=stored.required, is_padded=stored.is_padded)
+
+    def _missing_indexes(self) -> list[tuple[str, ...]]:
+        key = tuple(column.name for column in self.written if column.in_key)
+        have = [] if self.creates or self.state.stored is None else list(self.state.stored.indexes)
+        missing = []
+        for names in filter(None, [key, *((column.name,) for column in self.written if column.indexed)]):
+            folded = tuple(map(self._fold, names))
+            if not any(set(index[: len(names)]) == set(folded) for index in have):
+                missing.append(names)
+                have.append(folded)
+        return missing
+
+    def _check_key(self) -> None:
+        for column in self.written:
+            if column.in_key and column in self.added and self.is_by_key:
+                raise Safeguard(
+                    f'The rows of "{self._table}" have no "{column.name}", so they could not be found by the key, and '
+                    "would be doubled. Load the table once with the action TRUNCATE."
+                )
+            if column.name == self._load.keep_latest_by and column.type.kind is Kind.STRING:
+                raise Safeguard(
+                    f'The table "{self._table}" keeps "{column.name}" as text, so keep_latest_by cannot compare it. '
+                    "Change the column in the database, or recreate the table with the action DROP."
+                )
 
     def _unmapped_columns(self) -> list[StoredColumn]:
         """Those that will be left empty."""
@@ -166,7 +122,8 @@ class Change:
                     f'The mapping has "{twin}", but the table "{self._table}" has "{column.name}". '
                     "Spell the column as the table does."
                 )
-            if column.required and not column.has_default:
+            # A MERGE may only ever update. If not, the table refuses the new rows.
+            if column.required and not column.has_default and self._load.action is not Action.MERGE:
                 raise Safeguard(
                     f'The column "{column.name}" of "{self._table}" must have a value, but is not mapped. '
                     "Map it, give it a default, or recreate the table with the action DROP."
@@ -174,7 +131,7 @@ class Change:
         return [column for column in unmapped if not column.has_default]
 
     def _check_no_renaming(self, left_empty: list[StoredColumn], replaced: Rows) -> None:
-        added = [column.name for column in self.added if column is not ORIGIN]
+        added = [column.name for column in self.added if column.name != ORIGIN_COLUMN]
         for column in left_empty if added else []:
             name = self.state.database.quote(column.name).replace("{", "{{").replace("}", "}}")
             if self.state.has(Rows(f"({replaced.condition}) AND {name} IS NOT NULL", replaced.values)):
@@ -185,7 +142,7 @@ class Change:
                 )
 
     def _replaced_rows(self) -> Rows | None:
-        if not self.state.has_rows or self._load.action is Action.KEEP:
+        if not self.state.has_rows or self._load.action is Action.KEEP or self.is_by_key:
             return None
         if self._load.action is Action.REPLACE_SET:
             return self._rows_of_this_set()
@@ -198,7 +155,7 @@ class Change:
 
     def _rows_of_this_set(self) -> Rows | None:
         entry, origin = self.state.entry, self._load.origin
-        has_column = ORIGIN_COLUMN in self._existing
+        has_column = self._origin is not None
         unmarked = Rows(f"{ORIGIN_COLUMN} IS NULL") if has_column else Rows()
         if origin in entry.unmarked and self.state.has(unmarked):
             if entry.unmarked != {origin}:
@@ -206,19 +163,21 @@ class Change:
                     f'This parameter set loaded rows into "{self._table}" before it used REPLACE_SET, and they '
                     "cannot be told from the others. Empty the table, then load each set again."
                 )
-            return Rows(f"{unmarked.condition} OR {ORIGIN_COLUMN} = {{}}", (origin,)) if has_column else unmarked
+            return (
+                Rows(f"{unmarked.condition} OR {self._marked(origin).condition}", (origin,)) if has_column else unmarked
+            )
 
         if origin not in entry.marked and not self._load.adopt_table:
             # A renamed job or set cannot be told from a new one, and would load its rows a second time.
             for gone in sorted((entry.marked | entry.unmarked) - self._load.known_origins - {FOREIGN_ROWS}):
-                if self.state.has(_marked(gone) if gone in entry.marked and has_column else unmarked):
+                if self.state.has(self._marked(gone) if gone in entry.marked and has_column else unmarked):
                     raise Safeguard(
                         f'The table "{self._table}" has rows from "{gone}", which is no longer in use. If that '
                         "was renamed, its rows would be doubled: delete them, or restore the name. To keep "
                         "them, set adopt_table: true on the job."
                     )
-        return _marked(origin) if has_column and self.state.has(_marked(origin)) else None
+        return self._marked(origin) if has_column and self.state.has(self._marked(origin)) else None
 
-
-def _marked(origin: str) -> Rows:
-    return Rows(f"{ORIGIN_COLUMN} = {{}}", (origin,))
+    def _marked(self, origin: str) -> Rows:
+        exactly = self.state.database.exactly if self._origin and self._origin.is_loose else str
+        return Rows(f"{exactly(ORIGIN_COLUMN)} = {exactly('{0}')}", (origin,))

@@ -1,17 +1,31 @@
-"""What a SQL target needs from one open connection. Each database's own module provides it."""
+"""One open connection, as targets, sources and procedure calls need it. Each database's own module provides it."""
 
+import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError
-from connections.connectors.base.names import TableName
+from connections.connectors.base.names import RESERVED_PREFIX, TableName
+from connections.connectors.base.procedure import Outcome, Plain, Routine
+from connections.connectors.base.source import Values
 from connections.connectors.base.target import TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.sql.query import Select
+from connections.connectors.sql.results import Result
+from connections.connectors.sql.stage import Stage
+from connections.connectors.sql.stored import Right, StoredColumn, StoredTable
+
+# While a load waits to change a table's columns, new readers queue behind it.
+TABLE_LOCK_SECONDS = 60
+_KEY_TEXT_LENGTH = 255
 
 
 class RowsRefused(StepError):
@@ -23,63 +37,93 @@ class RowsRefused(StepError):
         self.column = column
 
 
-@dataclass(frozen=True)
-class StoredColumn:
-    """`type` is None where etlportal has no match for the `declared` one. `base` is the database's own."""
-
-    name: str
-    declared: str
-    type: ColumnType | None
-    required: bool
-    has_default: bool
-    base: str = ""
-
-
-@dataclass(frozen=True)
-class StoredTable:
-    """`columns` is keyed by folded name. `identity` changes when the table is dropped and made again."""
-
-    columns: dict[str, StoredColumn]
-    identity: str = ""
-    cascades_into: list[str] = field(default_factory=list)
-    needed_by: list[str] = field(default_factory=list)
-
-
 class Database(ABC):
     """In statements, each {} is a bound value and each {name} is a piece of SQL given by keyword.
 
-    Table names have their schema filled in by `locate`. Every driver error comes out as a `StepError`.
+    Outside `begin`, each statement commits by itself. Table names have their schema filled in by `locate`.
+    Every driver error comes out as a `StepError`, and a stop interrupts whatever is under way.
     """
 
     type_names: ClassVar[Mapping[Kind, str]]
     # Whether a long writing transaction leaves readers and the loads of other tables alone.
     writes_unseen: ClassVar[bool]
+    # If not, a change to a table's shape commits the transaction, and new tables are swapped in.
+    transactional_ddl: ClassVar[bool] = True
+    # How many characters one index can hold, where text of any length cannot be indexed.
+    index_characters: ClassVar[int | None] = None
+    now_sql: ClassVar[str] = "CURRENT_TIMESTAMP"
+    # What a SELECT that reads no table ends with.
+    from_nothing: ClassVar[str] = ""
+    # To set one, to go back to it, and to let go of it, if that can be done.
+    savepoint_sql: ClassVar[tuple[str, str, str]] = (
+        "SAVEPOINT etlportal",
+        "ROLLBACK TO SAVEPOINT etlportal",
+        "RELEASE SAVEPOINT etlportal",
+    )
+
+    def __init__(self, connection: Any, folder: Path, control: Control, session_name: str, writing: bool) -> None:
+        """Connects. All sessions of one load have the same `session_name`."""
+        self.who = f'The database of "{connection.name}"'
+        self.control = control
+        self.session_name = session_name
+        control.check()
+
+    # Spelling, which needs no connection.
 
     @classmethod
     def quote(cls, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
     def fold(self, name: str) -> str:
-        """Equal for names that the database takes for the same."""
+        """Equal for names of columns that the database takes for the same."""
         return name
+
+    def table_key(self, table: TableName) -> str:
+        """Equal for names of tables that the database takes for the same."""
+        return self.fold(self.qualify(table))
 
     @classmethod
     def qualify(cls, table: TableName) -> str:
         return ".".join(cls.quote(part) for part in (table.schema, table.name) if part)
 
     @classmethod
-    def type_sql(cls, column_type: ColumnType) -> str:
-        return ("VARCHAR" if column_type.length else cls.type_names[column_type.kind]) + column_type.size
+    def names(cls, columns: Sequence[StoredColumn | TargetColumn]) -> str:
+        return ", ".join(cls.quote(column.name) for column in columns)
+
+    @classmethod
+    def type_sql(cls, column: TargetColumn) -> str:
+        return ("VARCHAR" if column.type.length else cls.type_names[column.type.kind]) + column.type.size
 
     @classmethod
     def column_sql(cls, column: TargetColumn, in_new_table: bool) -> str:
         # Rows that stay have no value for an added column.
-        return f"{cls.quote(column.name)} {cls.type_sql(column.type)}" + " NOT NULL" * (
-            column.required and in_new_table
-        )
+        return f"{cls.quote(column.name)} {cls.type_sql(column)}" + " NOT NULL" * (column.required and in_new_table)
+
+    @classmethod
+    def sized(cls, columns: Sequence[TargetColumn]) -> list[TargetColumn]:
+        """The columns as they would be made: text that is to be indexed may need a length."""
+        texts_in_key = sum(column.in_key and column.type.kind is Kind.STRING for column in columns)
+
+        def sized(column: TargetColumn) -> TargetColumn:
+            if not cls.index_characters or column.type != ColumnType(Kind.STRING) or not cls.needs_length(column):
+                return column
+            length = min(_KEY_TEXT_LENGTH, cls.index_characters // (texts_in_key if column.in_key else 1))
+            return replace(column, type=ColumnType(Kind.STRING, length=length))
+
+        return list(map(sized, columns))
+
+    @classmethod
+    def needs_length(cls, column: TargetColumn) -> bool:
+        return column.in_key or column.indexed
+
+    @abstractmethod
+    def exactly(self, text: str) -> str:
+        """An expression in place of this one, for = to tell apart by case, accents and trailing spaces."""
+
+    # Statements and transactions.
 
     def execute(self, template: str, *values: Any, **pieces: str) -> int:
-        """Returns how many rows changed."""
+        """Returns how many rows it matched."""
         return self._run(self._fill(template, values, pieces), values, fetch=False)[1]
 
     def query(self, template: str, *values: Any, **pieces: str) -> list[tuple]:
@@ -88,47 +132,62 @@ class Database(ABC):
     def _fill(self, template: str, values: tuple, pieces: dict[str, str]) -> str:
         return template.format(*map(self._marker, range(1, len(values) + 1)), **pieces)
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Rolls back whatever the block has not committed."""
-        self._begin()
-        try:
-            yield
-        finally:
-            # Fails where there is nothing left to undo: after a commit, or with the connection gone.
-            with suppress(StepError):
-                self._rollback()
+    @abstractmethod
+    def _marker(self, number: int) -> str: ...
 
-    def own_rows(self, table: TableName) -> str:
-        """The table as FROM names it, without other tables that inherit from it."""
-        return self.qualify(table)
+    @abstractmethod
+    def _run(self, sql: str, values: tuple, fetch: bool) -> tuple[list[tuple], int]: ...
+
+    @abstractmethod
+    def begin(self) -> None:
+        """A transaction that sees what others commit, and waits for locks without limit until `hold`."""
 
     def commit(self) -> None:
         self.execute("COMMIT")
 
-    def create_table(self, table: TableName, columns: str) -> None:
-        self.execute("CREATE TABLE {table} ({columns})", table=self.qualify(table), columns=columns)
+    @abstractmethod
+    def rollback(self) -> None:
+        """Raises nothing: not after a commit, nor after a stop, nor with the connection gone."""
 
-    def create_missing(self, table: TableName, columns: str) -> None:
-        """Outside a transaction."""
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Rolls back whatever the block has not committed."""
+        self.begin()
         try:
-            if not self.exists(table):
-                self.create_table(table, columns)
-        except StepError:
-            if not self.exists(table):  # otherwise another load has just made it
-                raise
+            yield
+        finally:
+            self.rollback()
 
-    def hold(self, table: TableName) -> None:  # noqa: B027
-        """Keeps others from changing the table's columns until the transaction ends."""
+    @contextmanager
+    def savepoint(self, undoing: type[StepError]) -> Iterator[None]:
+        """After such an error, the transaction goes on without the block's work."""
+        setting, going_back, letting_go = self.savepoint_sql
+        self.execute(setting)
+        try:
+            yield
+        except undoing as error:
+            try:
+                for statement in filter(None, (going_back, letting_go)):
+                    self.execute(statement)
+            except StepError:  # the server has rolled back more, or is gone
+                raise (
+                    StepError(str(error), detail=error.detail) if isinstance(error, RowsRefused) else error
+                ) from None
+            raise
+        if letting_go:
+            self.execute(letting_go)
 
-    def mark(self, table: TableName) -> None:  # noqa: B027
-        """Gives the table an identity, where the database gives it none."""
+    @abstractmethod
+    def cancel(self) -> None:
+        """From any thread, ends what is under way within moments. The connection may be of no use afterwards."""
 
-    def check_each_row_at_once(self, table: TableName) -> None:  # noqa: B027
-        """Makes the table's deferred constraints judge each write instead of the commit."""
+    @abstractmethod
+    def close(self) -> None: ...
 
     def end_other_sessions(self) -> None:  # noqa: B027
         """Ends earlier connections that were opened for the same load."""
+
+    # The catalogue.
 
     @abstractmethod
     def locate(self, table: TableName) -> TableName: ...
@@ -139,13 +198,78 @@ class Database(ABC):
     @abstractmethod
     def describe(self, table: TableName) -> StoredTable | None: ...
 
-    def encode(self, data: pa.Table, columns: list[StoredColumn]) -> Any:
-        """For `insert`, without using the connection. Each column has exactly its stored column's Arrow type."""
+    @abstractmethod
+    def lacking(self, table: TableName, rights: Collection[Right]) -> list[str]:
+        """The grants that the user would need for these, in the database's own words. Writes nothing."""
+
+    # A table's shape.
+
+    def create_table(self, table: TableName, columns: str) -> None:
+        self.execute("CREATE TABLE {table} ({columns})", table=self.qualify(table), columns=columns)
+
+    def create_missing(self, table: TableName, columns: str) -> None:
+        """Outside a transaction."""
+        try:
+            if not self.exists(table):
+                self.create_table(table, columns)
+        except StepError:
+            with suppress(StepError):
+                if self.exists(table):  # another load has just made it
+                    return
+            raise
+
+    def drop_table(self, table: TableName) -> None:
+        self.execute("DROP TABLE {table}", table=self.qualify(table))
+
+    def rename_tables(self, renamings: Sequence[tuple[TableName, TableName]]) -> None:
+        """Within their schema, and in one step if that can be done. Only where DDL is not transactional."""
+        for old, new in renamings:
+            self.execute("ALTER TABLE {old} RENAME TO {new}", old=self.qualify(old), new=self.quote(new.name))
+
+    def add_column(self, table: TableName, column: TargetColumn) -> None:
+        definition = self.column_sql(column, in_new_table=False)
+        self.execute("ALTER TABLE {table} ADD {column}", table=self.qualify(table), column=definition)
+
+    def drop_column(self, table: TableName, name: str) -> None:
+        self.execute("ALTER TABLE {table} DROP COLUMN {name}", table=self.qualify(table), name=self.quote(name))
+
+    def create_index(self, table: TableName, columns: Sequence[StoredColumn]) -> None:
+        name = f"{RESERVED_PREFIX}{secrets.token_hex(8)}"
+        pieces = {"name": self.quote(name), "table": self.qualify(table), "columns": self._indexed(columns)}
+        self.execute("CREATE INDEX {name} ON {table} ({columns})", **pieces)
+
+    def _indexed(self, columns: Sequence[StoredColumn]) -> str:
+        return self.names(columns)
+
+    @abstractmethod
+    def set_comment(self, table: TableName, column: StoredColumn, comment: str) -> None: ...
+
+    def mark(self, table: TableName) -> None:  # noqa: B027
+        """Gives the table an identity, where the database gives it none."""
+
+    # A table's rows.
+
+    def own_rows(self, table: TableName) -> str:
+        """The table as FROM names it, without other tables that inherit from it."""
+        return self.qualify(table)
+
+    def hold(self, table: TableName) -> None:  # noqa: B027
+        """Keeps others from loading the table or changing its columns. From here on, waits for locks have an end."""
+
+    def check_each_row_at_once(self, table: TableName) -> None:  # noqa: B027
+        """Makes the table's deferred constraints judge each write instead of the commit."""
+
+    def encode(self, data: pa.Table, columns: Sequence[StoredColumn]) -> Any:
+        """For `insert`, without using the connection. Each column has exactly the Arrow type of its `type`."""
         return data
 
     @abstractmethod
-    def insert(self, table: TableName, encoded: Any, columns: list[StoredColumn]) -> int:
-        """Returns how many rows were added."""
+    def insert(self, table: TableName, encoded: Any, columns: Sequence[StoredColumn]) -> int:
+        """Returns how many rows were added. Raises `RowsRefused` rather than store a changed value."""
+
+    @abstractmethod
+    def stage(self, table: TableName, columns: Sequence[StoredColumn]) -> AbstractContextManager[Stage]:
+        """An empty one, with these columns of the table. Making it may commit, unless DDL is transactional."""
 
     @abstractmethod
     def read(
@@ -153,18 +277,31 @@ class Database(ABC):
     ) -> Iterator[tuple]:
         """Rows as text, in the order in which they are stored, a few at a time."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    # As a source.
 
     @abstractmethod
-    def _begin(self) -> None: ...
+    def begin_reading(self, zone: ZoneInfo) -> None:
+        """A transaction that cannot write, and in which all queries see the same rows."""
 
     @abstractmethod
-    def _rollback(self) -> None:
-        """Must work after a stop, too."""
+    def select(self, query: Select, values: Values, zone: ZoneInfo) -> Result: ...
 
-    @abstractmethod
-    def _marker(self, number: int) -> str: ...
+    # Procedures, for the databases that have them.
 
-    @abstractmethod
-    def _run(self, sql: str, values: tuple, fetch: bool) -> tuple[list[tuple], int]: ...
+    def routines(self, name: TableName) -> list[Routine]:
+        """All of that name, whatever its case, that the user can see."""
+        raise NotImplementedError
+
+    def begin_call(self, zone: ZoneInfo, transaction: bool) -> None:
+        """Readies the session. The `transaction` is one that a routine cannot commit, where that can be had."""
+        raise NotImplementedError
+
+    def call(
+        self, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo, on_notice: Callable[[str], None]
+    ) -> Outcome:
+        """`inputs` is by `bare` name, and lacks only what has a default."""
+        raise NotImplementedError
+
+    def call_for_rows(self, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> Result:
+        """Its first result set. The batches end only once the routine has, and raise if it fails."""
+        raise NotImplementedError

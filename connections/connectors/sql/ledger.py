@@ -1,4 +1,4 @@
-"""etlportal's two tables in a target: who loads each table, and the receipts of loads."""
+"""The table in a target that says who loads each of its tables."""
 
 from contextlib import suppress
 
@@ -6,14 +6,15 @@ import msgspec
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
-from connections.connectors.base.target import Counts, Load
-from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.base.target import Load
 from connections.connectors.sql.database import Database, RowsRefused
+from connections.connectors.sql.receipts import Receipts, create_keyed, text_column
+from connections.connectors.sql.stored import StoredTable
 
 FOREIGN_ROWS = ""
 
 
-class Entry(msgspec.Struct):
+class Entry(msgspec.Struct, omit_defaults=True):
     """What is known of one table since it was last emptied.
 
     `marked` lists the origins whose rows name them in the origin column, and `unmarked` those whose rows
@@ -25,72 +26,52 @@ class Entry(msgspec.Struct):
     execution: str = ""
     marked: set[str] = set()
     unmarked: set[str] = set()
+    # The id of a load whose new table is about to be swapped in, and the entry that holds once it is.
+    pending: "tuple[str, Entry] | None" = None
+
+    def is_about(self, stored: StoredTable | None) -> bool:
+        return stored is not None and self.identity.partition("/")[2] == stored.identity
 
 
 class Ledger:
     def __init__(self, database: Database, load: Load, table: TableName, work_schema: str | None) -> None:
         self._database = database
-        self._load = load
-        self._key = database.fold(database.qualify(table))
+        self.key = database.table_key(table)
         schema = work_schema or table.schema
+        self.receipts = Receipts(database, schema, load.id, load.project, self.key, load.origin)
         self.tables = TableName(schema, f"{RESERVED_PREFIX}tables")
-        self._receipts = TableName(schema, f"{RESERVED_PREFIX}receipts")
-        self._names = {"tables": database.qualify(self.tables), "receipts": database.qualify(self._receipts)}
+        self._names = {"tables": database.qualify(self.tables)}
+        self._turn_key = f"turn of {self.key}"
 
     def set_up(self) -> None:
-        """Outside any transaction, so that the row to lock is there for everybody."""
-        text = self._database.type_sql(ColumnType(Kind.STRING))
-        instant = self._database.type_sql(ColumnType(Kind.TIMESTAMP))
-        self._database.create_missing(self.tables, f"table_name VARCHAR(400) PRIMARY KEY, entry {text} NOT NULL")
-        self._database.create_missing(
-            self._receipts,
-            "load_id VARCHAR(36) PRIMARY KEY, outcome VARCHAR(20) NOT NULL, project VARCHAR(36) NOT NULL, "
-            f"table_name VARCHAR(400) NOT NULL, origin {text} NOT NULL, counts {text} NOT NULL, "
-            f"written_at {instant} DEFAULT CURRENT_TIMESTAMP NOT NULL",
-        )
-        if not self._stored_entry():
-            with suppress(RowsRefused):  # another load has just added it
-                self._database.execute("INSERT INTO {tables} VALUES ({}, {})", self._key, "{}", **self._names)
+        """Outside any transaction, so that the rows to lock are there for everybody."""
+        columns = [text_column("table_name", 400, in_key=True), text_column("entry", 1_000_000)]
+        create_keyed(self._database, self.tables, columns)
+        self.receipts.set_up()
+        for key in [self.key] if self._database.transactional_ddl else [self.key, self._turn_key]:
+            if not self._stored_entry(key):
+                with suppress(RowsRefused):  # another load has just added it
+                    self._database.execute("INSERT INTO {tables} VALUES ({}, {})", key, "{}", **self._names)
 
     def lock(self) -> None:
         """Waits for the transaction of any other load of this table."""
-        sql = "UPDATE {tables} SET entry = entry WHERE table_name = {}"
-        if self._database.execute(sql, self._key, **self._names) != 1:
+        self._lock(self._database, self.key)
+
+    def take_turn(self, second: Database) -> None:
+        """Where DDL commits and so ends the `lock`, a second connection holds one throughout."""
+        self._lock(second, self._turn_key)
+
+    def _lock(self, database: Database, key: str) -> None:
+        if database.execute("UPDATE {tables} SET entry = entry WHERE table_name = {}", key, **self._names) != 1:
             raise StepError(f"The row for this table was removed from {self.tables}. Run the step again.")
 
     def entry(self) -> Entry:
-        stored = self._database.exists(self.tables) and self._stored_entry()
+        stored = self._database.exists(self.tables) and self._stored_entry(self.key)
         return msgspec.json.decode(stored[0][0], type=Entry) if stored else Entry()
 
-    def _stored_entry(self) -> list[tuple]:
-        return self._database.query("SELECT entry FROM {tables} WHERE table_name = {}", self._key, **self._names)
+    def _stored_entry(self, key: str) -> list[tuple]:
+        return self._database.query("SELECT entry FROM {tables} WHERE table_name = {}", key, **self._names)
 
     def save(self, entry: Entry) -> None:
         text = msgspec.json.encode(entry, order="deterministic").decode()
-        self._database.execute("UPDATE {tables} SET entry = {} WHERE table_name = {}", text, self._key, **self._names)
-
-    def add_receipt(self, counts: Counts | None) -> bool:
-        """With no counts it marks the load as abandoned. False if the load has a receipt already.
-
-        The unique key makes this wait for a commit that is under way, so one of the two always decides.
-        """
-        try:
-            self._database.execute(
-                "INSERT INTO {receipts} (load_id, outcome, project, table_name, origin, counts) "
-                "VALUES ({}, {}, {}, {}, {}, {})",
-                self._load.id,
-                "abandoned" if counts is None else "committed",
-                self._load.project,
-                self._key,
-                self._load.origin,
-                msgspec.json.encode(counts).decode(),
-                **self._names,
-            )
-        except RowsRefused:
-            return False
-        return True
-
-    def committed_counts(self) -> Counts | None:
-        sql = "SELECT counts FROM {receipts} WHERE load_id = {}"
-        [(stored,)] = self._database.query(sql, self._load.id, **self._names)
-        return msgspec.json.decode(stored, type=Counts | None)
+        self._database.execute("UPDATE {tables} SET entry = {} WHERE table_name = {}", text, self.key, **self._names)

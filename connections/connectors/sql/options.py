@@ -36,6 +36,7 @@ class ServerConnection(SqlConnection):
         "", description="A private CA, as PEM text. Only it is trusted, and TLS is then verified in full by default."
     )
     work_schema: Text = Field("", description="Where receipts and locks are kept. Left out: beside each table.")
+    read_only: bool = Field(False, description="For a source: no job can load into it, and its test asks for no more.")
     allow_procedures: bool = Field(False, description="Lets plans and jobs call this database's stored procedures.")
 
     # Shortened by `impatient`.

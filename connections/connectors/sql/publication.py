@@ -1,21 +1,29 @@
-"""The one transaction in which a table's old rows go, and its new rows and their receipt arrive."""
+"""The one moment at which a table's old rows go, and its new rows and their receipt arrive."""
 
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import pyarrow as pa
 
-from connections.connectors.base.errors import OutcomeUnknown, StepError, Stopped, TransientError
+from connections.connectors.base.errors import OutcomeUnknown, StepError, Stopped
 from connections.connectors.base.names import ORIGIN_COLUMN
-from connections.connectors.base.target import Counts, Publication, Refusal
+from connections.connectors.base.target import Action, Counts, Publication, Refusal
 from connections.connectors.sql.change import Change
-from connections.connectors.sql.database import RowsRefused
-from connections.connectors.sql.ledger import Ledger
+from connections.connectors.sql.database import Database, RowsRefused
+from connections.connectors.sql.ledger import Entry, Ledger
+from connections.connectors.sql.shaping import Shaping
+from connections.connectors.sql.swap import Swap
 
 
 class Rehearsal(Publication):
+    """It compares no keys with the table, as that would need a stage."""
+
     def __init__(self, change: Change) -> None:
         self.rows_replaced = change.state.count(change.replaced) if change.replaced else 0
-        self.rows_written = 0
+
+    def remove(self, keys: pa.Table) -> None:
+        pass
 
     def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
         self.rows_written += len(data)
@@ -26,88 +34,163 @@ class Rehearsal(Publication):
 
 
 class SqlPublication(Publication):
-    """Rows are deleted, never truncated or swapped: every reader then sees either the old or the new."""
+    """In one transaction. Rows are deleted, never truncated: every reader then sees either the old or the new."""
 
     def __init__(self, change: Change, ledger: Ledger) -> None:
-        self._change, self._ledger = change, ledger
+        self._change, self._ledger, self._load = change, ledger, change.state.load
         self._database, self._table = change.state.database, change.state.table
-        self.rows_written = 0
-        self.rows_replaced = self._clear()
-        self._shape_table()
-        self._database.mark(self._table)
-        stored = self._database.describe(self._table)
-        assert stored is not None
-        self._stored = stored
-        self._columns = [stored.columns[self._database.fold(column.name)] for column in change.written]
-        self._database.check_each_row_at_once(self._table)
+        self._shaping = Shaping(change, self._table)
 
-    def _clear(self) -> int:
-        state, replaced = self._change.state, self._change.replaced
-        if self._change.creates:
-            rows = state.count(replaced) if replaced else 0
-            if state.stored:
-                self._database.execute("DROP TABLE {table}", table=self._database.qualify(self._table))
-            return rows
-        if replaced is None:
-            return 0
-        table = self._database.own_rows(self._table)
-        rows = self._database.execute(
-            f"DELETE FROM {{table}} WHERE {replaced.condition}", *replaced.values, table=table
-        )
-        if state.has(replaced):
-            raise StepError(f'A trigger or rule of "{self._table}" kept rows that were to be replaced.')
-        return rows
+    def begin(self, resources: ExitStack) -> None:
+        change, database = self._change, self._database
+        if change.creates:
+            self.rows_replaced = change.state.count(change.replaced) if change.replaced else 0
+            self._make_room()
+        self._stored, self._columns = self._shaping.make()
+        self.warnings = self._shaping.warnings
+        if change.creates:
+            return
+        self._shaping.annotate()
+        by_name = dict(zip((column.name for column in change.written), self._columns, strict=True))
+        self._key = [by_name[column.name] for column in change.written if column.in_key]
+        self._latest = by_name.get(self._load.keep_latest_by)
+        if change.is_by_key:
+            staged = self._columns if self._load.action is Action.MERGE else self._key
+            self._stage = resources.enter_context(database.stage(self._table, staged))
+            resources.callback(database.rollback)  # before the stage goes, as that may commit
+        if not database.transactional_ddl:
+            database.commit()
+            database.begin()
+            self._ledger.lock()
+            database.hold(self._table)
+        self._clear()
+        database.check_each_row_at_once(self._table)
 
-    def _shape_table(self) -> None:
-        database, creates = self._database, self._change.creates
-        table = database.qualify(self._table)
-        definitions = [database.column_sql(column, creates) for column in self._change.added]
-        if creates:
-            database.create_table(self._table, ", ".join(definitions))
-        else:
-            for definition in definitions:
-                database.execute("ALTER TABLE {table} ADD {column}", table=table, column=definition)
+    def _make_room(self) -> None:
+        if self._change.state.stored:
+            self._database.drop_table(self._table)
+
+    def _clear(self) -> None:
+        if replaced := self._change.replaced:
+            sql = f"DELETE FROM {{table}} WHERE {replaced.condition}"
+            self.rows_replaced = self._database.execute(
+                sql, *replaced.values, table=self._database.own_rows(self._table)
+            )
+            if self._change.state.has(replaced):
+                raise StepError(f'A trigger or rule of "{self._table}" kept rows that were to be replaced.')
+
+    def remove(self, keys: pa.Table) -> None:
+        def remove(piece: pa.Table) -> None:
+            with self._database.savepoint(RowsRefused):
+                self._stage.fill(self._database.encode(piece, self._key))
+            try:
+                self.rows_replaced += self._stage.delete_matches()
+            except RowsRefused as error:  # the old rows must not stay beside the new
+                raise StepError(str(error), detail=error.detail) from None
+
+        # A key that the stage refuses is in no row of the table, which will refuse it too.
+        if self._change.is_by_key:
+            _in_pieces(keys, remove, None)
 
     def encode(self, data: pa.Table) -> Any:
         if self._change.marks_origin:
-            data = data.append_column(ORIGIN_COLUMN, pa.repeat(self._change.state.load.origin, len(data)))
+            data = data.append_column(ORIGIN_COLUMN, pa.repeat(self._load.origin, len(data)))
         return self._database.encode(data, self._columns)
 
     def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
-        """A database names no row when it refuses many, so the rest is tried in ever smaller pieces."""
-        refusals: list[Refusal] = []
-        start, size = 0, len(data)
-        while start < len(data) and (most_refusals is None or len(refusals) <= most_refusals):
-            piece = data.slice(start, size)
-            try:
-                self._insert(encoded if len(piece) == len(data) else self.encode(piece), len(piece))
-            except RowsRefused as refused:
-                if len(piece) == 1:
-                    refusals.append(Refusal(start, refused.column, refused.cause, refused.detail))
-                    start += 1
-                size = max(1, len(piece) // 4)
-            else:
-                start, size = start + len(piece), 2 * size
-        return refusals
+        merges = self._change.is_by_key and self._load.action is Action.MERGE
+
+        def write(piece: pa.Table) -> None:
+            ready = encoded if len(piece) == len(data) else self.encode(piece)
+            with self._database.savepoint(RowsRefused):
+                (self._merge if merges else self._insert)(ready, len(piece))
+
+        return _in_pieces(data, write, most_refusals)
 
     def _insert(self, encoded: Any, rows: int) -> None:
-        self._database.execute("SAVEPOINT etlportal_rows")
-        try:
-            inserted = self._database.insert(self._table, encoded, self._columns)
-        except RowsRefused:
-            self._database.execute("ROLLBACK TO SAVEPOINT etlportal_rows")
-            self._database.execute("RELEASE SAVEPOINT etlportal_rows")
-            raise
-        self._database.execute("RELEASE SAVEPOINT etlportal_rows")
-        if inserted != rows:
+        if self._database.insert(self._table, encoded, self._columns) != rows:
             raise StepError(f'A trigger or rule of "{self._table}" dropped rows without an error.')
-        self.rows_written += inserted
+        self.rows_written += rows
+
+    def _merge(self, encoded: Any, rows: int) -> None:
+        self._stage.fill(encoded)
+        updated, older = self._stage.merge(rows, self._key, self._latest)
+        self.rows_written += rows - older
+        self.rows_replaced += updated
+        self.rows_unchanged += older
+
+    def complete(self) -> None:
+        if self._change.creates:  # an index is made faster than it is kept up
+            self._shaping.annotate()
 
     def commit(self, counts: Counts) -> None:
-        self._ledger.save(self._change.entry_afterwards(self._stored, self.rows_written > 0))
-        if not self._ledger.add_receipt(counts):
-            raise StepError("This load was already settled by another process, so its rows were not published.")
-        try:
+        self._ledger.save(self._entry())
+        self._ledger.receipts.commit(counts)
+
+    def _entry(self) -> Entry:
+        return self._change.entry_afterwards(self._stored, self.rows_written > 0)
+
+    @property
+    def leaves_traces(self) -> bool:
+        """Whether a rollback is not enough to undo it."""
+        return not self._database.transactional_ddl and bool(self._change.added)
+
+    def undo(self, database: Database, ledger: Ledger) -> None:
+        """Through a new connection, after a failure."""
+        self._shaping.take_back_columns(database)
+
+
+class SwappedPublication(SqlPublication):
+    """For a table that is to be made, where DDL commits."""
+
+    def __init__(self, change: Change, ledger: Ledger) -> None:
+        super().__init__(change, ledger)
+        self._swap = Swap(self._database, ledger, self._table)
+        self._table = self._swap.new
+        self._shaping = Shaping(change, self._table)
+
+    def _make_room(self) -> None:
+        self._database.commit()
+
+    def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
+        # Nobody reads this table yet, and one long transaction would be slow to roll back.
+        with self._database.transaction():
+            refusals = super().write(data, encoded, most_refusals)
             self._database.commit()
-        except (TransientError, Stopped) as error:
-            raise OutcomeUnknown("The commit was interrupted.", detail=getattr(error, "detail", "")) from None
+        return refusals
+
+    def commit(self, counts: Counts) -> None:
+        self._swap.announce(self._load.id, self._entry(), counts)
+        try:
+            self._swap.make(replaces=self._change.state.stored is not None)
+        except (StepError, Stopped) as error:
+            try:
+                was_made = self._swap.finish()
+            except (StepError, Stopped):
+                raise OutcomeUnknown("The swap was interrupted.", detail=getattr(error, "detail", "")) from None
+            if not was_made:
+                raise
+        # The rows are published. Whoever comes next finishes what is left undone here.
+        with suppress(StepError, Stopped):
+            self._swap.finish()
+
+    def undo(self, database: Database, ledger: Ledger) -> None:
+        Swap(database, ledger, self._change.state.table).finish()
+
+
+def _in_pieces(data: pa.Table, write: Callable[[pa.Table], None], most_refusals: int | None) -> list[Refusal]:
+    """A database names no row when it refuses many, so the rest is tried in ever smaller pieces."""
+    refusals: list[Refusal] = []
+    start, size = 0, len(data)
+    while start < len(data) and (most_refusals is None or len(refusals) <= most_refusals):
+        piece = data.slice(start, size)
+        try:
+            write(piece)
+        except RowsRefused as refused:
+            if len(piece) == 1:
+                refusals.append(Refusal(start, refused.column, refused.cause, refused.detail))
+                start += 1
+            size = max(1, len(piece) // 4)
+        else:
+            start, size = start + len(piece), 2 * size
+    return refusals

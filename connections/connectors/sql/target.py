@@ -1,17 +1,24 @@
 """A SQL table as a target. A database's own module adds only the connection."""
 
-from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
-from typing import ClassVar
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
 
-from connections.connectors.base.errors import Safeguard, StepError, TransientError
+from connections.connectors.base.control import Control, within
+from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, TransientError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.target import Action, Counts, Layout, Publication, Target, TargetColumn
-from connections.connectors.sql.change import ORIGIN, Change, TableState
+from connections.connectors.sql.change import ORIGIN, Change
 from connections.connectors.sql.database import Database
 from connections.connectors.sql.ledger import Ledger
-from connections.connectors.sql.publication import Rehearsal, SqlPublication
+from connections.connectors.sql.publication import Rehearsal, SqlPublication, SwappedPublication
+from connections.connectors.sql.receipts import Ending
+from connections.connectors.sql.rights import check_rights
+from connections.connectors.sql.swap import Swap
+from connections.connectors.sql.table_state import TableState
+
+_UNDO_SECONDS = 10.0
 
 
 class SqlTarget(Target):
@@ -20,17 +27,24 @@ class SqlTarget(Target):
     database_class: ClassVar[type[Database]]
 
     @classmethod
-    def creation(cls, table: TableName, columns: list[TargetColumn], action: Action) -> str:
-        written = [*columns, ORIGIN] if action is Action.REPLACE_SET else columns
-        lines = ",\n".join(f"    {cls.database_class.column_sql(column, True)}" for column in written)
-        return f"CREATE TABLE {cls.database_class.qualify(table)} (\n{lines}\n)"
+    def probe(cls, connection: Any, folder: Path, control: Control, loads: Sequence[tuple[TableName, Action]]) -> str:
+        with closing(cls.database_class(connection, folder, control, "etlportal test", writing=False)) as database:
+            return check_rights(database, connection.work_schema, loads)
 
-    @abstractmethod
-    def connect(self, writing: bool) -> Database: ...
+    @classmethod
+    def creation(cls, table: TableName, columns: list[TargetColumn], action: Action) -> str:
+        database = cls.database_class
+        written = database.sized([*columns, ORIGIN] if action is Action.REPLACE_SET else columns)
+        lines = ",\n".join(f"    {database.column_sql(column, True)}" for column in written)
+        return f"CREATE TABLE {database.qualify(table)} (\n{lines}\n)"
+
+    def _connect(self, writing: bool, control: Control | None = None) -> closing[Database]:
+        name = f"etlportal {self.load.id}"
+        return closing(self.database_class(self.connection, self.folder, control or self.control, name, writing))
 
     @contextmanager
-    def _open(self, writing: bool) -> Iterator[tuple[Database, Ledger, TableName]]:
-        with closing(self.connect(writing)) as database:
+    def _open(self, writing: bool, control: Control | None = None) -> Iterator[tuple[Database, Ledger, TableName]]:
+        with self._connect(writing, control) as database:
             table = database.locate(self.load.table)
             ledger = Ledger(database, self.load, table, getattr(self.connection, "work_schema", None))
             if writing:
@@ -38,11 +52,23 @@ class SqlTarget(Target):
             yield database, ledger, table
 
     @contextmanager
-    def _locked(self) -> Iterator[tuple[TableState, Ledger]]:
-        with self._open(writing=True) as (database, ledger, table), database.transaction():
+    def _turn(self, database: Database, ledger: Ledger, table: TableName) -> Iterator[None]:
+        """Keeps other loads out across the commits of DDL, and first tidies up after one that was cut short."""
+        if database.transactional_ddl:
+            yield
+            return
+        with self._connect(writing=True) as second, second.transaction():
+            ledger.take_turn(second)
+            database.hold(table)
+            Swap(database, ledger, table).finish()
+            yield
+
+    @contextmanager
+    def _locked(self, database: Database, ledger: Ledger, table: TableName) -> Iterator[TableState]:
+        with database.transaction():
             ledger.lock()
             database.hold(table)
-            yield TableState(database, ledger, self.load, table), ledger
+            yield TableState(database, ledger, self.load, table)
 
     def prepare(self, columns: list[TargetColumn]) -> Layout:
         with self._open(writing=False) as (database, ledger, table):
@@ -52,15 +78,37 @@ class SqlTarget(Target):
     def publish(self, columns: list[TargetColumn], layout: Layout, rehearsal: bool) -> Iterator[Publication]:
         if rehearsal:
             with self._open(writing=False) as (database, ledger, table):
-                publication = Rehearsal(Change(TableState(database, ledger, self.load, table), columns))
-            yield publication
+                counted = Rehearsal(Change(TableState(database, ledger, self.load, table), columns))
+            yield counted
             return
-        with self._locked() as (state, ledger):
-            change = Change(state, columns)
-            # Bulk formats check no types, so rows encoded for other columns would become other values.
-            if [c.type for c in change.layout.columns] != [c.type for c in layout.columns]:
-                raise TransientError(f'The columns of "{state.table}" changed while the source was read.')
-            yield SqlPublication(change, ledger)
+        publication = None
+        with self._open(writing=True) as (database, ledger, table), self._turn(database, ledger, table):
+            try:
+                with self._locked(database, ledger, table) as state, ExitStack() as resources:
+                    change = Change(state, columns)
+                    # Bulk formats check no types, so rows encoded for other columns would become other values.
+                    if [c.type for c in change.layout.columns] != [c.type for c in layout.columns]:
+                        raise TransientError(f'The columns of "{table}" changed while the source was read.')
+                    is_swapped = change.creates and not database.transactional_ddl
+                    publication = (SwappedPublication if is_swapped else SqlPublication)(change, ledger)
+                    publication.begin(resources)
+                    yield publication
+            except OutcomeUnknown:
+                raise
+            except Exception:
+                if publication and publication.leaves_traces:
+                    self._undo(publication, database.who)
+                raise
+
+    def _undo(self, publication: SqlPublication, who: str) -> None:
+        """With a control of its own, as the step's may be stopped. What stays holds no published row."""
+
+        def undo(control: Control) -> None:
+            with self._open(writing=False, control=control) as (database, ledger, _):
+                publication.undo(database, ledger)
+
+        with suppress(StepError):
+            within(_UNDO_SECONDS, undo, who)
 
     def read_back(self, zone: str, offset: int, limit: int | None) -> Generator[Sequence[str | None], None, None]:
         with self._open(writing=False) as (database, ledger, table):
@@ -72,19 +120,22 @@ class SqlTarget(Target):
             yield from database.read(table, columns, zone, offset, limit)
 
     def settle(self) -> Counts | None:
-        with closing(self.connect(writing=True)) as database:
+        with self._connect(writing=True) as database:
             database.end_other_sessions()
-        with self._open(writing=True) as (_, ledger, _):
-            ledger.add_receipt(None)
-            return ledger.committed_counts()
+        with self._open(writing=True) as (database, ledger, table):
+            ledger.receipts.abandon()
+            if ledger.receipts.ending()[0] is Ending.PENDING or Swap(database, ledger, table).has_leftovers:
+                with self._turn(database, ledger, table):
+                    pass
+            return ledger.receipts.ending()[1]
 
     def delete_table(self) -> bool:
-        with self._locked() as (state, _):
+        with self._open(writing=True) as opened, self._turn(*opened), self._locked(*opened) as state:
             if state.stored is None or not (state.is_ours or self.load.adopt_table):
                 return False
             if state.entry.execution == self.load.execution:
                 raise Safeguard("An earlier step of this execution has loaded it.")
             state.check_droppable()
-            state.database.execute("DROP TABLE {table}", table=state.database.qualify(state.table))
+            state.database.drop_table(state.table)
             state.database.commit()
             return True

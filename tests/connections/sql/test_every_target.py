@@ -1,16 +1,27 @@
-"""What each SQL target promises."""
+"""What each SQL target promises, whatever the database."""
 
 import json
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError
 from etlportal.demo.sample_server import Reply, blood_pressure
+from executions.models import OutputTable, StepRun
+from executions.steps import destination_of, step_of
+from executions.tables import table_rows
 from jobs.engine import pipeline
+from jobs.engine.report import Report
 from tests.harness import FROM_PRESSURES, SYSTOLIC, counts
 
 N = {"n": "INTEGER"}
 ADOPT = {"adopt_table": True}
+KEYED = {"key": ["n"]}
+ACTIONS = ["TRUNCATE", "DROP", "KEEP", "REPLACE_SET", "MERGE", "REPLACE"]
 
 
 @pytest.fixture(params=["read first", "written as read"])
@@ -67,7 +78,7 @@ def test_a_failed_first_load_leaves_no_table(portal, warehouse, pressures, eithe
     portal.define(warehouse, pressures)
     portal.server.faults.before_query = lambda number, _: Reply(500) if number == 34 else None
     assert portal.step()["status"] == "failed"
-    assert "readings" not in warehouse.tables()
+    assert set(warehouse.tables()) <= {"etlportal_tables", "etlportal_receipts"}
 
 
 def test_reloading_keeps_views_and_indexes(portal, warehouse):
@@ -78,29 +89,29 @@ def test_reloading_keeps_views_and_indexes(portal, warehouse):
     assert warehouse.column(table="doubled") == [2, 10]
 
 
-@pytest.mark.parametrize("action", ["TRUNCATE", "DROP"])
-@pytest.mark.parametrize("clause", ["CASCADE", "SET NULL", "RESTRICT"])
+@pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "REPLACE"])
+@pytest.mark.parametrize("clause", ["ON DELETE CASCADE", "ON DELETE SET NULL", ""])
 def test_a_reload_never_reaches_into_another_table(portal, warehouse, action, clause):
     warehouse.sql("CREATE TABLE readings (n BIGINT PRIMARY KEY)")
-    warehouse.sql(f"CREATE TABLE notes (n BIGINT REFERENCES readings (n) ON DELETE {clause})")
+    warehouse.sql(f"CREATE TABLE notes (n BIGINT, FOREIGN KEY (n) REFERENCES readings (n) {clause})")
     assert portal.load(warehouse, N, [[1]])["status"] == "succeeded"
     warehouse.sql("INSERT INTO notes VALUES (1)")
-    step = portal.load(warehouse, N, [[2]], action=action, delete_table_after_fail=True)
+    step = portal.load(warehouse, N, [[1], [2]], KEYED, action=action, delete_table_after_fail=bool(clause))
     assert step["status"] == "failed"
     assert "refer" in step["error"] or "notes" in step["error"]
     assert (warehouse.column(), warehouse.column(table="notes")) == ([1], [1])
 
 
-@pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "KEEP", "REPLACE_SET"])
+@pytest.mark.parametrize("action", ACTIONS)
 def test_rows_that_the_project_never_loaded_need_adopt_table(portal, warehouse, action):
     warehouse.sql("CREATE TABLE readings (n BIGINT)")
     warehouse.sql("INSERT INTO readings VALUES (1)")
-    step = portal.load(warehouse, N, [[2]], action=action, delete_table_after_fail=True)
+    step = portal.load(warehouse, N, [[2]], KEYED, action=action, delete_table_after_fail=True)
     assert "adopt_table" in step["error"]
     assert (warehouse.column(), portal.server.requests) == ([1], [])
-    portal.load(warehouse, N, [[2]], ADOPT, action=action)
-    assert portal.load(warehouse, N, [[3]], action=action)["status"] == "succeeded"
-    assert warehouse.column() == {"KEEP": [1, 2, 3], "REPLACE_SET": [1, 3]}.get(action, [3])
+    portal.load(warehouse, N, [[2]], ADOPT | KEYED, action=action)
+    assert portal.load(warehouse, N, [[3]], KEYED, action=action)["status"] == "succeeded"
+    assert warehouse.column() == {"TRUNCATE": [3], "DROP": [3], "REPLACE_SET": [1, 3]}.get(action, [1, 2, 3])
 
 
 @pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "REPLACE_SET"])
@@ -178,16 +189,18 @@ def test_a_change_of_type_that_could_lose_data_stops(portal, warehouse, written,
 
 
 def test_an_unmapped_column_keeps_its_default_or_stops_the_step(portal, warehouse):
-    warehouse.sql("CREATE TABLE readings (note TEXT NOT NULL DEFAULT 'x', n BIGINT, needed TEXT NOT NULL)")
+    warehouse.sql("CREATE TABLE readings (note VARCHAR(9) DEFAULT 'x' NOT NULL, n BIGINT, needed VARCHAR(9) NOT NULL)")
     assert '"needed"' in portal.load(warehouse, N, [[1]])["error"]
     portal.load(warehouse, {"needed": "STRING", "n": "INTEGER"}, [["y", 1]])
     assert warehouse.rows() == [("x", 1, "y")]
 
 
 def test_a_row_that_the_table_refuses_is_a_reject_like_any_other(portal, warehouse, either_way):
-    warehouse.sql("CREATE TABLE wards (name TEXT PRIMARY KEY)")
+    warehouse.needs("check constraints")
+    warehouse.sql("CREATE TABLE wards (name VARCHAR(7) PRIMARY KEY)")
     warehouse.sql("INSERT INTO wards VALUES ('east')")
-    warehouse.sql("CREATE TABLE readings (n BIGINT UNIQUE CHECK (n <> 500), ward VARCHAR(7) NOT NULL REFERENCES wards)")
+    constraints = "UNIQUE (n), CHECK (n <> 500), FOREIGN KEY (ward) REFERENCES wards (name)"
+    warehouse.sql(f"CREATE TABLE readings (n BIGINT, ward VARCHAR(7) NOT NULL, {constraints})")
     rows = [[n, "east"] for n in range(900)]
     rows[100], rows[101], rows[700], rows[899] = [5, "east"], [101, "planted"], [700, None], [899, "too long"]
     mapping = {"n": "INTEGER", "ward": "STRING"}
@@ -205,6 +218,7 @@ def test_a_row_that_the_table_refuses_is_a_reject_like_any_other(portal, warehou
 
 
 def test_a_deferred_foreign_key_rejects_rows_instead_of_the_commit(portal, warehouse):
+    warehouse.needs("deferred constraints")
     warehouse.sql("CREATE TABLE known (n BIGINT PRIMARY KEY)")
     warehouse.sql("INSERT INTO known VALUES (1)")
     warehouse.sql("CREATE TABLE readings (n BIGINT REFERENCES known DEFERRABLE INITIALLY DEFERRED)")
@@ -214,9 +228,10 @@ def test_a_deferred_foreign_key_rejects_rows_instead_of_the_commit(portal, wareh
 
 @pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "REPLACE_SET"])
 @pytest.mark.parametrize(
-    "name", ['x"; DROP TABLE bystander; --', "it's $1 ?1 %s {} {table} \\", "select", "Größe 体重"]
+    "name", ['x"`]; DROP TABLE bystander; --', "it's $1 ?1 :1 %s {} {table} \\", "select", "Größe 体重"]
 )
 def test_hostile_names_are_only_names(portal, warehouse, name, action):
+    warehouse.needs(*["quotes in names"] * ('"' in name))
     warehouse.sql("CREATE TABLE bystander (n BIGINT)")
     for number in (1, 2):
         mapping = [{"column": name + "!" * added, "from": "n", "type": "INTEGER"} for added in range(number)]
@@ -224,13 +239,14 @@ def test_hostile_names_are_only_names(portal, warehouse, name, action):
             warehouse, mapping, [[number]], {"table": name, "columns": ["n"], "name": name}, action=action
         )
         assert counts(step) == ("succeeded", 1, 1, 0)
-    quoted = '"' + name.replace('"', '""') + '"'
+    quoted = warehouse.quote(name)
     assert warehouse.column(quoted, quoted) == [2]
     assert set(warehouse.tables()) == {name, "bystander", "etlportal_tables", "etlportal_receipts"}
 
 
 def test_a_view_is_not_loaded(portal, warehouse):
-    warehouse.sql("CREATE VIEW readings AS SELECT 1 AS n")
+    warehouse.sql("CREATE TABLE behind (n BIGINT)")
+    warehouse.sql("CREATE VIEW readings AS SELECT n FROM behind")
     assert "not a plain table" in portal.load(warehouse, N, [[1]], ADOPT)["error"]
 
 
@@ -270,10 +286,60 @@ def test_a_failed_step_does_not_delete_what_an_earlier_one_loaded(portal, wareho
 
 
 def test_the_wait_for_somebody_elses_lock_has_an_end(portal, warehouse, monkeypatch):
-    monkeypatch.setattr("connections.connectors.sql.postgresql.database.TABLE_LOCK_SECONDS", 0.2)
+    monkeypatch.setattr("connections.connectors.sql.database.TABLE_LOCK_SECONDS", 1)
     monkeypatch.setattr("connections.connectors.sql.sqlite.database.LOCK_SECONDS", 0.2)
     portal.load(warehouse, N, [[1]])
     with closing(warehouse.connect()) as other:
-        other.execute("BEGIN")
-        other.execute("ALTER TABLE readings ADD note TEXT")
+        warehouse.lock(other)
         assert "lock" in portal.step()["error"]
+
+
+def test_indexes_and_comments_are_made_once_and_follow_the_mapping(portal, warehouse):
+    mapping = [{"column": "n", "type": "INTEGER"}, {"column": "ward", "index": True, "comment": "It's the \\ward"}]
+    portal.load(warehouse, mapping, [[1, "east"]], KEYED)
+    mapping += [{"column": "seen", "type": "TIMESTAMP", "index": True, "comment": "When"}]
+    mapping[0]["comment"] = "Größe"
+    for _ in range(2):
+        step = portal.load(warehouse, mapping, [[1, "east", "2024-07-01T10:00:00Z"]], KEYED)
+        assert (step["status"], step["warnings"]) == ("succeeded", [])
+    assert warehouse.indexes() == [("n",), ("seen",), ("ward",)]
+    warehouse.needs("comments")
+    assert [warehouse.comment(name) for name in ("n", "ward")] == ["Größe", "It's the \\ward"]
+    assert warehouse.comment("seen").startswith("When")
+
+
+def test_a_loaded_table_is_read_back_page_by_page(portal, warehouse):
+    portal.load(warehouse, {"n": "INTEGER", "note": "STRING"}, [[n, None if n else "x"] for n in range(3)])
+    table = OutputTable.objects.get()
+    pages = [table_rows(table=table, offset=offset, limit=2, actor="test") for offset in (0, 2)]
+    assert [name.lower() for name in pages[0][0]] == ["n", "note"]
+    assert sorted(tuple(row) for _, rows in pages for row in rows) == [("0", "x"), ("1", None), ("2", None)]
+
+
+@pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "MERGE"])
+def test_the_receipt_says_whether_a_load_has_happened(portal, warehouse, action):
+    portal.load(warehouse, N, [[1]], KEYED, action=action)
+    run = StepRun.objects.get()
+    assert destination_of(run, run.execution.frozen()).open(Control()).settle()["rows_loaded"] == 1
+
+    run.load_id, run.execution.uuid = uuid.uuid4(), uuid.uuid4()
+    step = step_of(run, run.execution.frozen())
+    assert step.destination.open(Control()).settle() is None
+    portal.serve(["n"], [[2]])
+    with pytest.raises(StepError, match="already settled"):
+        pipeline.run_step(step, Control(), Report(), before_commit=lambda: None)
+    assert warehouse.column() == [1]
+    assert set(warehouse.tables()) == {"readings", "etlportal_tables", "etlportal_receipts"}
+
+
+@pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "REPLACE_SET", "MERGE", "REPLACE"])
+def test_loads_that_overlap_take_turns(portal, warehouse, action):
+    portal.load(warehouse, N, [[n] for n in range(50)], KEYED, action=action)
+    warehouse.sql("DELETE FROM readings WHERE n > 0")
+    run, steps = StepRun.objects.get(), []
+    for _ in range(3):
+        run.load_id, run.execution.uuid = uuid.uuid4(), uuid.uuid4()
+        steps.append(step_of(run, run.execution.frozen()))
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda step: pipeline.run_step(step, Control(), Report(), lambda: time.sleep(0.05)), steps))
+    assert warehouse.column() == list(range(50))

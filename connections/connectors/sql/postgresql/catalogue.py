@@ -1,9 +1,13 @@
 """Describes a table from PostgreSQL's catalogue, in SQL that 9.6 accepts."""
 
+from collections.abc import Collection
+from typing import Any
+
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.types import ColumnType, Kind
-from connections.connectors.sql.database import Database, StoredColumn, StoredTable
+from connections.connectors.sql.database import Database
+from connections.connectors.sql.stored import Right, StoredColumn, StoredTable
 
 RELATION = """
     SELECT c.oid::bigint, c.relkind::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -14,7 +18,9 @@ _COLUMNS = """
            CASE WHEN base.typtype = 'e' THEN 'text' ELSE base.typname::text END,
            CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END,
            a.attnotnull OR t.typnotnull,
-           a.atthasdef OR t.typdefault IS NOT NULL OR coalesce(to_json(a) ->> 'attidentity', '') <> ''
+           a.atthasdef OR t.typdefault IS NOT NULL OR coalesce(to_json(a) ->> 'attidentity', '') <> '',
+           coalesce(col_description(a.attrelid, a.attnum), ''),
+           base.typname = 'citext' OR a.attcollation NOT IN (0, base.typcollation)
     FROM pg_attribute a
     JOIN pg_type t ON t.oid = a.atttypid
     JOIN pg_type base ON base.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END
@@ -30,6 +36,17 @@ _DEPENDANTS = """
     FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid
     WHERE d.classid = 'pg_rewrite'::regclass AND d.refobjid = {0}::oid AND r.ev_class <> d.refobjid
     ORDER BY 1
+"""
+_INDEXES = """
+    SELECT ARRAY(
+        SELECT coalesce(a.attname::text, '') FROM unnest(i.indkey::int2[]) WITH ORDINALITY k(number, place)
+        LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.number ORDER BY k.place)
+    FROM pg_index i WHERE i.indrelid = {}::oid AND i.indisvalid AND i.indpred IS NULL
+"""
+_IN_SCHEMA = """
+    SELECT coalesce(
+        (SELECT has_schema_privilege(oid, {1}) FROM pg_namespace WHERE nspname::text = {0}),
+        has_database_privilege(current_database(), 'CREATE'))
 """
 _PLAIN_TYPES = {
     "text": ColumnType(Kind.STRING),
@@ -58,8 +75,18 @@ def describe(database: Database, table: TableName) -> StoredTable | None:
     if relation_kind not in ("r", "p"):
         raise StepError(f'"{table}" is not a plain table (it may be a view). Choose another name.')
     columns = {
-        name: StoredColumn(name, declared, _column_type(base, modifier), required, has_default, base)
-        for name, declared, base, modifier, required, has_default in database.query(_COLUMNS, oid)
+        name: StoredColumn(
+            name,
+            declared,
+            column_type(base, size),
+            required,
+            has_default,
+            base,
+            comment,
+            is_loose=is_loose,
+            is_padded=base == "bpchar",
+        )
+        for name, declared, base, size, required, has_default, comment, is_loose in database.query(_COLUMNS, oid)
     }
     dependants = database.query(_DEPENDANTS, oid)
     return StoredTable(
@@ -67,10 +94,28 @@ def describe(database: Database, table: TableName) -> StoredTable | None:
         identity=str(oid),
         cascades_into=[name for name, cascades, _ in dependants if cascades],
         needed_by=[name for name, _, is_another in dependants if is_another],
+        indexes=[tuple(names) for (names,) in database.query(_INDEXES, oid)],
     )
 
 
-def _column_type(name: str, modifier: int) -> ColumnType | None:
+def lacking(database: Database, table: TableName, rights: Collection[Right]) -> list[str]:
+    if database.query("SHOW transaction_read_only") == [("on",)]:
+        raise StepError(f"{database.who} is read-only.", stage="permission")
+    oid = next((oid for oid, _ in database.query(RELATION, table.schema, table.name)), None)
+    questions: dict[str, tuple[Any, ...]] = {"USAGE on the schema": (_IN_SCHEMA, table.schema, "USAGE")}
+    for right in sorted(rights, key=lambda right: right.value):
+        if right is Right.CREATE:
+            questions["CREATE"] = (_IN_SCHEMA, table.schema, "CREATE")
+        elif right is Right.STAGE:
+            questions["TEMPORARY on the database"] = ("SELECT has_database_privilege(current_database(), 'TEMP')",)
+        elif right is Right.DROP:
+            questions["ownership"] = ("SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = {}::oid", oid)
+        else:
+            questions[right.name] = ("SELECT has_table_privilege({}::oid, {})", oid, right.name)
+    return [grant for grant, question in questions.items() if database.query(*question) != [(True,)]]
+
+
+def column_type(name: str, modifier: int) -> ColumnType | None:
     if name in ("varchar", "bpchar"):
         return ColumnType(Kind.STRING, length=modifier - _HEADER if modifier >= 0 else None)
     if name in _TIMES:

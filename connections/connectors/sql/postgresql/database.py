@@ -2,9 +2,11 @@
 
 import os
 import socket
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
 
 import psycopg
 import pyarrow as pa
@@ -12,25 +14,35 @@ import pyarrow as pa
 from connections.connectors.base.control import Control, stoppable
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import TableName
+from connections.connectors.base.procedure import Outcome, Plain, Routine
+from connections.connectors.base.source import Values
 from connections.connectors.base.types import Kind
-from connections.connectors.sql.database import Database, RowsRefused, StoredColumn, StoredTable
-from connections.connectors.sql.postgresql import binary_copy, catalogue
+from connections.connectors.sql import database
+from connections.connectors.sql.database import Database, RowsRefused
+from connections.connectors.sql.postgresql import binary_copy, catalogue, reading, routines
 from connections.connectors.sql.postgresql.connecting import connect
 from connections.connectors.sql.postgresql.errors import statement_error
 from connections.connectors.sql.postgresql.options import PostgresConnection
 from connections.connectors.sql.postgresql.url import parse_url
+from connections.connectors.sql.query import Select
+from connections.connectors.sql.results import Result
+from connections.connectors.sql.stage import STAGE_NAME, Stage
+from connections.connectors.sql.stored import Right, StoredColumn, StoredTable
 from connections.connectors.sql.target import SqlTarget
 
-# While a load waits to change a table's columns, new readers queue behind it.
-TABLE_LOCK_SECONDS = 60
+# So that text is read as `Lexicon` reads it, and values are written in full.
+_SESSION = {"standard_conforming_strings": "on", "datestyle": "ISO", "extra_float_digits": "3"}
 
-_MAY_CREATE = """
-    SELECT coalesce(
-        (SELECT has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE')
-         FROM pg_namespace WHERE nspname::text = {}),
-        has_database_privilege(current_database(), 'CREATE')
-    ), current_setting('transaction_read_only') = 'on'
-"""
+
+class _Stage(Stage):
+    update_sql = "UPDATE {table} t SET {assignments} FROM {stage} s WHERE {match}"
+    delete_sql = "DELETE FROM {table} t USING {stage} s WHERE {match}"
+
+    def fill(self, encoded: Any) -> None:
+        name = self.database.qualify(self.name)
+        self.database.execute("TRUNCATE {name}", name=name)  # nothing would vacuum it
+        self.database.insert(self.name, encoded, self.columns)
+        self.database.execute("SET LOCAL default_statistics_target = 1; ANALYZE {name}", name=name)
 
 
 class Postgres(Database):
@@ -50,40 +62,34 @@ class Postgres(Database):
         Kind.BINARY: "bytea",
     }
 
-    def __init__(self, connection: PostgresConnection, control: Control, session_name: str) -> None:
-        self._who = f'The database of "{connection.name}"'
-        self._control = control
-        self._session_name = session_name
-        self._schema_path = parse_url(connection.url).schema_path
-        control.check()
-        self._connection = stoppable(lambda: connect(connection, session_name, self._who), control)
+    def __init__(
+        self, connection: PostgresConnection, folder: Path, control: Control, session_name: str, writing: bool
+    ) -> None:
+        super().__init__(connection, folder, control, session_name, writing)
+        self.connection = stoppable(lambda: connect(connection, session_name, self.who), control)
+        settings = {**_SESSION, "lock_timeout": f"{database.TABLE_LOCK_SECONDS}s"}
+        if schema_path := parse_url(connection.url).schema_path:
+            settings["search_path"] = schema_path
+        self._set(settings)
+
+    def _set(self, settings: Mapping[str, str]) -> None:
+        calls = ", ".join("set_config({}, {}, false)" for _ in settings)
+        self.query(f"SELECT {calls}", *(text for setting in settings.items() for text in setting))
 
     def close(self) -> None:
-        self._connection.close()
+        self.connection.close()
 
-    def probe(self, work_schema: str) -> str:
-        schema = self.locate(TableName(work_schema or None, "")).schema
-        [(may_create, is_read_only)] = self.query(_MAY_CREATE, schema)
-        if is_read_only:
-            raise StepError(f"{self._who} is read-only.", stage="permission")
-        # Only a name from the connection's own options is shown.
-        place = f'the schema "{work_schema}"' if work_schema else "the default schema"
-        if not may_create:
-            raise StepError(
-                f"{self._who} does not let this user create tables in {place}. "
-                "Grant USAGE and CREATE on it, or set work_schema to a schema where the user has them.",
-                stage="permission",
-            )
-        return f"{self._who} accepted the login, and lets this user create tables in {place}."
+    def exactly(self, text: str) -> str:
+        return f'{text}::text COLLATE "C"'
+
+    def lacking(self, table: TableName, rights: Collection[Right]) -> list[str]:
+        return catalogue.lacking(self, table, rights)
 
     def locate(self, table: TableName) -> TableName:
-        self.execute(f"SET lock_timeout = '{TABLE_LOCK_SECONDS}s'")
-        if self._schema_path:
-            self.query("SELECT set_config('search_path', {}, false)", self._schema_path)
         schema = table.schema or self.query("SELECT current_schema()::text")[0][0]
         if schema is None:
             raise StepError(
-                f"{self._who} has no default schema for this user. Write the table as schema.table.", stage="permission"
+                f"{self.who} has no default schema for this user. Write the table as schema.table.", stage="permission"
             )
         return TableName(schema, table.name)
 
@@ -103,10 +109,15 @@ class Postgres(Database):
                 self.execute("CREATE SCHEMA IF NOT EXISTS {schema}", schema=self.quote(table.schema or ""))
         super().create_table(table, columns)
 
+    def set_comment(self, table: TableName, column: StoredColumn, comment: str) -> None:
+        [(text,)] = self.query("SELECT quote_literal({}::text)", comment)
+        name = f"{self.qualify(table)}.{self.quote(column.name)}"
+        self.execute("COMMENT ON COLUMN {name} IS {text}", name=name, text=text)
+
     def hold(self, table: TableName) -> None:
         # The ledger's row does not serve where two connections keep their ledgers in different schemas.
         self.execute("SELECT pg_advisory_xact_lock(hashtext('etlportal'), hashtext({}))", self.qualify(table))
-        self.execute(f"SET LOCAL lock_timeout = '{TABLE_LOCK_SECONDS}s'")
+        self.execute(f"SET LOCAL lock_timeout = '{database.TABLE_LOCK_SECONDS}s'")
         if self.exists(table):
             self.execute("LOCK TABLE {table} IN ROW EXCLUSIVE MODE", table=self.qualify(table))
 
@@ -119,36 +130,68 @@ class Postgres(Database):
         self.query(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
             "WHERE application_name = {} AND usename = session_user AND pid <> pg_backend_pid()",
-            self._session_name,
+            self.session_name,
         )
 
-    def encode(self, data: pa.Table, columns: list[StoredColumn]) -> list[bytes | memoryview]:
+    def encode(self, data: pa.Table, columns: Sequence[StoredColumn]) -> list[bytes | memoryview]:
         is_jsonb = [column.base == "jsonb" for column in columns]
         rows = (binary_copy.encode_rows(batch, is_jsonb) for batch in data.to_batches())
         return [binary_copy.HEADER, *rows, binary_copy.TRAILER]
 
-    def insert(self, table: TableName, encoded: list[bytes | memoryview], columns: list[StoredColumn]) -> int:
+    def insert(self, table: TableName, encoded: list[bytes | memoryview], columns: Sequence[StoredColumn]) -> int:
         names = [column.name for column in columns]
         sql = f"COPY {self.qualify(table)} ({', '.join(map(self.quote, names))}) FROM STDIN (FORMAT binary)"
-        with self._cursor(names) as cursor:
+        with self.cursor(names) as cursor:
             with cursor.copy(sql) as copy:
                 for part in encoded:
                     copy.write(part)
             return cursor.rowcount
 
+    @contextmanager
+    def stage(self, table: TableName, columns: Sequence[StoredColumn]) -> Iterator[Stage]:
+        sql = "CREATE TEMPORARY TABLE {stage} ON COMMIT DROP AS SELECT {names} FROM {table} WITH NO DATA"
+        self.execute(sql, stage=STAGE_NAME, names=self.names(columns), table=self.qualify(table))
+        yield _Stage(self, TableName("pg_temp", STAGE_NAME), table, columns)
+
     def read(
         self, table: TableName, columns: list[StoredColumn], zone: str, offset: int, limit: int | None
     ) -> Iterator[tuple]:
         # By default a scan may begin anywhere, and pages would overlap.
-        self.execute("BEGIN READ ONLY; SET LOCAL synchronize_seqscans = off; SET LOCAL datestyle = ISO")
-        self.query("SELECT set_config('timezone', {}, true), set_config('extra_float_digits', '3', true)", zone)
+        self.execute("BEGIN READ ONLY; SET LOCAL synchronize_seqscans = off")
+        self._set({"timezone": zone})
         cells = ", ".join(f"{self.quote(column.name)}::text" for column in columns)
         sql = "DECLARE read_back NO SCROLL CURSOR FOR SELECT {cells} FROM {table} LIMIT {} OFFSET {}"
         self.execute(sql, limit, offset, cells=cells, table=self.own_rows(table))
         while rows := self.query("FETCH 2000 FROM read_back"):
             yield from rows
 
-    def _begin(self) -> None:
+    def begin_reading(self, zone: ZoneInfo) -> None:
+        self._set({"timezone": zone.key})
+        self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+
+    def select(self, query: Select, values: Values, zone: ZoneInfo) -> Result:
+        return reading.select(self, query, values)
+
+    def routines(self, name: TableName) -> list[Routine]:
+        return routines.find(self, name)
+
+    def begin_call(self, zone: ZoneInfo, transaction: bool) -> None:
+        self._set({"timezone": zone.key})
+        self.execute("RESET lock_timeout" + "; BEGIN" * transaction)
+
+    def call(
+        self, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo, on_notice: Callable[[str], None]
+    ) -> Outcome:
+        return routines.call(self, routine, inputs, on_notice)
+
+    def call_for_rows(self, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> Result:
+        return routines.call_for_rows(self, routine, inputs)
+
+    @property
+    def is_in_transaction(self) -> bool:
+        return self.connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE
+
+    def begin(self) -> None:
         # A stricter default would hide what the load that held the lock before has written.
         self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
         # A policy must give an error, not hide rows from the DELETE.
@@ -156,42 +199,34 @@ class Postgres(Database):
         # Until `hold`, the only wait is for other loads of the table, which may take long.
         self.execute("SET LOCAL lock_timeout = 0")
 
-    def _rollback(self) -> None:
+    def rollback(self) -> None:
         with suppress(psycopg.Error):
-            self._connection.rollback()
+            self.connection.rollback()
 
     def _marker(self, number: int) -> str:
         return f"${number}"
 
     def _run(self, sql: str, values: tuple, fetch: bool) -> tuple[list[tuple], int]:
-        with self._cursor() as cursor:
+        with self.cursor() as cursor:
             cursor.execute(sql, values or None)
             return cursor.fetchall() if fetch else [], cursor.rowcount
 
     @contextmanager
-    def _cursor(self, columns: Sequence[str] = ()) -> Iterator[psycopg.Cursor]:
-        with self._control.interruptible(self._cancel):
+    def cursor(self, columns: Sequence[str] = ()) -> Iterator[psycopg.Cursor]:
+        with self.control.interruptible(self.cancel):
             try:
-                with self._connection.cursor() as cursor:
+                with self.connection.cursor() as cursor:
                     yield cursor
             except psycopg.Error as error:
-                raise statement_error(error, self._who, columns) from None
+                raise statement_error(error, self.who, columns) from None
 
-    def _cancel(self) -> None:
+    def cancel(self) -> None:
         with suppress(psycopg.Error):
-            self._connection.cancel_safe(timeout=0.5)
+            self.connection.cancel_safe(timeout=0.5)
         # A server that is frozen or cut off would never answer the cancel.
-        with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as line:
+        with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(self.connection.fileno())) as line:
             line.shutdown(socket.SHUT_RDWR)
 
 
 class PostgresTarget(SqlTarget):
     database_class = Postgres
-
-    @classmethod
-    def probe(cls, connection: PostgresConnection, folder: Path, control: Control) -> str:
-        with closing(Postgres(connection, control, "etlportal test")) as database:
-            return database.probe(connection.work_schema)
-
-    def connect(self, writing: bool) -> Database:
-        return Postgres(self.connection, self.control, f"etlportal {self.load.id}")

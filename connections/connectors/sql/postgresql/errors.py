@@ -35,11 +35,16 @@ _PASSING = {
 }
 _LASTING = {
     "23503": "refused, because rows of another table still refer to these rows",
-    "25006": "is read-only",
+    "25006": "is read-only, or was asked to write by a source's query",
     "2BP01": "cannot drop the table, because other objects depend on it",
+    "2D000": "does not let a procedure commit inside a transaction. Give its step transaction: false",
     "3F000": "has no such schema",
-    "42501": "denied permission. The user needs CREATE on the schema, and SELECT, INSERT and DELETE on the "
-    "table, with no row-level security in the way",
+    "42501": "denied permission, or row-level security is in the way. The connection's test lists missing grants",
+    "42601": "found a syntax error in the statement",
+    "42703": "has no column that the statement names",
+    "42883": "has no function or operator for the types in the statement",
+    "42P01": "has no table that the statement names",
+    "P0001": "raised an exception in a procedure or trigger",
 }
 _CONNECTING: dict[str, tuple[Stage, str]] = {
     r"authentication failed|no password supplied|role .* (does not exist|is not permitted to log in)": (

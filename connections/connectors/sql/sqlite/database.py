@@ -1,14 +1,14 @@
 """A SQLite file. Times, UUIDs and decimals are stored as text, which keeps every digit."""
 
 import os
-import re
 import sqlite3
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
@@ -16,9 +16,17 @@ from connections.connectors.base.batch import as_text
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
-from connections.connectors.base.types import ColumnType, Kind
-from connections.connectors.sql.database import Database, RowsRefused, StoredColumn, StoredTable
+from connections.connectors.base.source import Values
+from connections.connectors.base.target import Action
+from connections.connectors.base.types import Kind
+from connections.connectors.sql.database import Database, RowsRefused
+from connections.connectors.sql.query import Select
+from connections.connectors.sql.results import Result
+from connections.connectors.sql.sqlite import reading
 from connections.connectors.sql.sqlite.options import SqliteConnection
+from connections.connectors.sql.sqlite.types import TYPE_NAMES, column_type
+from connections.connectors.sql.stage import STAGE_NAME, Stage
+from connections.connectors.sql.stored import Right, StoredColumn, StoredTable
 from connections.connectors.sql.target import SqlTarget
 
 LOCK_SECONDS = 600
@@ -36,6 +44,34 @@ _CASCADES = """
     SELECT DISTINCT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k
     WHERE m.type = 'table' AND k."table" = {} COLLATE NOCASE AND k.on_delete NOT IN ('NO ACTION', 'RESTRICT')
 """
+_INDEXES = """
+    SELECT i.name, c.name FROM pragma_index_list({0}) i, pragma_index_info(i.name) c WHERE NOT i.partial
+    UNION ALL SELECT '', name FROM pragma_table_info({0}) WHERE pk
+"""
+
+
+class _Stage(Stage):
+    # OR ABORT overrides a constraint's own REPLACE or IGNORE, which would lose a row in silence.
+    update_sql = "UPDATE OR ABORT {table} AS t SET {assignments} FROM {stage} s WHERE {match}"
+    insert_sql = Stage.insert_sql.replace("INSERT", "INSERT OR ABORT")
+    delete_sql = (
+        "DELETE FROM {table} WHERE ({names}) IN (SELECT {names} FROM {stage}) "
+        "AND ({exact}) IN (SELECT {names} FROM {stage})"
+    )
+    database: "Sqlite"
+
+    def change(self, template: str, **pieces: str) -> int:
+        exact = ", ".join(self.database.exactly(self.database.quote(column.name)) for column in self.columns)
+        changed = super().change(template, exact=exact, **pieces)
+        self.database.check_orphans(self.table)
+        return changed
+
+    def ordered(self, value: str, column: StoredColumn) -> str:
+        """Text breaks the tie where a float has too few digits."""
+        assert column.type is not None
+        if column.type.kind is Kind.DECIMAL:
+            return f"(CAST({value} AS REAL), {value})"
+        return value if column.type.kind.is_number else f"(julianday({value}), {value})"
 
 
 class _Busy(TransientError):
@@ -45,40 +81,41 @@ class _Busy(TransientError):
 class Sqlite(Database):
     # A writer holds the whole file.
     writes_unseen = False
-    # TEXT in a type's name keeps SQLite from turning digits into a float.
-    type_names = {
-        Kind.STRING: "TEXT",
-        Kind.INTEGER: "BIGINT",
-        Kind.DECIMAL: "DECIMAL_TEXT",
-        Kind.DOUBLE: "DOUBLE",
-        Kind.BOOLEAN: "BOOLEAN",
-        Kind.DATE: "DATE",
-        Kind.TIME: "TIME",
-        Kind.TIMESTAMP: "TIMESTAMPTZ",
-        Kind.LOCAL_TIMESTAMP: "DATETIME",
-        Kind.UUID: "UUID",
-        Kind.JSON: "JSON_TEXT",
-        Kind.BINARY: "BLOB",
-    }
+    type_names = TYPE_NAMES
 
-    def __init__(self, name: str, path: Path, control: Control, writing: bool) -> None:
-        self._who = f'The database of "{name}"'
-        self._control = control
+    def __init__(
+        self, connection: SqliteConnection, folder: Path, control: Control, session_name: str, writing: bool
+    ) -> None:
+        super().__init__(connection, folder, control, session_name, writing)
         self._orphans: int | None = None
+        path = connection.path_in(folder)
         try:
             if writing:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Merely looking must not make the file.
             place = path if writing or path.exists() else ":memory:"
-            self._connection = sqlite3.connect(place, timeout=0.1, isolation_level=None)
+            self.connection = sqlite3.connect(place, timeout=0.1, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
-            raise StepError(f"{self._who} could not be opened.", detail=str(error)) from None
+            raise StepError(f"{self.who} could not be opened.", detail=str(error)) from None
         if writing:
             self.query("PRAGMA journal_mode = WAL")
             self.execute("PRAGMA foreign_keys = ON")
 
     def close(self) -> None:
-        self._connection.close()
+        self.connection.close()
+
+    def cancel(self) -> None:
+        with suppress(sqlite3.Error):  # it is closed already
+            self.connection.interrupt()
+
+    def exactly(self, text: str) -> str:
+        return f"{text} COLLATE BINARY"
+
+    def lacking(self, table: TableName, rights: Collection[Right]) -> list[str]:
+        return []
+
+    def set_comment(self, table: TableName, column: StoredColumn, comment: str) -> None:
+        """SQLite has none."""
 
     def fold(self, name: str) -> str:
         return name.encode().lower().decode()
@@ -99,19 +136,29 @@ class Sqlite(Database):
             return None
         if found != [("table",)]:
             raise StepError(f'"{table}" is not a plain table (it may be a view). Choose another name.')
+        is_collated = self._is_defined_with(table, "COLLATE")
         sql = 'SELECT name, type, "notnull", dflt_value IS NOT NULL, pk FROM pragma_table_info({})'
         columns = {
             self.fold(name): StoredColumn(
                 name,
                 declared,
-                self._column_type(declared.upper()),
+                column_type(declared.upper()),
                 # SQLite would fill in a row number for a null here.
                 required=bool(required or (in_key and declared.upper() == "INTEGER")),
                 has_default=bool(has_default or (in_key and declared.upper() == "INTEGER")),
+                is_loose=is_collated,
             )
             for name, declared, required, has_default, in_key in self.query(sql, table.name)
         }
-        return StoredTable(columns, self._mark_of(table), [name for (name,) in self.query(_CASCADES, table.name)])
+        indexes: dict[str, tuple[str, ...]] = {}
+        for index, name in self.query(_INDEXES, table.name):
+            indexes[index] = (*indexes.get(index, ()), self.fold(name or ""))
+        cascades_into = [name for (name,) in self.query(_CASCADES, table.name)]
+        return StoredTable(columns, self._mark_of(table), cascades_into, indexes=list(indexes.values()))
+
+    def _is_defined_with(self, table: TableName, word: str) -> bool:
+        sql = "SELECT 1 FROM sqlite_master WHERE name = {} COLLATE NOCASE AND sql LIKE {}"
+        return bool(self.query(sql, table.name, f"%{word}%"))
 
     def mark(self, table: TableName) -> None:
         # A trigger that never fires, and is dropped with its table.
@@ -123,22 +170,7 @@ class Sqlite(Database):
         sql = "SELECT min(name) FROM sqlite_master WHERE tbl_name = {} COLLATE NOCASE AND name GLOB {} AND type = {}"
         return self.query(sql, table.name, f"{RESERVED_PREFIX}*", "trigger")[0][0] or ""
 
-    def _column_type(self, declared: str) -> ColumnType:
-        """Our own names first, then SQLite's rules for what a column does to a value."""
-        name, sizes = declared.partition("(")[0].strip(), [int(size) for size in re.findall(r"\d+", declared)]
-        kinds = {sql: kind for kind, sql in self.type_names.items()}
-        kind = (kinds | {"TIMESTAMP": Kind.LOCAL_TIMESTAMP, "BOOL": Kind.BOOLEAN}).get(name)
-        if kind is Kind.DECIMAL and len(sizes) == 2:
-            return ColumnType(kind, precision=sizes[0], scale=sizes[1])
-        if kind:
-            return ColumnType(kind)
-        if "INT" in name:
-            return ColumnType(Kind.INTEGER)
-        if not name or re.search("CHAR|CLOB|TEXT", name):
-            return ColumnType(Kind.STRING, length=sizes[0] if sizes else None)
-        return ColumnType(Kind.DOUBLE)
-
-    def insert(self, table: TableName, encoded: pa.Table, columns: list[StoredColumn]) -> int:
+    def insert(self, table: TableName, encoded: pa.Table, columns: Sequence[StoredColumn]) -> int:
         names = [column.name for column in columns]
         # OR ABORT overrides a constraint's own REPLACE or IGNORE, which would lose a row in silence.
         sql = (
@@ -146,17 +178,26 @@ class Sqlite(Database):
             f"VALUES ({', '.join('?' * len(names))})"
         )
         rows = zip(*map(_bindable, encoded.columns, columns), strict=True)
-        with self._statement(names):
-            inserted = self._connection.executemany(sql, rows).rowcount
-        if self._orphans is not None and self._count_orphans(table) > self._orphans:
-            cause = _REFUSALS["SQLITE_CONSTRAINT_FOREIGNKEY"]
-            raise RowsRefused(f"A row {cause}.", cause=cause, column=None, detail="")
+        with self.statement(names):
+            inserted = self.connection.executemany(sql, rows).rowcount
+        if table.name != STAGE_NAME:
+            self.check_orphans(table)
         return inserted
+
+    @contextmanager
+    def stage(self, table: TableName, columns: Sequence[StoredColumn]) -> Iterator[Stage]:
+        sql = "CREATE TEMPORARY TABLE {stage} AS SELECT {names} FROM {table} WHERE 0"
+        self.execute(sql, stage=STAGE_NAME, names=self.names(columns), table=self.qualify(table))
+        yield _Stage(self, TableName("temp", STAGE_NAME), table, columns)
 
     def check_each_row_at_once(self, table: TableName) -> None:
         # SQLite cannot make a deferred foreign key immediate, so the rows that break one are counted.
-        sql = "SELECT 1 FROM sqlite_master WHERE name = {} COLLATE NOCASE AND sql LIKE '%DEFERRED%'"
-        self._orphans = self._count_orphans(table) if self.query(sql, table.name) else None
+        self._orphans = self._count_orphans(table) if self._is_defined_with(table, "DEFERRED") else None
+
+    def check_orphans(self, table: TableName) -> None:
+        if self._orphans is not None and self._count_orphans(table) > self._orphans:
+            cause = _REFUSALS["SQLITE_CONSTRAINT_FOREIGNKEY"]
+            raise RowsRefused(f"A row {cause}.", cause=cause, column=None, detail="")
 
     def _count_orphans(self, table: TableName) -> int:
         return int(self.query("SELECT COUNT(*) FROM pragma_foreign_key_check({})", table.name)[0][0])
@@ -166,18 +207,25 @@ class Sqlite(Database):
     ) -> Iterator[tuple]:
         cells = ", ".join(self.quote(column.name) for column in columns)
         sql = f"SELECT {cells} FROM {self.qualify(table)} LIMIT ? OFFSET ?"
-        with self._statement():
-            for row in self._connection.execute(sql, (-1 if limit is None else limit, offset)):
+        with self.statement():
+            for row in self.connection.execute(sql, (-1 if limit is None else limit, offset)):
                 yield tuple(
                     cell.hex() if isinstance(cell, bytes) else cell if cell is None else str(cell) for cell in row
                 )
 
-    def _begin(self) -> None:
+    def begin_reading(self, zone: ZoneInfo) -> None:
+        self.execute("BEGIN")
+        self.query("SELECT COUNT(*) FROM sqlite_master")
+
+    def select(self, query: Select, values: Values, zone: ZoneInfo) -> Result:
+        return reading.select(self, query, values)
+
+    def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
 
-    def _rollback(self) -> None:
+    def rollback(self) -> None:
         with suppress(sqlite3.Error):
-            self._connection.rollback()
+            self.connection.rollback()
 
     def _marker(self, number: int) -> str:
         return f"?{number}"
@@ -186,17 +234,17 @@ class Sqlite(Database):
         deadline = time.monotonic() + LOCK_SECONDS
         while True:
             try:
-                with self._statement():
-                    cursor = self._connection.execute(sql, values)
+                with self.statement():
+                    cursor = self.connection.execute(sql, values)
                     return cursor.fetchall(), cursor.rowcount
             except _Busy:
                 if time.monotonic() > deadline:
                     raise
-                self._control.sleep(0.02)
+                self.control.sleep(0.02)
 
     @contextmanager
-    def _statement(self, columns: Sequence[str] = ()) -> Iterator[None]:
-        with self._control.interruptible(self._connection.interrupt):
+    def statement(self, columns: Sequence[str] = ()) -> Iterator[None]:
+        with self.control.interruptible(self.cancel):
             try:
                 yield
             except sqlite3.Error as error:
@@ -204,18 +252,18 @@ class Sqlite(Database):
 
     def _translate(self, error: sqlite3.Error, columns: Sequence[str]) -> StepError:
         code, detail = getattr(error, "sqlite_errorname", "SQLITE_ERROR"), str(error)
-        message = f"{self._who} refused a statement ({code})."
+        message = f"{self.who} refused a statement ({code})."
         if code.startswith("SQLITE_BUSY"):
-            return _Busy(f"{self._who} is locked by another writer.")
+            return _Busy(f"{self.who} is locked by another writer.")
         if code == "SQLITE_NOTADB":
-            return StepError(f"{self._who} is a file that SQLite cannot read.", stage="address")
+            return StepError(f"{self.who} is a file that SQLite cannot read.", stage="address")
         if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
-            return TransientError(f"{self._who} could not be written. The disk may be full.", detail=detail)
+            return TransientError(f"{self.who} could not be written. The disk may be full.", detail=detail)
         if not isinstance(error, sqlite3.IntegrityError):
             return StepError(message, detail=detail)
         if detail.startswith("FOREIGN KEY"):
             code = "SQLITE_CONSTRAINT_FOREIGNKEY"
-            message = f"{self._who} refused, because rows of another table still refer to these rows."
+            message = f"{self.who} refused, because rows of another table still refer to these rows."
         column = next((name for name in columns if detail.endswith(f".{name}") and "," not in detail), None)
         return RowsRefused(message, cause=_REFUSALS.get(code, "breaks a constraint"), column=column, detail=detail)
 
@@ -231,16 +279,13 @@ class SqliteTarget(SqlTarget):
     database_class = Sqlite
 
     @classmethod
-    def probe(cls, connection: SqliteConnection, folder: Path, control: Control) -> str:
+    def probe(
+        cls, connection: SqliteConnection, folder: Path, control: Control, loads: Sequence[tuple[TableName, Action]]
+    ) -> str:
         who, path = f'The database of "{connection.name}"', connection.path_in(folder)
         # SQLite also makes its journal beside the file.
         nearest = next(parent for parent in path.parents if os.path.exists(parent))
         exists = os.path.exists(path)
         if not os.access(nearest, os.W_OK | os.X_OK) or (exists and not os.access(path, os.R_OK | os.W_OK)):
             raise StepError(f"{who} is in a file or folder that the portal may not write.", stage="permission")
-        with closing(Sqlite(connection.name, path, control, writing=False)) as database:
-            database.query("SELECT COUNT(*) FROM sqlite_master")
-        return f"{who} can be written." if exists else f"{who} will be made by its first load."
-
-    def connect(self, writing: bool) -> Database:
-        return Sqlite(self.connection.name, self.connection.path_in(self.folder), self.control, writing)
+        return "Its file can be written." if exists else "Its file will be made by its first load."

@@ -1,0 +1,81 @@
+"""Runs a stored procedure or function as a step, and commits its work with a receipt."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.names import TableName
+from connections.connectors.base.procedure import Call, Caller, NoReceipt, Outcome, Plain, Routine
+from connections.connectors.base.target import Counts
+from connections.connectors.sql import routines
+from connections.connectors.sql.database import Database
+from connections.connectors.sql.opening import open_database
+from connections.connectors.sql.query import procedures_forbidden
+from connections.connectors.sql.receipts import Receipts, commit
+from connections.connectors.sql.stored import Right
+
+
+class _Call(Call):
+    def __init__(self, outcome: Outcome, transaction: Database | None, receipts: Receipts | None) -> None:
+        self.outcome, self.has_receipt = outcome, receipts is not None
+        self._transaction, self._receipts = transaction, receipts
+
+    def commit(self, counts: Counts) -> None:
+        if self._receipts:
+            self._receipts.commit(counts)
+        elif self._transaction:
+            commit(self._transaction)
+
+
+class SqlCaller(Caller):
+    def _connect(self, writing: bool) -> closing[Database]:
+        name = f"etlportal {self.claim.id}"
+        return closing(open_database(self.connection, self.surroundings.folder, self.control, name, writing))
+
+    def _check_allowed(self) -> None:
+        if not self.connection.allow_procedures:
+            raise StepError(procedures_forbidden(self.connection))
+
+    def check(self, given: Mapping[str, bool]) -> Routine:
+        return routines.choose(self.overloads(), given)
+
+    def overloads(self) -> list[Routine]:
+        self._check_allowed()
+        with self._connect(writing=False) as database:
+            return routines.candidates(database, self.claim.procedure)
+
+    @contextmanager
+    def call(self, routine: Routine, inputs: Mapping[str, Plain], on_notice: Callable[[str], None]) -> Iterator[Call]:
+        self._check_allowed()
+        zone, transaction = self.surroundings.zone, self.claim.transaction
+        with self._connect(writing=True) as database:
+            receipts = self._receipts(database)
+            database.begin_call(zone, transaction)
+            try:
+                outcome = database.call(routine, routines.completed(routine, inputs), zone, on_notice)
+                yield _Call(outcome, database if transaction else None, receipts)
+            finally:
+                database.rollback()
+
+    def settle(self) -> Counts | None:
+        with self._connect(writing=True) as database:
+            database.end_other_sessions()
+            if (receipts := self._receipts(database)) is None:
+                raise NoReceipt("The call leaves no receipt.")
+            receipts.abandon()
+            return receipts.ending()[1]
+
+    def _receipts(self, database: Database) -> Receipts | None:
+        """In the user's own schema rather than the procedure's, which is often somebody else's."""
+        claim = self.claim
+        if not claim.transaction:
+            return None
+        try:
+            schema = database.locate(TableName(self.connection.work_schema or None, "")).schema
+            receipts = Receipts(database, schema, claim.id, claim.project, str(claim.procedure), claim.origin)
+            receipts.set_up()
+        except StepError as error:
+            if error.stage != "permission":
+                raise
+            return None
+        return None if database.lacking(receipts.table, {Right.SELECT, Right.INSERT}) else receipts

@@ -1,0 +1,59 @@
+"""What a pick takes from a column of a SQL result."""
+
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import Cells, as_text, kind_of
+from connections.connectors.base.cells import decode_exactly, pick_one_by_one
+from connections.connectors.base.source import Pick
+from connections.connectors.base.types import Kind
+from connections.connectors.sql.results import ResultColumn
+
+_NOT_JSON = "is not valid JSON"
+
+
+def take(values: pa.Array, column: ResultColumn, picks: list[Pick], zone: ZoneInfo) -> list[Cells]:
+    """All picks of one column. One `Cells` for each."""
+    is_json = column.type is not None and column.type.kind is Kind.JSON
+    inside = [pick for pick in picks if pick.fields or (is_json and pick.kind not in (Kind.JSON, Kind.STRING))]
+    taken: dict[Pick, Cells] = {}
+    if inside or (not is_json and any(pick.kind is Kind.JSON for pick in picks)):
+        cells, problems = decoded(text_of(values))
+        for pick, found in zip(inside, pick_one_by_one(cells, inside), strict=True):
+            taken[pick] = Cells(found.values, found.problems | problems, found.units, found.status)
+        taken |= {
+            pick: Cells(text_of(values), problems) for pick in picks if pick not in inside and pick.kind is Kind.JSON
+        }
+    return [taken.get(pick) or Cells(_as_kind(values, pick.kind, zone)) for pick in picks]
+
+
+def text_of(values: pa.Array) -> pa.Array:
+    return as_text(values, kind_of(values))
+
+
+def decoded(texts: pa.Array) -> tuple[list[Any], dict[int, str]]:
+    cells, problems = [], {}
+    for row, text in enumerate(texts.to_pylist()):
+        try:
+            cells.append(None if text is None else decode_exactly(text))
+        except (msgspec.DecodeError, RecursionError):
+            cells.append(None)
+            problems[row] = _NOT_JSON
+    return cells, problems
+
+
+def _as_kind(values: pa.Array, wanted: Kind, zone: ZoneInfo) -> pa.Array:
+    """Values that have the wanted type go as they are. As text, the others are judged by the converter's rules."""
+    kind = kind_of(values)
+    if kind is wanted and (kind is not Kind.DOUBLE or not pc.is_finite(values).false_count):
+        return values
+    if kind is Kind.BOOLEAN and wanted.is_number:
+        return values.cast(pa.int64())
+    if kind is Kind.TIMESTAMP and wanted is Kind.DATE:  # an instant was not written on any day
+        days = [value and value.astimezone(zone).date() for value in values.to_pylist()]
+        return pa.array(days, pa.date32())
+    return text_of(values)

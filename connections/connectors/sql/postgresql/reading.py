@@ -1,0 +1,207 @@
+"""Reads a query through COPY, which Arrow parses with no Python for each cell."""
+
+from __future__ import annotations
+
+import base64
+import re
+import selectors
+import time
+from collections.abc import Generator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGconn, PGresult
+from psycopg.types.string import TextLoader
+from pyarrow import csv
+
+from connections.connectors.base.batch import arrow_type
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.source import Values
+from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.sql.postgresql.catalogue import column_type
+from connections.connectors.sql.query import Select
+from connections.connectors.sql.results import BATCH_BYTES, Result, ResultColumn, as_words
+
+if TYPE_CHECKING:
+    from connections.connectors.sql.postgresql.database import Postgres
+
+_BATCH_SECONDS = 0.5
+_UNKNOWN, _BOOLEAN, _BIGINT, _INTEGER, _TEXT, _NUMERIC = 0, 16, 20, 23, 25, 1700
+_TYPES = """
+    SELECT t.typname::text, t.typcategory = 'A' OR t.typtype = 'c', format_type(t.oid, -1)
+    FROM unnest({}::text::oid[]) WITH ORDINALITY asked(id, place) JOIN pg_type t ON t.oid = asked.id ORDER BY place
+"""
+# How a column is written so that its text reads back exactly, whatever the server's settings.
+_WRITTEN_AS = {
+    "bool": "{}::text",
+    "bytea": "encode({}, 'base64')",
+    "money": "{}::numeric",
+    "timestamptz": "{} AT TIME ZONE 'UTC'",
+}
+_PARSED = (Kind.INTEGER, Kind.DOUBLE, Kind.BOOLEAN, Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
+_NULLS = {"null_values": [""], "strings_can_be_null": True, "quoted_strings_can_be_null": False}
+
+
+def select(database: Postgres, query: Select, values: Values) -> Result:
+    """COPY takes no parameters, so each is bound into a setting, which the query reads in the type it needs."""
+    sql, flat = query.bound(values, "${}".format)
+    described = _describe(database, sql, flat)
+    for number, value in enumerate(flat, start=1):
+        database.query("SELECT set_config({}, {}, true)", f"etlportal.p{number}", as_words(value))
+    taking = _types(database, [described.param_type(number) for number in range(len(flat))])
+    sql, _ = query.bound(values, lambda n: f"(pg_catalog.current_setting('etlportal.p{n}')::{taking[n - 1][2]})")
+
+    types = _types(database, [described.ftype(number) for number in range(described.nfields)])
+    columns, cells = columns_of(described, types), []
+    for number, (name, is_nested, _) in enumerate(types):
+        cells.append(("to_json({})" if is_nested else _WRITTEN_AS.get(name, "{}")).format(f"c{number}"))
+        if is_nested:
+            columns[number] = ResultColumn(columns[number].name, ColumnType(Kind.JSON))
+    aliases = ", ".join(f"c{number}" for number in range(len(columns)))
+    # The server has just accepted the query by itself, so it cannot reach out of these brackets.
+    copy = f"COPY (SELECT {', '.join(cells)} FROM ({sql}\n) AS q({aliases})) TO STDOUT (FORMAT csv)"
+    return Result(columns, _batches(database, copy, columns))
+
+
+def columns_of(result: PGresult, types: Sequence[tuple]) -> list[ResultColumn]:
+    columns = []
+    for number, (name, _, _) in enumerate(types):
+        other = ColumnType(Kind.DECIMAL if name in ("numeric", "money") else Kind.STRING)
+        columns.append(
+            ResultColumn((result.fname(number) or b"").decode(), column_type(name, result.fmod(number)) or other)
+        )
+    return columns
+
+
+def python_rows(database: Postgres, sql: str, values: Sequence[Any] = ()) -> tuple[list[ResultColumn], list[tuple]]:
+    """For what COPY cannot read. Whatever has no type of ours stays text."""
+    with database.cursor() as cursor:
+        cursor.execute(sql, values or None)
+        if cursor.description is None or cursor.pgresult is None:
+            return [], []
+        oids = [column.type_code for column in cursor.description]
+        columns = columns_of(cursor.pgresult, _types(database, oids))
+        for oid, column in zip(oids, columns, strict=True):
+            if column.type and column.type.kind not in (*_PARSED, Kind.BINARY):
+                cursor.adapters.register_loader(oid, TextLoader)
+        return columns, cursor.fetchall()
+
+
+def _types(database: Postgres, oids: list[int]) -> list[tuple]:
+    return database.query(_TYPES, "{" + ",".join(map(str, oids)) + "}") if oids else []
+
+
+def _describe(database: Postgres, sql: str, values: list[Any]) -> PGresult:
+    """Text has the type that its place asks for, or is text where that asks for none."""
+    oids = list(map(_type_of, values))
+    with database.cursor():
+        line = database.connection.pgconn
+        _checked(line.exec_(b"SAVEPOINT etlportal"))
+        while True:
+            try:
+                _checked(line.prepare(b"", sql.encode(), oids))
+                return _checked(line.describe_prepared(b""))
+            except psycopg.errors.IndeterminateDatatype as error:
+                named = re.search(r"\$(\d+)", error.diag.message_primary or "")
+                if not named or oids[int(named[1]) - 1 :][:1] != [_UNKNOWN]:
+                    raise
+                oids[int(named[1]) - 1] = _TEXT
+                _checked(line.exec_(b"ROLLBACK TO SAVEPOINT etlportal"))
+
+
+def _type_of(value: Any) -> int:
+    if isinstance(value, str):
+        return _UNKNOWN
+    if isinstance(value, bool):
+        return _BOOLEAN
+    if isinstance(value, int) and abs(value) < 2**63:
+        return _INTEGER if abs(value) < 2**31 else _BIGINT
+    return _NUMERIC
+
+
+def _checked(result: PGresult | None) -> PGresult:
+    assert result is not None
+    if result.status not in (ExecStatus.COMMAND_OK, ExecStatus.COPY_OUT):
+        raise psycopg.errors.error_from_result(result)
+    return result
+
+
+def _batches(database: Postgres, copy: str, columns: list[ResultColumn]) -> Generator[list[pa.Array], None, None]:
+    line = database.connection.pgconn
+    with database.cursor():
+        _checked(line.exec_(copy.encode()))
+    rows, total = 0, None
+    while total is None:
+        # With a header of its own, so that a first value's byte-order mark is not taken for the text's.
+        text = bytearray(",".join(map(str, range(len(columns)))).encode() + b"\n")
+        with database.cursor():
+            total = _receive(line, text)
+        arrays = _parse(text, columns)
+        if len(arrays[0]):
+            rows += len(arrays[0])
+            yield arrays
+    if rows != total:
+        raise StepError(f"{database.who} sent {total:,} rows, but {rows:,} were read. This is a fault in etlportal.")
+
+
+def _receive(line: PGconn, text: bytearray) -> int | None:
+    """Adds whole rows. After the last, returns how many the server has sent in all."""
+    get, due = line.get_copy_data, time.monotonic() + _BATCH_SECONDS
+    while True:
+        line.consume_input()
+        size, row = get(1)
+        if size == 0:
+            with selectors.DefaultSelector() as waiting:
+                waiting.register(line.socket, selectors.EVENT_READ)
+                waiting.select(_BATCH_SECONDS)
+        while size > 0:
+            text += row
+            size, row = get(1)
+        if size < 0:
+            total = _checked(line.get_result()).command_tuples
+            while line.get_result():
+                pass
+            return total
+        if len(text) >= BATCH_BYTES or time.monotonic() >= due:
+            return None
+
+
+def _parse(text: bytearray, columns: list[ResultColumn]) -> list[pa.Array]:
+    def read(types: Sequence[pa.DataType]) -> list[pa.Array]:
+        table = csv.read_csv(
+            pa.py_buffer(text),
+            csv.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+            csv.ConvertOptions(column_types={str(n): each for n, each in enumerate(types)}, **_NULLS),
+        )
+        return [column.combine_chunks() for column in table.columns]
+
+    types = [_read_as(column.type or ColumnType(Kind.STRING)) for column in columns]
+    try:
+        arrays = read(types)
+    except pa.ArrowInvalid:  # such as infinity, or a year before 1: the converter finds out which rows have one
+        arrays = read([pa.string()] * len(columns))
+    return list(map(_finished, arrays, columns))
+
+
+def _read_as(own: ColumnType) -> pa.DataType:
+    if own.kind is Kind.TIMESTAMP:
+        return pa.timestamp("us")
+    if own.kind is Kind.DOUBLE or (own.kind is Kind.DECIMAL and own.precision and own.precision <= 38):
+        return arrow_type(own)
+    return arrow_type(ColumnType(own.kind)) if own.kind in _PARSED else pa.string()
+
+
+def _finished(values: pa.Array, column: ResultColumn) -> pa.Array:
+    if values.type == pa.float32():  # as it is written, and not with the digits that widening would add
+        return values.cast(pa.string()).cast(pa.float64())
+    if column.type and column.type.kind is Kind.TIMESTAMP:
+        if values.type == pa.string():
+            return pc.binary_join_element_wise(values, "Z", "")
+        return values.view(pa.timestamp("us", "UTC"))
+    if column.type and column.type.kind is Kind.BINARY:
+        return pa.array([text and base64.b64decode(text) for text in values.to_pylist()], pa.binary())
+    return values

@@ -1,0 +1,130 @@
+"""Finds and calls PostgreSQL's functions and, from version 11, its procedures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from psycopg.errors import Diagnostic
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.names import TableName
+from connections.connectors.base.procedure import RETURN_VALUE, Mode, Outcome, Parameter, Plain, Routine, bare
+from connections.connectors.sql.postgresql.reading import python_rows
+from connections.connectors.sql.results import Result, as_plain, as_words, fetched
+from connections.connectors.sql.routines import check_returned, no_rows
+
+if TYPE_CHECKING:
+    from connections.connectors.sql.postgresql.database import Postgres
+
+_ROUTINES = """
+    SELECT n.nspname::text, p.proname::text, coalesce(to_json(p) ->> 'prokind', 'f') = 'f', p.proretset,
+           format_type(p.prorettype, -1), p.pronargdefaults, coalesce(p.proargnames, '{{}}'),
+           coalesce(p.proargmodes::text[], '{{}}'),
+           ARRAY(SELECT format_type(id, -1) FROM unnest(coalesce(p.proallargtypes, p.proargtypes::oid[]))
+                 WITH ORDINALITY argument(id, place) ORDER BY place)
+    FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+    WHERE lower(p.proname::text) = lower({1}) AND coalesce(to_json(p) ->> 'prokind', 'f') IN ('f', 'p')
+      AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+      AND CASE WHEN {0}::text IS NULL THEN pg_function_is_visible(p.oid) ELSE lower(n.nspname::text) = lower({0}) END
+    ORDER BY p.oid
+"""
+_ROWS_CHANGED = """
+    SELECT coalesce(sum(n_tup_ins + n_tup_upd + n_tup_del), 0)::bigint FROM pg_stat_xact_user_tables
+    WHERE schemaname NOT LIKE 'pg\\_temp%'
+"""
+_MODES = {"i": Mode.IN, "v": Mode.IN, "o": Mode.OUT, "b": Mode.INOUT}
+_VARIADIC = "VARIADIC "
+_CURSOR = "refcursor"
+
+
+def find(database: Postgres, name: TableName) -> list[Routine]:
+    found = []
+    for schema, spelt, is_function, is_set, returned, defaults, names, modes, types in database.query(
+        _ROUTINES, name.schema, name.name
+    ):
+        modes, names = modes or ["i"] * len(types), names or [""] * len(types)
+        parameters = [
+            # One with no name goes by its place.
+            Parameter(names[n] or f"${n + 1}", _MODES[mode], _VARIADIC * (mode == "v") + types[n])
+            for n, mode in enumerate(modes)
+            if mode in _MODES and not (is_set and mode == "o")
+        ]
+        # Of a set of cursors, the first is taken.
+        is_set = is_set and returned != _CURSOR
+        for n in [n for n, each in enumerate(parameters) if each.mode is not Mode.OUT][::-1][:defaults]:
+            parameters[n] = replace(parameters[n], has_default=True)
+        if is_function and not is_set and returned != "void" and all(each.mode is Mode.IN for each in parameters):
+            parameters.append(Parameter(RETURN_VALUE, Mode.OUT, returned))
+        found.append(Routine(TableName(schema, spelt), tuple(parameters), is_function, is_set))
+    return found
+
+
+def call(
+    database: Postgres, routine: Routine, inputs: Mapping[str, Plain], on_notice: Callable[[str], None]
+) -> Outcome:
+    def pass_on(notice: Diagnostic) -> None:
+        on_notice(f"{notice.severity}: {notice.message_primary}")
+
+    database.connection.add_notice_handler(pass_on)
+    # The server counts the changed rows only for as long as a transaction lasts.
+    before = database.query(_ROWS_CHANGED)[0][0] if database.is_in_transaction else None
+    outputs = _outputs(database, routine, inputs)
+    return Outcome(outputs, rows_affected=None if before is None else database.query(_ROWS_CHANGED)[0][0] - before)
+
+
+def call_for_rows(database: Postgres, routine: Routine, inputs: Mapping[str, Plain]) -> Result:
+    cursor: Any = "etlportal_rows"
+    if routine.returns_rows:
+        invocation, values = _invocation(database, routine, inputs)
+        python_rows(database, f"DECLARE {cursor} NO SCROLL CURSOR FOR SELECT * FROM {invocation}", values)
+    else:
+        outputs = _outputs(database, routine, inputs)
+        check_returned(routine, Outcome(outputs))
+        cursors = (each for each in routine.parameters if each.declared == _CURSOR and each.mode is not Mode.IN)
+        cursor = next((outputs[bare(each.name)] for each in cursors), None)
+    if not cursor:
+        raise no_rows(routine)
+    name = database.quote(cursor)
+    columns, first = python_rows(database, f"FETCH 1 FROM {name}")
+    waiting = [first]
+    return fetched(
+        columns, lambda most: waiting.pop() if waiting else python_rows(database, f"FETCH {most} FROM {name}")[1]
+    )
+
+
+def _outputs(database: Postgres, routine: Routine, inputs: Mapping[str, Plain]) -> dict[str, Plain]:
+    invocation, values = _invocation(database, routine, inputs)
+    names = [] if routine.returns_rows else [bare(each.name) for each in routine.parameters if each.mode is not Mode.IN]
+    if not routine.is_function:
+        sql = f"CALL {invocation}"
+    elif routine.returns_rows:
+        sql = f"SELECT count(*) FROM {invocation}"
+    else:
+        sql = f"SELECT * FROM {invocation}" if len(names) > 1 else f"SELECT {invocation}"
+    _, rows = python_rows(database, sql, values)
+    return dict(zip(names, map(as_plain, rows[0]), strict=True)) if names else {}
+
+
+def _invocation(database: Postgres, routine: Routine, inputs: Mapping[str, Plain]) -> tuple[str, list[Any]]:
+    """Arguments go by their place until one is left out, and by name after it."""
+    arguments: list[str] = []
+    values: list[str | None] = []
+    by_name = False
+    for each in routine.parameters:
+        if each.mode is Mode.OUT and routine.is_function:
+            continue
+        if each.mode is not Mode.OUT and bare(each.name) not in inputs:
+            by_name = True
+            continue
+        if by_name and each.name.startswith("$"):
+            raise StepError(
+                f'"{routine.name}" has parameters with no name, so none before {each.name} can be left out.'
+            )
+        value = inputs.get(bare(each.name))
+        values.append(None if value is None else as_words(value))
+        declared = each.declared.removeprefix(_VARIADIC)
+        name = f"{database.quote(each.name)} => " * by_name
+        arguments.append(f"{_VARIADIC * (declared != each.declared)}{name}${len(values)}::{declared}")
+    return f"{database.qualify(routine.name)}({', '.join(arguments)})", values

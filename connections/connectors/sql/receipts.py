@@ -1,0 +1,90 @@
+"""The table in which each load and each procedure call leaves proof of how it ended."""
+
+from enum import StrEnum
+
+import msgspec
+
+from connections.connectors.base.errors import OutcomeUnknown, StepError, Stopped, TransientError
+from connections.connectors.base.names import RESERVED_PREFIX, TableName
+from connections.connectors.base.target import Counts, TargetColumn
+from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.sql.database import Database, RowsRefused
+
+
+class Ending(StrEnum):
+    COMMITTED = "committed"
+    ABANDONED = "abandoned"
+    # Its table is ready under another name. Whether that has been swapped in decides.
+    PENDING = "pending"
+
+
+def text_column(name: str, length: int, in_key: bool = False) -> TargetColumn:
+    return TargetColumn(name, ColumnType(Kind.STRING, length=length), required=True, in_key=in_key)
+
+
+def create_keyed(database: Database, table: TableName, columns: list[TargetColumn]) -> None:
+    """The first column is the primary key."""
+    definitions = ", ".join(database.column_sql(column, in_new_table=True) for column in columns)
+    database.create_missing(table, f"{definitions}, PRIMARY KEY ({database.names(columns[:1])})")
+
+
+def commit(database: Database) -> None:
+    try:
+        database.commit()
+    except (TransientError, Stopped) as error:
+        raise OutcomeUnknown("The commit was interrupted.", detail=getattr(error, "detail", "")) from None
+
+
+_COLUMNS = [
+    text_column("load_id", 36, in_key=True),
+    text_column("outcome", 20),
+    text_column("project", 36),
+    text_column("table_name", 400),
+    text_column("origin", 1000),
+    text_column("counts", 1000),
+    TargetColumn("written_at", ColumnType(Kind.TIMESTAMP), required=True),
+]
+
+
+class Receipts:
+    """For the load or call with this `id`, which is about the table or procedure `subject`."""
+
+    def __init__(
+        self, database: Database, schema: str | None, id: str, project: str, subject: str, origin: str
+    ) -> None:
+        self._database, self._id, self._about = database, id, (project, subject, origin)
+        self.table = TableName(schema, f"{RESERVED_PREFIX}receipts")
+        self._names = {"receipts": database.qualify(self.table), "now": database.now_sql}
+
+    def set_up(self) -> None:
+        """Outside any transaction."""
+        create_keyed(self._database, self.table, _COLUMNS)
+
+    def commit(self, counts: Counts, ending: Ending = Ending.COMMITTED) -> None:
+        """Ends the transaction, with its receipt in it."""
+        if not self._add(ending, counts):
+            raise StepError("This step was already settled by another process, so its work was not committed.")
+        commit(self._database)
+
+    def abandon(self) -> None:
+        """Unless it has a receipt. The unique key makes this wait for a commit that is under way."""
+        self._add(Ending.ABANDONED, None)
+
+    def decide(self, pending_id: str, ending: Ending) -> None:
+        sql = "UPDATE {receipts} SET outcome = {} WHERE load_id = {}"
+        self._database.execute(sql, ending.value, pending_id, **self._names)
+
+    def ending(self) -> tuple[Ending, Counts | None]:
+        """With the counts, if it was committed."""
+        sql = "SELECT outcome, counts FROM {receipts} WHERE load_id = {}"
+        [(ending, counts)] = self._database.query(sql, self._id, **self._names)
+        return Ending(ending), msgspec.json.decode(counts, type=Counts) if ending == Ending.COMMITTED else None
+
+    def _add(self, ending: Ending, counts: Counts | None) -> bool:
+        sql = "INSERT INTO {receipts} ({columns}) VALUES ({}, {}, {}, {}, {}, {}, {now})"
+        values = (self._id, ending.value, *self._about, msgspec.json.encode(counts).decode())
+        try:
+            self._database.execute(sql, *values, columns=self._database.names(_COLUMNS), **self._names)
+        except RowsRefused:
+            return False
+        return True

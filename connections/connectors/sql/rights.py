@@ -1,0 +1,46 @@
+"""The least that a user must be allowed in order to load, and the check of it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.names import RESERVED_PREFIX, TableName
+from connections.connectors.base.target import Action
+from connections.connectors.sql.database import Database
+from connections.connectors.sql.stored import Right
+
+_ALWAYS = {Right.SELECT, Right.INSERT}
+_BY_ACTION = {
+    Action.TRUNCATE: {Right.DELETE},
+    Action.DROP: {Right.DROP, Right.CREATE},
+    Action.KEEP: set(),
+    Action.REPLACE_SET: {Right.DELETE},
+    Action.MERGE: {Right.UPDATE, Right.STAGE},
+    Action.REPLACE: {Right.DELETE, Right.STAGE},
+}
+_OWN_TABLES = (f"{RESERVED_PREFIX}tables", f"{RESERVED_PREFIX}receipts")
+
+
+def check_rights(database: Database, work_schema: str, loads: Sequence[tuple[TableName, Action]]) -> str:
+    """Only names from the connection's and the jobs' own definitions are shown."""
+    needs: dict[TableName, set[Right]] = defaultdict(set)
+    for table, action in loads:
+        needs[table] |= _ALWAYS | _BY_ACTION[action]
+    for schema in {work_schema or table.schema for table, _ in loads} or {work_schema or None}:
+        for name in _OWN_TABLES:
+            needs[TableName(schema, name)] |= {*_ALWAYS, Right.UPDATE}
+
+    missing: dict[str, list[str]] = {}
+    for table, rights in needs.items():
+        located, place = database.locate(table), f'the table "{table}"'
+        if not database.exists(located):
+            rights = {Right.CREATE} | (rights & {Right.STAGE})
+            place = f'the schema "{table.schema}"' if table.schema else "the default schema"
+        missing[place] = list(dict.fromkeys([*missing.get(place, []), *database.lacking(located, rights)]))
+    if lacks := [f"{', '.join(grants)} for {place}" for place, grants in missing.items() if grants]:
+        advice = "" if loads else " Set work_schema to load only existing tables, or read_only to use it as a source."
+        message = f"{database.who} does not let this user load: it lacks {'; '.join(lacks)}.{advice}"
+        raise StepError(message, stage="permission")
+    if loads:
+        return "The user has the grants that its jobs' tables need."
+    return f"The user may load tables in {f'the schema {work_schema}' if work_schema else 'the default schema'}."

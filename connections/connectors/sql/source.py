@@ -1,0 +1,166 @@
+"""A database as a source: a query that only reads, or the rows of a procedure whose work is rolled back."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from connections.connectors.base.batch import Cells, SourceBatch, kind_of
+from connections.connectors.base.cells import plain
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError, Stopped
+from connections.connectors.base.source import (
+    Pick,
+    QueryShape,
+    Sample,
+    Source,
+    SourceColumn,
+    Suggestion,
+    Surroundings,
+    Values,
+)
+from connections.connectors.base.types import Kind
+from connections.connectors.sql import routines
+from connections.connectors.sql.cells import decoded, take, text_of
+from connections.connectors.sql.database import Database
+from connections.connectors.sql.opening import open_database
+from connections.connectors.sql.query import Invocation, Select, inspect, parse
+from connections.connectors.sql.results import Result, ResultColumn
+from connections.connectors.sql.suggestion import suggest_mapping
+
+_SAMPLE_ROWS = 1000
+
+
+class SqlSource(Source):
+    """For one query. `describe` starts it, and `read` goes on from there."""
+
+    def __init__(
+        self, connection: Any, surroundings: Surroundings, control: Control, warn: Callable[[str], None]
+    ) -> None:
+        super().__init__(connection, surroundings, control, warn)
+        self._database: Database | None = None
+        self._first: Result | None = None
+        self._is_closed = False
+        # One thread reads and another closes, and a driver would crash if they met.
+        self._in_use = threading.Lock()
+
+    def close(self) -> None:
+        self._is_closed = True
+        if database := self._database:
+            database.cancel()
+        with self._in_use:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        """This rolls back, and lets go of the locks that a load into the same database would wait for."""
+        database, self._database = self._database, None
+        if database:
+            database.close()
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._in_use:
+            if self._is_closed:
+                raise Stopped
+            yield
+
+    def _start(self, text: str, values: Values) -> Result:
+        inspect(text, self.connection)  # a procedure needs allow_procedures
+        query, zone = parse(text, self.connection.lexicon()), self.surroundings.zone
+        with self._using():
+            if isinstance(query, Invocation):  # each call begins with nothing left of the last
+                self._disconnect()
+            if (database := self._database) is None:
+                database = self._database = self._connect()
+                if isinstance(query, Select):
+                    database.begin_reading(zone)
+            if isinstance(query, Select):
+                return database.select(query, values, zone)
+            database.begin_call(zone, transaction=True)
+            routine, inputs = routines.bind(routines.candidates(database, query.procedure), query.values(values))
+            return database.call_for_rows(routine, inputs, zone)
+
+    def _connect(self) -> Database:
+        return open_database(self.connection, self.surroundings.folder, self.control, "etlportal source", writing=False)
+
+    def _first_result(self, query: str, runs: Sequence[Values]) -> Result:
+        if self._first is None:
+            self._first = self._start(query, runs[0])
+            names = Counter(column.name for column in self._first.columns)
+            if not names:
+                raise StepError("The query gives no columns.")
+            if "" in names or max(names.values()) > 1:
+                name = "" if "" in names else names.most_common(1)[0][0]
+                cause = f'Two columns of the query are named "{name}"' if name else "A column of the query has no name"
+                raise StepError(f"{cause}. Give each a name of its own with AS.")
+        return self._first
+
+    def _batches(self, query: str, runs: Sequence[Values]) -> Iterator[tuple[Sequence[ResultColumn], list[pa.Array]]]:
+        first = self._first_result(query, runs)
+        for number, values in enumerate(runs):
+            result = self._start(query, values) if number else first
+            if [column.name for column in result.columns] != [column.name for column in first.columns]:
+                raise StepError("The query gives other columns for some of the parameter set's values than for others.")
+            while True:
+                with self._using():
+                    arrays = next(result.batches, None)
+                if arrays is None:
+                    break
+                yield result.columns, arrays
+        with self._using():
+            self._disconnect()
+
+    def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        columns = tuple(SourceColumn(each.name, each.name) for each in self._first_result(query, runs).columns)
+        return replace(inspect(query, self.connection), columns=columns, is_open=False)
+
+    def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        picks_at = {pick.position: [each for each in picks if each.position == pick.position] for pick in picks}
+        for columns, arrays in self._batches(query, runs):
+            taken = {n: iter(take(arrays[n], columns[n], here, self.surroundings.zone)) for n, here in picks_at.items()}
+            yield SourceBatch([next(taken[pick.position]) for pick in picks])
+
+    def _first_rows(
+        self, query: str, runs: Sequence[Values], most: int
+    ) -> tuple[Sequence[ResultColumn], list[pa.Array]]:
+        columns = self._first_result(query, runs).columns
+        parts, rows = [], 0
+        for _, arrays in self._batches(query, runs):
+            parts.append(SourceBatch([Cells(array) for array in arrays]))
+            if (rows := rows + len(parts[-1])) >= most:
+                break
+        if not parts:
+            return columns, [pa.array([], pa.string()) for _ in columns]
+        return columns, [cells.values for cells in SourceBatch.join(parts).head(most).cells]
+
+    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
+        columns, samples = self._first_rows(query, runs, _SAMPLE_ROWS)
+        is_declared = all(
+            column.type and (column.type.precision or column.type.kind is not Kind.DECIMAL) for column in columns
+        )
+        return Suggestion(suggest_mapping(columns, samples), is_settled=is_declared or len(samples[0]) > 0)
+
+    def sample(self, query: str, values: Values, most: int) -> Sample:
+        columns, samples = self._first_rows(query, [values], most)
+        rows = [list(row) for row in zip(*map(_shown, samples, columns), strict=True)]
+        return Sample(self.describe(query, [values]).columns, rows, suggest_mapping(columns, samples))
+
+    def probe(self) -> str:
+        with self._using():
+            database = self._database = self._connect()
+            database.begin_reading(self.surroundings.zone)
+            database.query("SELECT 1{end}", end=database.from_nothing)
+            self._disconnect()
+        return f"{database.who} answered a query."
+
+
+def _shown(values: pa.Array, column: ResultColumn) -> list[Any]:
+    kind, texts = column.type.kind if column.type else kind_of(values), text_of(values)
+    if kind in (Kind.JSON, Kind.BOOLEAN) or kind.is_number:
+        cells, unread = decoded(texts)
+        return [texts[row].as_py() if row in unread else cell for row, cell in enumerate(plain(cells))]
+    return list(texts.to_pylist())

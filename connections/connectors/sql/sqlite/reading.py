@@ -1,0 +1,64 @@
+"""Reads a query from SQLite, whose columns can hold values of any type."""
+
+from __future__ import annotations
+
+import sqlite3
+from datetime import UTC
+from typing import TYPE_CHECKING, Any
+
+from connections.connectors.base.source import Values
+from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.sql.query import Select
+from connections.connectors.sql.results import Result, ResultColumn, fetched, moment_in
+from connections.connectors.sql.sqlite.types import column_type
+
+if TYPE_CHECKING:
+    from connections.connectors.sql.sqlite.database import Sqlite
+
+_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_TYPE_ROWS = 1000
+_KINDS = {
+    frozenset({int}): Kind.INTEGER,
+    frozenset({float}): Kind.DOUBLE,
+    frozenset({int, float}): Kind.DOUBLE,
+    frozenset({bytes}): Kind.BINARY,
+}
+
+
+def select(database: Sqlite, query: Select, values: Values) -> Result:
+    sql, flat = query.bound(values, lambda _: "?")
+    connection = database.connection
+    with database.statement():
+        # Only a view tells the types that the columns were declared with.
+        connection.execute(f"CREATE TEMPORARY VIEW etlportal_query AS {query.bound(values, lambda _: 'NULL')[0]}")
+        declared = [name for (name,) in connection.execute("SELECT type FROM pragma_table_info('etlportal_query')")]
+        connection.execute("DROP VIEW etlportal_query")
+        connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
+        cursor = connection.execute(sql, list(map(_bindable, flat)))
+        waiting = [cursor.fetchmany(_TYPE_ROWS)]
+    columns = [
+        ResultColumn(described[0], _type(name.upper(), [row[number] for row in waiting[0]]))
+        for number, (described, name) in enumerate(zip(cursor.description, declared, strict=True))
+    ]
+
+    def fetch(most: int) -> list[Any]:
+        with database.statement():
+            if not (rows := waiting.pop() if waiting else cursor.fetchmany(most)):
+                connection.set_authorizer(None)
+            return rows
+
+    return fetched(columns, fetch)
+
+
+def _type(declared: str, values: list[Any]) -> ColumnType | None:
+    kind = _KINDS.get(frozenset(map(type, values)) - {type(None)})
+    if declared and (declared != "BLOB" or not kind):
+        return column_type(declared)
+    return ColumnType(kind) if kind else None
+
+
+def _bindable(value: Any) -> Any:
+    """A time is spelt as a TIMESTAMP is stored, so that the two compare as text."""
+    if moment := moment_in(value):
+        return moment.astimezone(UTC).isoformat(" ", "microseconds")
+    return str(value) if isinstance(value, int) and abs(value) >= 2**63 else value

@@ -1,0 +1,35 @@
+import re
+
+from connections.connectors.base.types import ColumnType, Kind
+
+# TEXT in a type's name keeps SQLite from turning digits into a float.
+TYPE_NAMES = {
+    Kind.STRING: "TEXT",
+    Kind.INTEGER: "BIGINT",
+    Kind.DECIMAL: "DECIMAL_TEXT",
+    Kind.DOUBLE: "DOUBLE",
+    Kind.BOOLEAN: "BOOLEAN",
+    Kind.DATE: "DATE",
+    Kind.TIME: "TIME",
+    Kind.TIMESTAMP: "TIMESTAMPTZ",
+    Kind.LOCAL_TIMESTAMP: "DATETIME",
+    Kind.UUID: "UUID",
+    Kind.JSON: "JSON_TEXT",
+    Kind.BINARY: "BLOB",
+}
+
+
+def column_type(declared: str) -> ColumnType:
+    """Our own names first, then SQLite's rules for what a column does to a value."""
+    name, sizes = declared.partition("(")[0].strip(), [int(size) for size in re.findall(r"\d+", declared)]
+    kinds = {sql: kind for kind, sql in TYPE_NAMES.items()}
+    kind = (kinds | {"TIMESTAMP": Kind.LOCAL_TIMESTAMP, "BOOL": Kind.BOOLEAN}).get(name)
+    if kind is Kind.DECIMAL and len(sizes) == 2:
+        return ColumnType(kind, precision=sizes[0], scale=sizes[1])
+    if kind:
+        return ColumnType(kind)
+    if "INT" in name:
+        return ColumnType(Kind.INTEGER)
+    if not name or re.search("CHAR|CLOB|TEXT", name):
+        return ColumnType(Kind.STRING, length=sizes[0] if sizes else None)
+    return ColumnType(Kind.DOUBLE)

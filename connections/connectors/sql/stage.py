@@ -1,0 +1,97 @@
+"""A temporary table of incoming rows, from which a table is changed by key."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.names import RESERVED_PREFIX, TableName
+from connections.connectors.sql.stored import StoredColumn
+
+if TYPE_CHECKING:
+    from connections.connectors.sql.database import Database
+
+STAGE_NAME = f"{RESERVED_PREFIX}stage"
+
+
+class Stage:
+    """In its statements, t is the table and s the stage. A database's own subclass spells those that join them."""
+
+    update_sql: ClassVar[str]
+    delete_sql: ClassVar[str]
+    assignment_sql: ClassVar[str] = "{name} = s.{name}"
+    insert_sql: ClassVar[str] = "INSERT INTO {whole} ({names}) SELECT {names} FROM {stage} s WHERE {is_new}"
+
+    def __init__(self, database: Database, name: TableName, table: TableName, columns: Sequence[StoredColumn]) -> None:
+        self.database, self.name, self.table, self.columns = database, name, table, columns
+        self._pieces = {
+            "table": database.own_rows(table),
+            "whole": database.qualify(table),
+            "stage": database.qualify(name),
+            "names": database.names(columns),
+        }
+
+    def fill(self, encoded: Any) -> None:
+        """In place of the rows that it had."""
+        self.database.execute("DELETE FROM {stage}", **self._pieces)
+        self.database.insert(self.name, encoded, self.columns)
+
+    def change(self, template: str, **pieces: str) -> int:
+        """Runs a statement that changes the table, and may raise `RowsRefused`."""
+        return self.database.execute(template, **self._pieces, **pieces)
+
+    def ordered(self, value: str, column: StoredColumn) -> str:
+        """An expression that > compares as the column's type would be."""
+        return value
+
+    def delete_matches(self) -> int:
+        """For a stage that has only the key's columns."""
+        match = self._match(self.columns)
+        deleted = self.change(self.delete_sql, match=match)
+        if self._count(self._in_table(match)):
+            raise StepError(f'A trigger or rule of "{self.table}" kept rows that were to be replaced.')
+        return deleted
+
+    def merge(self, rows: int, key: Sequence[StoredColumn], latest: StoredColumn | None) -> tuple[int, int]:
+        """How many of its `rows` updated one in the table, and how many were older than it. The others are added."""
+        match, quote = self._match(key), self.database.quote
+        is_new = f"NOT {self._in_table(match)}"
+        new, older = self._count(is_new), 0
+        if latest and new < rows:
+            stored, incoming = (self.ordered(f"{alias}.{quote(latest.name)}", latest) for alias in "ts")
+            older = self._count(self._in_table(f"{match} AND {stored} > {incoming}"))
+            match += f" AND (t.{quote(latest.name)} IS NULL OR {stored} <= {incoming})"
+        due = rows - new - older
+        assignments = [self.assignment_sql.format(name=quote(each.name)) for each in self.columns if each not in key]
+        updated = (
+            self.change(self.update_sql, match=match, assignments=", ".join(assignments))
+            if due and assignments
+            else due
+        )
+        if updated > due:
+            raise StepError(
+                f'The table "{self.table}" has several rows with the same key, so MERGE cannot tell which to update. '
+                "Remove them, add columns to the key, or use the action REPLACE."
+            )
+        if updated < due or (new and self.change(self.insert_sql, is_new=is_new) != new):
+            raise StepError(f'A trigger or rule of "{self.table}" dropped rows without an error.')
+        return updated, older
+
+    def _match(self, key: Sequence[StoredColumn]) -> str:
+        conditions = []
+        for column in key:
+            stored, incoming = (f"{alias}.{self.database.quote(column.name)}" for alias in "ts")
+            conditions.append(f"{stored} = {incoming}")  # this one can use the index
+            if column.is_loose:
+                conditions.append(f"{self.database.exactly(stored)} = {self.database.exactly(incoming)}")
+        return " AND ".join(conditions)
+
+    def _in_table(self, condition: str) -> str:
+        return f"EXISTS (SELECT 1 FROM {self._pieces['table']} t WHERE {condition})"
+
+    def _count(self, condition: str) -> int:
+        [(count,)] = self.database.query(
+            "SELECT COUNT(*) FROM {stage} s WHERE {condition}", condition=condition, **self._pieces
+        )
+        return int(count)

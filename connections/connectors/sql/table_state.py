@@ -1,0 +1,95 @@
+"""A table as it stands, from the point of view of one load, and the safeguards that need no more than that."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from connections.connectors.base.errors import Safeguard
+from connections.connectors.base.names import TableName
+from connections.connectors.base.target import Load
+from connections.connectors.sql.database import Database
+from connections.connectors.sql.ledger import FOREIGN_ROWS, Entry, Ledger
+from connections.connectors.sql.stored import StoredTable
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of the table, or all."""
+
+    condition: str = "1 = 1"
+    values: tuple[str, ...] = ()
+
+
+class TableState:
+    def __init__(self, database: Database, ledger: Ledger, load: Load, table: TableName) -> None:
+        self.database = database
+        self.load = load
+        self.table = table
+        self.stored = database.describe(table)
+        self._ledger = ledger
+        self._recorded = ledger.entry()
+        if self._recorded.pending and self._recorded.pending[1].is_about(self.stored):
+            self._recorded = self._recorded.pending[1]
+
+    def has(self, rows: Rows) -> bool:
+        if self.stored is None:
+            return False
+        sql = f"SELECT CASE WHEN EXISTS (SELECT 1 FROM {{table}} WHERE {rows.condition}) THEN 1 ELSE 0 END{{end}}"
+        pieces = {"table": self.database.own_rows(self.table), "end": self.database.from_nothing}
+        return bool(self.database.query(sql, *rows.values, **pieces)[0][0])
+
+    def count(self, rows: Rows) -> int:
+        sql = f"SELECT COUNT(*) FROM {{table}} WHERE {rows.condition}"
+        return int(self.database.query(sql, *rows.values, table=self.database.own_rows(self.table))[0][0])
+
+    @cached_property
+    def has_rows(self) -> bool:
+        return self.has(Rows())
+
+    def identity(self, stored: StoredTable) -> str:
+        """Holds the ledger's identity too, because restoring a dump gives every table a new one."""
+        ledger = self.database.describe(self._ledger.tables)
+        return f"{ledger.identity if ledger else ''}/{stored.identity}"
+
+    @cached_property
+    def is_ours(self) -> bool:
+        if self.stored is None or self._recorded.project != self.load.project:
+            return False
+        then, now = self._recorded.identity.split("/"), self.identity(self.stored).split("/")
+        return then == now or then[0] != now[0]
+
+    @property
+    def entry(self) -> Entry:
+        if self.is_ours and self.has_rows:
+            return self._recorded
+        return Entry(self.load.project, unmarked={FOREIGN_ROWS} if self.has_rows else set())
+
+    def check_ownership(self) -> None:
+        if self.stored is None or self.is_ours or self.load.adopt_table:
+            return
+        if self._recorded.project not in ("", self.load.project):
+            raise Safeguard(
+                f'The table "{self.table}" is loaded by another project. Choose another table, or set '
+                "adopt_table: true on the job to take it over."
+            )
+        if self.has_rows:
+            raise Safeguard(
+                f'The table "{self.table}" has rows that this project never loaded. Choose another table, '
+                "or set adopt_table: true on the job to let it change them."
+            )
+
+    def check_no_cascade(self) -> None:
+        if self.stored and self.stored.cascades_into:
+            raise Safeguard(
+                f'Deleting rows of "{self.table}" would cascade into {", ".join(self.stored.cascades_into)}, '
+                "through a foreign key with ON DELETE CASCADE, SET NULL or SET DEFAULT. Remove that clause, "
+                "or use the action KEEP or MERGE."
+            )
+
+    def check_droppable(self) -> None:
+        if self.stored and self.stored.needed_by:
+            raise Safeguard(
+                f'The table "{self.table}" cannot be dropped, because {", ".join(self.stored.needed_by)} '
+                "depends on it. The action TRUNCATE replaces its rows and keeps views and keys."
+            )
+        if self.has_rows:
+            self.check_no_cascade()
