@@ -19,8 +19,9 @@ from benchmarks import BenchmarkFailed
 from etlportal.demo.sample_server import Repository, SampleServer
 from tests import servers
 from tests.cluster import Cluster
-from tests.harness import PostgresWarehouse, wait_until
+from tests.harness import wait_until
 from tests.mailbox import Mailbox
+from tests.warehouses.postgresql import PostgresWarehouse
 
 PROJECTS = 20
 

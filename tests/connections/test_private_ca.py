@@ -9,7 +9,7 @@ from etlportal.demo.sample_server import Login, Repository, SampleServer
 from projects.problems import InvalidDefinition
 from tests import programs, servers
 from tests.conftest import missing
-from tests.harness import PostgresWarehouse
+from tests.warehouses.postgresql import PostgresWarehouse
 
 AUTHORITY = trustme.CA()
 CERTIFICATE = AUTHORITY.issue_cert("right.test")

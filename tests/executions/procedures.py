@@ -3,7 +3,7 @@
 import pytest
 
 from executions.models import Execution
-from tests.harness import PostgresWarehouse
+from tests.warehouses.postgresql import PostgresWarehouse
 
 on_both = pytest.mark.parametrize("database", ["postgres", "mariadb"], indirect=True)
 

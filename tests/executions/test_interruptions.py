@@ -13,7 +13,8 @@ import pytest
 
 from etlportal.demo.sample_server import Reply
 from executions.models import Execution
-from tests.harness import SqliteWarehouse, counts, wait_until
+from tests.harness import counts, wait_until
+from tests.warehouses.sqlite import SqliteWarehouse
 
 N = {"n": "INTEGER"}
 

@@ -1,6 +1,5 @@
 """A throw-away database of each kind, with what the tests need to look into it."""
 
-import os
 from contextlib import closing
 
 import pytest
