@@ -42,8 +42,8 @@ class _LabKeyForm(forms.Form):
                 data.update({"kept": "", "kept_name": ""})
         super().__init__(data)
         fields: Any = self.fields
-        fields["connection"].choices = [(name, name) for name in databases]
-        fields["source"].choices = [("", "The same"), *fields["connection"].choices]
+        for field, blank in (("connection", "Choose a database"), ("source", "The same")):
+            fields[field].choices = [("", blank), *((name, name) for name in databases)]
         fields["kept"].widget, fields["kept_name"].widget = forms.HiddenInput(), forms.HiddenInput()
         if name := self["kept_name"].value():
             fields["file"].help_text = f"{name} is used, unless you choose or paste another."

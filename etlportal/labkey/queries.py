@@ -30,7 +30,7 @@ class Query:
     columns: list[str] = field(default_factory=list)
 
     def text(self, comments: list[str], is_held: bool) -> str:
-        lines = [f"-- {line}" for comment in comments for line in textwrap.wrap(comment, 100)]
+        lines = [f"-- {line}" for comment in comments for line in textwrap.wrap(comment, 72)]
         return "\n".join([*lines, *self.head, *[self.hold] * is_held, *self.tail])
 
 

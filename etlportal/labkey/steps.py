@@ -19,7 +19,7 @@ UNKNOWN_KEY = "choose_the_key"
 _ACTIONS = {"append": Action.KEEP, "merge": Action.MERGE, "truncate": Action.TRUNCATE}
 _QUERY_TYPES = ("", "transformtask", "remotequerytransformstep")
 _ONE_TRANSACTION = "All rows are loaded in one transaction."
-_HOW_TO_RELEASE = f"Decide on these points of the LabKey file, then delete the {{}} {HOLD}."
+_HOW_TO_RELEASE = f"Delete the {{}} {HOLD} when you have decided on these points of the LabKey file."
 _DESCRIPTION_LENGTH = 2000
 
 

@@ -71,9 +71,9 @@ def test_the_portal_imports_only_what_it_has_shown(importer):
         assert f'href="{PAGE}"' in browser.get(page).text
 
     form = Form(browser, PAGE)
-    assert "Choose a file, or paste its XML." in form.click().text
+    assert "Choose a file, or paste its XML." in form.click(connection="warehouse").text
     assert "Line 2: This is not valid XML" in form.click(text="<etl>\n<a></etl>").text
-    form.click(file=ContentFile(XML.encode("utf-16"), "weights.xml"), connection="warehouse")
+    form.click(file=ContentFile(XML.encode("utf-16"), "weights.xml"))
     assert "&lt;limit&gt; is not understood" in form.text
     form.click(apply=form.response.context["shown"], name="Teža")
     assert ("Nothing was imported" in form.text, importer.jobs) == (True, [])
@@ -81,4 +81,4 @@ def test_the_portal_imports_only_what_it_has_shown(importer):
     assert [job["name"] for job in importer.jobs] == ["Teža - copy"]
 
     pasted = '<?xml version="1.0" encoding="ISO-8859-1"?>' + XML.replace("<name>plan", "<name>Višina")
-    assert "Would create plan &quot;Višina&quot;" in Form(browser, PAGE).click(text=pasted).text
+    assert "Would create plan &quot;Višina&quot;" in Form(browser, PAGE).click(text=pasted, connection="clinic").text
