@@ -9,8 +9,6 @@ from django.conf import settings
 from connections.connectors.base import outbound
 from connections.connectors.base.outbound import Endpoint, Policy
 
-_DEFAULT_PORTS = {"mysql": 3306, "oracle": 1521, "mssql": 1433, "sql_server": 1433}
-
 
 class ConnectionsConfig(AppConfig):
     name = "connections"
@@ -40,8 +38,7 @@ def database_endpoints(database: Mapping[str, Any]) -> Iterator[Endpoint]:
         name = database.get("NAME") or None
         yield from (Endpoint(_network_host(h), int(p or 5432), name) for h in hosts for p in ports)
     elif "sqlite" not in engine:
-        default = next((number for word, number in _DEFAULT_PORTS.items() if word in engine), 0)
-        yield Endpoint(_network_host(host), int(port or default))
+        yield Endpoint(_network_host(host), int(port), database["NAME"])
 
 
 def _network_host(host: str) -> str:

@@ -6,15 +6,17 @@ from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import OperationalError, connection
+from django.db import Error, connection
 from django.db.migrations.recorder import MigrationRecorder
 
 
 def make_ready() -> None:
     try:
+        if faults := [each.msg for each in connection.validation.check() if each.is_serious()]:
+            raise ImproperlyConfigured("\n".join(faults))
         if _is_migrated():
             return
-    except OperationalError as error:
+    except Error as error:
         raise ImproperlyConfigured(f"The portal's database cannot be opened: {error}") from None
     if connection.vendor != "sqlite":
         raise ImproperlyConfigured("The portal's database is not up to date. Run: etlportal migrate")

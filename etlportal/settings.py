@@ -7,6 +7,7 @@ from pathlib import Path
 import environ
 
 from etlportal.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
+from etlportal.backends.configuration import database_settings
 from etlportal.home import open_home, stored_key
 from etlportal.login.configuration import Oidc, public_url
 from etlportal.services.configuration import redis_url
@@ -43,14 +44,11 @@ if EMAIL_URL:
 EMAIL_TIMEOUT = 15
 DEFAULT_FROM_EMAIL = env.str("ETLPORTAL_MAIL_FROM", "") or f"etlportal@{socket.gethostname()}"
 
-if env.str("DATABASE_URL", ""):
-    DATABASES = {"default": env.db("DATABASE_URL")}
-else:
-    DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": HOME / "portal.sqlite3"}}
-if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
-    # A transaction that begins by reading fails at once, instead of waiting, when it comes to write.
-    DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "timeout": 30}
-DATABASES["default"] |= {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
+DATABASES = {"default": database_settings(env.str("DATABASE_URL", ""), HOME)}
+# mssql-python's pool would hand a forked process its parent's connection.
+DATABASE_CONNECTION_POOLING = False
+# MySQL and Oracle lack the conditional constraints of allauth's e-mail addresses, by which nobody logs in here.
+SILENCED_SYSTEM_CHECKS = ["models.W036"]
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 INSTALLED_APPS = [

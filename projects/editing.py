@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from django.apps import apps
 from django.db import connection, transaction
-from django.db.models import F, QuerySet, RestrictedError
+from django.db.models import QuerySet, RestrictedError
 
 from projects.audit import audit_record
 from projects.definition import NAME_LENGTH
 from projects.encryption import WrongKey
-from projects.models import Defined, Project, Version, fields_of
+from projects.models import Defined, Project, ProjectLock, Version, fields_of
 from projects.problems import InvalidDefinition, Problem
 from projects.writing import difference
 
@@ -53,15 +53,15 @@ def definition_save(
 
 def project_lock(project: Project) -> None:
     """Edits in one project take turns, as each is judged by the objects around it."""
-    Project.objects.filter(pk=project.pk).update(name=F("name"))
+    ProjectLock.objects.filter(pk=project.pk).update(touched=True)
 
 
 def project_lock_if_free(number: int) -> bool:
     """For those who serve all projects, and must not wait for one that is being imported."""
-    row, features = Project.objects.filter(pk=number), connection.features
+    row, features = ProjectLock.objects.filter(pk=number), connection.features
     if not features.has_select_for_update_skip_locked:
-        return bool(row.update(name=F("name")))
-    return bool(row.select_for_update(skip_locked=True, no_key=features.has_select_for_no_key_update).values("pk"))
+        return bool(row.update(touched=True))
+    return bool(row.select_for_update(skip_locked=True).values("pk"))
 
 
 def version_check(defined: Defined, based_on: int | None) -> None:

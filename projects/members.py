@@ -51,7 +51,7 @@ def group_role_set(*, project: Project, group: str, role: Role | None, actor: st
 
 def user_groups_set(*, user: User, groups: Iterable[str]) -> None:
     """With all the groups that the identity provider now names for the user. Writes nothing if they are known."""
-    names = {name for name in groups if len(name) <= 200}
+    names = {name for name in groups if 0 < len(name) <= 200}
     if names != set(user.provider_groups.values_list("name", flat=True)):
         with transaction.atomic():
             user.provider_groups.all().delete()
@@ -61,8 +61,10 @@ def user_groups_set(*, user: User, groups: Iterable[str]) -> None:
 
 def _apply_groups(user: User, actor: str) -> None:
     roles: dict[Project, Role | None] = {each.project: None for each in user.memberships.filter(from_group=True)}
+    names = set(user.provider_groups.values_list("name", flat=True))
     granted = GroupRole.objects.filter(group__in=user.provider_groups.values("name")).select_related("project")
     for each in sorted(granted, key=lambda each: list(Role).index(Role(each.role))):
-        roles[each.project] = Role(each.role)
+        if each.group in names:  # SQL Server also finds those that differ in spaces at the end
+            roles[each.project] = Role(each.role)
     for project, role in roles.items():
         member_set(project=project, user=user, role=role, actor=actor, from_group=True)

@@ -6,7 +6,7 @@ from django.db.models import Manager, Model, Q
 
 from projects.audit import audit_record
 from projects.definitions import ProjectDefinition
-from projects.editing import definition_store
+from projects.editing import definition_store, project_lock
 from projects.models import Defined, Project, fields_of
 from projects.problems import InvalidDefinition, Location, Problem, one_of
 from projects.writing import difference
@@ -25,6 +25,8 @@ def project_save(*, definition: ProjectDefinition, actor: str, project: Project 
     for name, value in definition.model_dump(exclude_none=True).items():
         setattr(saved, name, value)
     if lines := difference(before, saved.definition().dump()):
+        if before:
+            project_lock(saved)
         saved.save()
         action = "changed" if before else "created"
         audit_record(project=saved, actor=actor, action=action, subject="the project", difference="\n".join(lines))
@@ -37,6 +39,7 @@ def project_save(*, definition: ProjectDefinition, actor: str, project: Project 
 @transaction.atomic
 def project_delete(*, project: Project, actor: str) -> None:
     """Its tables stay where they are, and so does its audit trail."""
+    project_lock(project)
     audit_record(project=project, actor=actor, action="deleted", subject="the project")
     project.delete()
 

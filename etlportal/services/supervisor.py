@@ -81,3 +81,6 @@ def _limit_idle_transactions(connection: Any, **kwargs: Any) -> None:
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("SET idle_in_transaction_session_timeout = '20s'")
+    elif connection.display_name == "MariaDB":
+        with connection.cursor() as cursor:
+            cursor.execute("SET SESSION idle_transaction_timeout = 20")

@@ -16,7 +16,8 @@ _GRACE = timedelta(minutes=1)
 
 def schedule_sync(plan: Plan) -> None:
     """A schedule that has not changed keeps its next firing, even an overdue one."""
-    timetable, stored = plan.timetable(), Schedule.objects.select_for_update().filter(plan=plan).first()
+    # Not first(), as Oracle cannot lock with a limit.
+    timetable, stored = plan.timetable(), next(iter(Schedule.objects.select_for_update().filter(plan=plan)), None)
     if timetable is None:
         if stored:
             stored.delete()

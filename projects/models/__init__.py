@@ -1,6 +1,6 @@
 from projects.models.history import AuditEntry, Version
 from projects.models.members import GroupRole, Membership, ProviderGroup, Role, Token
-from projects.models.tenants import Defined, Project, StoredFile, fields_of
+from projects.models.tenants import Defined, Project, ProjectLock, StoredFile, fields_of
 
 __all__ = [
     "AuditEntry",
@@ -8,6 +8,7 @@ __all__ = [
     "GroupRole",
     "Membership",
     "Project",
+    "ProjectLock",
     "ProviderGroup",
     "Role",
     "StoredFile",

@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from django.conf import settings
-from django.db import models
+from django.db import models, transaction
 
 from projects.definition import NAME_LENGTH, Definition
 from projects.definitions import ProjectDefinition
@@ -23,12 +23,33 @@ class Project(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @transaction.atomic
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        is_new = self._state.adding
+        super().save(*args, **kwargs)
+        if is_new:
+            ProjectLock.objects.create(project=self)
+
     @property
     def folder(self) -> Path:
         return Path(settings.HOME, "projects", str(self.uuid))
 
     def definition(self) -> ProjectDefinition:
         return ProjectDefinition.parse(fields_of(self, "slug", "name", "time_zone"))
+
+
+class ProjectLock(models.Model):
+    """Use it through `projects.editing`.
+
+    On MySQL and SQL Server, a lock on the project's own row would hold up every write of a row that refers to it.
+    """
+
+    project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
+    # Something to update, as SQLite locks in no other way.
+    touched = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return f"The lock of {self.project}"
 
 
 class Defined(models.Model):

@@ -260,7 +260,7 @@ def test_a_project_that_is_locked_or_whose_webhook_hangs_holds_up_no_other(sprea
             (1, "")
         ]
     with psycopg.connect(spread.database) as importing:
-        importing.execute("UPDATE projects_project SET name = name WHERE id = 1")
+        importing.execute("UPDATE projects_projectlock SET touched = true WHERE project_id = 1")
         ended = "SELECT count(finished_at) FROM executions_execution WHERE project_id = 2"
         [(before,)] = spread.sql(ended)
         wait_until(lambda: spread.sql(ended)[0][0] > before + 2)

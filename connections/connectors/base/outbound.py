@@ -1,6 +1,7 @@
 """Where connections may lead. A connector asks `permitted_addresses`, and opens its socket to one of those."""
 
 import socket
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ class Forbidden(Exception):
 
 @dataclass(frozen=True)
 class Endpoint:
-    """`database` is given only for PostgreSQL, where one server may hold both the portal and a warehouse."""
+    """One server may hold both the portal and a warehouse, under another `database` or Oracle service name."""
 
     host: str
     port: int
@@ -98,10 +99,17 @@ def _is_same(wanted: Endpoint, reached: Address, own: Endpoint) -> bool:
     address = _reached(ip_address(own.host.partition("%")[0]))
     if (reached, wanted.port) != (_LOOPBACK if address.is_unspecified else address, own.port):
         return False
-    if wanted.database is None or own.database is None:
-        return True
-    # The server cuts a longer name, and opens the database that is left.
-    return wanted.database.encode()[:_POSTGRESQL_NAME_BYTES] == own.database.encode()[:_POSTGRESQL_NAME_BYTES]
+    # With no name, the server chooses the database.
+    return not (wanted.database and own.database) or _plain(wanted.database) == _plain(own.database)
+
+
+def _plain(database: str) -> str:
+    """One spelling for the names that some server takes for the same.
+
+    PostgreSQL cuts a long one. SQL Server can ignore case, accents, width and spaces at the end.
+    """
+    cut = database.encode()[:_POSTGRESQL_NAME_BYTES].decode(errors="ignore")
+    return "".join(each for each in unicodedata.normalize("NFKD", cut).casefold() if each.isalnum() or each in "_-.")
 
 
 def _allows(entry: str, host: str, address: Address) -> bool:
