@@ -47,7 +47,7 @@ DEFAULT_FROM_EMAIL = env.str("ETLPORTAL_MAIL_FROM", "") or f"etlportal@{socket.g
 DATABASES = {"default": database_settings(env.str("DATABASE_URL", ""), HOME)}
 # mssql-python's pool would hand a forked process its parent's connection.
 DATABASE_CONNECTION_POOLING = False
-# MySQL and Oracle lack the conditional constraints of allauth's e-mail addresses, by which nobody logs in here.
+# MySQL and Oracle lack allauth's conditional constraints. The portal's own models have none.
 SILENCED_SYSTEM_CHECKS = ["models.W036"]
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 

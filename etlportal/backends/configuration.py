@@ -15,7 +15,7 @@ _ORACLE_OPTIONS = ("protocol", "wallet_location", "wallet_password", "ssl_server
 
 def database_settings(url: str, home: Path) -> dict[str, Any]:
     database = _parsed(url) if url else {"ENGINE": "django.db.backends.sqlite3", "NAME": home / "portal.sqlite3"}
-    match database["ENGINE"].removeprefix("django.db.backends."):
+    match str(database["ENGINE"]).removeprefix("django.db.backends."):
         case "sqlite3":
             # A transaction that begins by reading fails at once, instead of waiting, when it comes to write.
             database["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "timeout": 30}

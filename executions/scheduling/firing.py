@@ -59,7 +59,8 @@ def _fire(number: int) -> None:
     waiting = plan.executions.filter(status=Status.QUEUED, started_at=None, scheduled_for__isnull=False)
     try:
         earlier = waiting.first()
-        if earlier and waiting.update(**times | {"missed_since": earlier.missed_since or earlier.scheduled_for}):
+        since = earlier and (earlier.missed_since or earlier.scheduled_for)
+        if earlier and waiting.filter(pk=earlier.pk).update(**times | {"missed_since": since}):
             execution_refreeze(execution=earlier, plan=plan)
         else:
             execution_create(plan=plan, triggered_by=SCHEDULER, **times)

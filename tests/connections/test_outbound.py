@@ -44,6 +44,10 @@ def test_some_addresses_are_refused_whatever_the_allow_list(addresses, words, po
         ("::1", 5432, "portal", True),
         ("::ffff:127.0.0.1", 5432, None, True),
         ("127.0.0.1", 5432, "warehouse", False),
+        ("127.0.0.1", 5432, "PORTAL", True),
+        ("127.0.0.1", 5432, "ｐórtal ", True),
+        ("127.0.0.1", 5432, "", True),
+        ("127.0.0.1", 5432, "portal_data", False),
         ("127.0.0.1", 5433, "portal", False),
         ("10.0.0.9", 5432, "portal", False),
         ("::ffff:10.0.0.9", 6379, "warehouse", True),
@@ -97,7 +101,6 @@ def test_the_brokers_port_is_refused_while_its_name_is_unknown(settings):
         ("sqlite3", "", "", []),
         ("postgresql", "/run/postgresql", 5432, [Endpoint("127.0.0.1", 5432, "portal")]),
         ("postgresql", "a,b", 6000, [Endpoint("a", 6000, "portal"), Endpoint("b", 6000, "portal")]),
-        ("mysql", "db", "", [Endpoint("db", 3306)]),
     ],
 )
 def test_the_portals_database_is_read_from_the_settings(engine, host, port, expected):

@@ -7,7 +7,7 @@ from django.db.backends.base.validation import BaseDatabaseValidation
 from django.db.models import CharField
 from django.db.models.functions import Now
 from django.db.models.lookups import Exact
-from mssql import base
+from mssql import base  # type: ignore[import-untyped]
 
 _COLLATION = "Latin1_General_100_BIN2"
 _NOCOUNT = 512

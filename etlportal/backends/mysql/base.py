@@ -20,6 +20,8 @@ class Features(features.DatabaseFeatures):
 
 
 class Operations(operations.DatabaseOperations):
+    compiler_module = "etlportal.backends.mysql.compiler"
+
     def lookup_cast(self, lookup_type: str, internal_type: str | None = None) -> str:
         cast = super().lookup_cast(lookup_type, internal_type)
         return f"UPPER({cast})" if lookup_type in ("iexact", "icontains", "istartswith", "iendswith") else cast
@@ -48,7 +50,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
     validation_class = Validation
 
     # MySQL's own JSON type rounds long numbers.
-    _data_types = base.DatabaseWrapper._data_types | {"JSONField": "longtext"}
+    _data_types = base.DatabaseWrapper._data_types | {"JSONField": "longtext"}  # type: ignore[attr-defined]
     # Django leaves it to the collation to ignore case.
     operators = base.DatabaseWrapper.operators | dict.fromkeys(
         ("iexact", "icontains", "istartswith", "iendswith"), "LIKE UPPER(%s)"
