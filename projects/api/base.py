@@ -46,6 +46,11 @@ class InProject(GenericViewSet):
         super().check_permissions(request)
         self.access.require(self.project, self.reading if request.method in SAFE_METHODS else self.writing)
 
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        found = super().filter_queryset(queryset)
+        # Oracle cannot tell whole rows apart when they hold long text.
+        return queryset.filter(pk__in=found.order_by().values("pk")) if found.query.distinct else found
+
     def get_queryset(self) -> QuerySet:
         rows: QuerySet = super().get_queryset()
         return rows.none() if getattr(self, "swagger_fake_view", False) else rows.filter(project=self.project)

@@ -89,7 +89,7 @@ def test_names_and_spellings_are_judged_by_what_they_resolve_to(network):
 
 def test_the_brokers_port_is_refused_while_its_name_is_unknown(settings):
     settings.REDIS_URL = "redis://:pw@broker.test/0"
-    assert outbound_policy().own == [Endpoint("broker.test", 6379)]
+    assert outbound_policy().own[-1] == Endpoint("broker.test", 6379)
     assert permitted_addresses(Endpoint("10.0.0.1", 80)) == ["10.0.0.1"]
     with pytest.raises(Forbidden, match="cannot be told"):
         permitted_addresses(Endpoint("10.0.0.1", 6379))

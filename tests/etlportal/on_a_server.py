@@ -95,6 +95,12 @@ def test_names_stay_distinct_and_a_search_ignores_only_case(portal, sqlite):
     assert "differs from this name only in case" in portal.apply(portal.project_file(sqlite, job | {"name": "CAS"})).err
 
 
+def test_a_list_that_is_filtered_through_steps_has_each_row_once(portal, sqlite, admin_client):
+    define(portal, sqlite, steps=[{"job": "job", "name": name} for name in "ab"])
+    for path in ("jobs/?plan=plan", "plans/?job=job"):
+        assert len(admin_client.get(f"/api/v1/projects/ward/{path}").json()["results"]) == 1
+
+
 def test_values_come_back_as_they_were_or_are_refused():
     project, moment = Project.objects.create(slug="ward"), timezone.now().replace(microsecond=123456)
     options = {"long": 2**70 + 1, "fraction": 0.1 + 0.2, "whole": 1.0, "text": "😀\\" * 3000}
