@@ -59,10 +59,11 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         connection = super().get_new_connection(conn_params)
         with connection.cursor() as cursor:
-            cursor.execute("SHOW SESSION STATUS LIKE 'Ssl_cipher'")
-            # MariaDB's client library goes on without TLS where the server has none.
-            if conn_params.get("ssl_mode", "PREFERRED") not in ("DISABLED", "PREFERRED") and not cursor.fetchone()[1]:
-                connection.close()
-                raise OperationalError("DATABASE_URL asks for TLS, which the server does not offer.")
             cursor.execute(_SESSION)
+            cursor.execute("SHOW SESSION STATUS LIKE 'Ssl_cipher'")
+            _, cipher = cursor.fetchone()
+        # MariaDB's client library goes on without TLS where the server has none.
+        if not cipher and conn_params.get("ssl_mode", "PREFERRED") not in ("DISABLED", "PREFERRED"):
+            connection.close()
+            raise OperationalError("DATABASE_URL asks for TLS, which the server does not offer.")
         return connection
