@@ -23,6 +23,7 @@ def define(portal, *names, jobs=()):
     [
         (["cdr", "dwh"], [], ("cdr", "dwh")),
         (["his", "file"], [], ("his", "file")),
+        (["his"], [], ("his", "")),
         (["his", "dwh"], [], ("", "")),
         (["his", "dwh"], [("his", "dwh")], ("his", "dwh")),
         (["cdr", "his", "dwh"], [("his", "dwh")], ("", "dwh")),

@@ -33,11 +33,10 @@ class JobEditor(GeneralStep, QueryStep, AqlBuilder, MappingStep, SetsStep):
             return draft.model_copy(update={"step": self.request.GET.get("step", "general")})
         query = library(self.project).get(self.request.GET.get("template", ""), "")
         sources = [each for each in self.connections if not query or each.kind.language == language_of(query).name]
+        source, target = obvious_choice(sources, "source"), obvious_choice(self.connections, "target")
+        # Writing into the database that is read has to be chosen.
         return JobDraft(
-            source=obvious_choice(sources, "source"),
-            target=obvious_choice(self.connections, "target"),
-            query=query,
-            sets=[Set(name=DEFAULT_SET)],
+            source=source, target="" if target == source else target, query=query, sets=[Set(name=DEFAULT_SET)]
         )
 
     def do_go(self, step: str) -> None:
