@@ -68,7 +68,6 @@ def call_step_of(run: StepRun, frozen: FrozenPlan) -> CallStep:
 
 
 def callee_of(run: StepRun, frozen: FrozenPlan) -> Callee:
-    """With allow_procedures as it was frozen, so that a call can be settled after that has been switched off."""
     step, project = frozen.procedure_step(run.position), run.execution.project
     origin = origin_of(frozen.slug, frozen.plan.name, step.label)
     claim = Claim(str(run.load_id), str(project.uuid), step.routine_name, origin, step.transaction)

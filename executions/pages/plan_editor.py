@@ -114,12 +114,16 @@ class PlanEditor(Editor):
         try:
             definition = ProcedureStep.parse(written)
             [connection] = references_resolve(self.project.connections, {("connection",): definition.connection})
-            step.fit_to(procedure_check(connection=connection, definition=definition))
-            self.agreeing = step
+            found = procedure_check(connection=connection, definition=definition)
         except InvalidDefinition as error:
             raise InvalidDefinition(problem.within(*place) for problem in error.problems) from None
         except StepError as error:
             raise InvalidDefinition([Problem(place, str(error))]) from None
+        if found.routine:
+            step.fit_to(found.routine)
+        if found.problem:
+            raise InvalidDefinition([Problem(place, found.problem)])
+        self.agreeing = step
 
     def _position_of(self, key: str) -> int:
         for position, step in enumerate(self.draft.steps):

@@ -1,7 +1,7 @@
 """Runs one procedure step: checks it against the catalogue, calls it, judges what it returned, and commits."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -10,7 +10,17 @@ from typing import Protocol
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.options import ConnectionDefinition
-from connections.connectors.base.procedure import Caller, Claim, Mode, Outcome, Plain, Routine, bare
+from connections.connectors.base.procedure import (
+    RETURN_STATUS,
+    RETURN_VALUE,
+    Caller,
+    Claim,
+    Mode,
+    Outcome,
+    Plain,
+    Routine,
+    bare,
+)
 from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Counts
 from connections.connectors.registry import kind_named
@@ -22,7 +32,7 @@ MAX_KEPT_NOTICES = 1000
 MAX_OUTPUT_CHARACTERS = 1_000_000
 
 # Outputs that mean something to etlportal, by their names without case and underscores.
-_STATUS, _MESSAGE = "returnstatus", "returnmsg"
+_STATUS, _VALUE, _MESSAGE = (name.replace("_", "") for name in (RETURN_STATUS, RETURN_VALUE, "return_msg"))
 _COUNTS = {
     "rowsinserted": "rows_inserted",
     "rowsupdated": "rows_modified",
@@ -89,8 +99,8 @@ def run_procedure(step: CallStep, control: Control, report: CallReport, checkpoi
     """Returns once its work is committed, or once a dry run has checked it. Raises `Skipped` instead of calling."""
     definition, caller = step.definition, step.callee.open(control)
     _enter("checking", report, control)
-    routine = caller.check(values_given(definition, step.overrides))
-    report.output_names = [bare(each.name) for each in routine.parameters if each.mode is not Mode.IN]
+    routine = routine_of(definition, caller, step.overrides)
+    report.output_names = _names(routine, Mode.OUT, Mode.INOUT)
     inputs = _inputs(step, routine)
     if step.dry_run:
         return
@@ -106,19 +116,22 @@ def run_procedure(step: CallStep, control: Control, report: CallReport, checkpoi
     report.counts = counts
 
 
-def values_given(definition: ProcedureDefinition, overrides: Mapping[str, str]) -> dict[str, bool]:
-    """As `Caller.check` takes them. An override is meant for inputs, so it does not count for what may be an output."""
-    overridden = set(map(bare, overrides))
-    return {
-        name: each.has_value or (name in overridden and not each.remember and each.no_work_value is None)
-        for name, each in definition.by_name.items()
-    }
+def routine_of(definition: ProcedureDefinition, caller: Caller, overridden: Collection[str] = ()) -> Routine:
+    """Raises `StepError` unless the catalogue agrees with the definition."""
+    given = {name: each.has_value for name, each in definition.by_name.items()}
+    if filled := [name for name in map(bare, overridden) if given.get(name) is False]:
+        # An override is for every step, so it may well share its name with an output.
+        inputs = {name for routine in caller.overloads() for name in _names(routine, Mode.IN, Mode.INOUT)}
+        given |= {name: name in inputs for name in filled}
+    routine = caller.check(given)
+    for name in definition.remembered:
+        if name in _names(routine, Mode.IN):
+            raise StepError(f'"{definition.by_name[name].name}" is an IN parameter, so it has no output to remember.')
+    return routine
 
 
-def check_remembered(definition: ProcedureDefinition, routine: Routine) -> None:
-    for each in routine.parameters:
-        if each.mode is Mode.IN and bare(each.name) in definition.remembered:
-            raise StepError(f'"{each.name}" is an IN parameter, so it has no output to remember.')
+def _names(routine: Routine, *modes: Mode) -> list[str]:
+    return [bare(each.name) for each in routine.parameters if each.mode in modes]
 
 
 def _enter(phase: str, report: CallReport, control: Control) -> None:
@@ -127,8 +140,7 @@ def _enter(phase: str, report: CallReport, control: Control) -> None:
 
 
 def _inputs(step: CallStep, routine: Routine) -> dict[str, Plain]:
-    check_remembered(step.definition, routine)
-    takes_input = {bare(each.name) for each in routine.parameters if each.mode is not Mode.OUT}
+    takes_input = _names(routine, Mode.IN, Mode.INOUT)
     parameters = {name: each for name, each in step.definition.by_name.items() if name in takes_input}
     inputs = resolve_inputs(parameters, step.remembered, step.overrides, step.now, step.outputs)
     for name, value in inputs.items():
@@ -147,7 +159,7 @@ def _judge(outcome: Outcome, definition: ProcedureDefinition, report: CallReport
 
     status = known.get(_STATUS)
     report.return_code = outcome.return_code or _whole_number(status if status is not None else outcome.return_code)
-    excused = [comparable(outputs[name]) for name in no_work if name.replace("_", "") in (_STATUS, "returnvalue")]
+    excused = [comparable(outputs[name]) for name in no_work if name.replace("_", "") in (_STATUS, _VALUE)]
     for what, code in (("return code", outcome.return_code), ("return_status", status)):
         if code is not None and comparable(code) not in (0, *excused):
             shown = _whole_number(code)  # anything else could be a patient's value

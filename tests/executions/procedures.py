@@ -3,7 +3,6 @@
 import pytest
 
 from executions.models import Execution
-from tests.warehouses.postgresql import PostgresWarehouse
 
 on_both = pytest.mark.parametrize("database", ["postgres", "mariadb"], indirect=True)
 
@@ -13,7 +12,7 @@ class Database:
 
     def __init__(self, warehouse):
         self.warehouse, self.sql = warehouse, warehouse.sql
-        self.is_postgres = isinstance(warehouse, PostgresWarehouse)
+        self.is_postgres = warehouse.connection["type"] == "postgresql"
         self.connection = warehouse.connection | {"allow_procedures": True}
         self.sql("CREATE TABLE calls (what varchar(200))")
 

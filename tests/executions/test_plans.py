@@ -164,3 +164,10 @@ def test_no_secret_or_patient_value_is_stored_or_printed_in_the_clear(process, p
         assert secret.encode() not in stored + repr(results).encode()
     assert [reject["values"]["note"] for reject in process.details(1)] == ["fine", "planted-note"]
     assert process.details(2)[0]["server_text"] == "planted-text"
+
+
+def test_rows_that_a_merge_leaves_unchanged_are_told(portal, sqlite):
+    mapping, job = {"n": "INTEGER", "at": "INTEGER"}, {"key": ["n"], "keep_latest_by": "at"}
+    portal.load(sqlite, mapping, [[1, 5]], job, action="MERGE")
+    portal.serve(["n", "at"], [[1, 4], [2, 4]])
+    assert "(2 read, 1 loaded, 0 rejected, 1 unchanged)" in portal.command("run", "ward", "plan").out

@@ -48,7 +48,7 @@ def test_values_notices_and_outputs_are_for_data_roles_and_each_look_is_audited(
     assert 'value="planted-2"' in ward.analyst.browser.get(f"{PAGES}{plan}edit/").text
     assert looks("parameter values") == before + 1
     assert ward.analyst.api.all(f"{execution}messages/") == [
-        {"step": "advance", "server_text": "", "notices": ["planted <b>"], "outputs": {"mark": "planted+"}}
+        {"step": "advance", "server_text": "", "notices": ["NOTICE: planted <b>"], "outputs": {"mark": "planted+"}}
     ]
     step = Plan.objects.get().executions.get().steps.first().pk
     for page in (f"{PAGES}{execution}steps/0/rejects/", f"/admin/executions/execution/steps/{step}/details/"):
@@ -119,6 +119,14 @@ def test_every_face_saves_a_step_as_it_was(ward, portal):
     exported = yaml.safe_load(portal.command("export", "ward").out)
     assert portal.apply({name: exported[name] for name in ("format", "project", "plans")}).code == 0
     assert (steps(), Plan.objects.get().version, RememberedValue.objects.count()) == (written, 2, 1)
+
+
+def test_a_preview_asks_for_a_value_in_place_of_an_output(ward):
+    body = {"connection": "warehouse", "query": "SELECT :n AS n", "parameters": {"n": {"output": "mark"}}}
+    assert (
+        'Only a run of a plan has the output "mark"'
+        in ward.analyst.api("POST", "queries/preview/", body, 400)["detail"]
+    )
 
 
 def test_the_editor_lists_a_procedures_parameters_from_the_catalogue(ward, database):

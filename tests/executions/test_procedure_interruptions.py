@@ -1,8 +1,8 @@
 """A procedure's work happens once, whatever fails, is stopped or is killed."""
 
 import json
-import signal
 import threading
+from contextlib import contextmanager
 
 import pytest
 from cryptography.fernet import Fernet
@@ -16,7 +16,7 @@ from executions.queue import claim_for_worker
 from executions.runner import execution_advance
 from projects.encryption import key_file
 from tests.executions.procedures import call, given, logs, on_both, rerun, statuses
-from tests.executions.test_interruptions import LosesCommits, run_again
+from tests.executions.test_interruptions import LosesCommits
 from tests.harness import wait_until, work_off
 
 COUNTER = call("advance", given("batch", 10, remember=True))
@@ -29,6 +29,15 @@ def queue():
 
 def is_calling():
     return StepRun.objects.filter(phase="calling").exists()
+
+
+@contextmanager
+def through_a_relay(database):
+    relay = LosesCommits(database.warehouse.server.port)
+    with relay.listener:
+        port = relay.listener.getsockname()[1]
+        database.connection["url"] = f"postgresql://127.0.0.1:{port}/{database.warehouse.database}"
+        yield relay
 
 
 @on_both
@@ -87,10 +96,7 @@ def relay(portal, database):
         "advance", "INOUT batch int, OUT rowsDeleted int", logs("batch"), batch="batch + 1", rowsDeleted=4
     )
     database.procedure("take", "IN n int", logs("concat('took ', n)"))
-    relay = LosesCommits(database.warehouse.server.port)
-    with relay.listener:
-        port = relay.listener.getsockname()[1]
-        database.connection["url"] = f"postgresql://127.0.0.1:{port}/{database.warehouse.database}"
+    with through_a_relay(database) as relay:
         portal.define(database, steps=[COUNTER, call("take", given("n", {"output": "batch"}))])
         relay.cuts = relay.stays_down = True
         assert "it is not known whether its work was committed" in portal.run()["steps"][0]["error"]
@@ -116,20 +122,38 @@ def test_a_remembering_step_waits_for_its_last_run_to_be_settled_or_reset(portal
     assert database.calls == ["10", "10", "took 11"]
 
 
-@pytest.mark.parametrize("transaction", [True, False])
-def test_a_call_whose_process_is_killed_is_ended_and_reported(process, database, transaction):
+def test_a_call_whose_process_is_killed_is_ended_and_reported(embedded, database):
     database.procedure("slow", "", logs("'begun'"), database.sleep)
-    process.define(database, steps=[call("slow", transaction=transaction)])
-    running = process.start("run", "ward", "plan")
-    wait_until(lambda: database.warehouse.loads_under_way("wait_event = 'PgSleep'"))
-    running.send_signal(signal.SIGKILL)
-    running.wait()
-    assert run_again(process) == ("failed", "failed", 0)
-    [(error,)] = process.sql("SELECT error FROM executions_steprun")
-    undone = "The step was interrupted before its work was committed. Nothing was committed."
-    assert error == (undone if transaction else f"The step was interrupted. {IN_DOUBT}")
+    file = embedded.project_file(database, steps=[call("slow")])
+    file["plans"] += [{"name": "bare", "steps": [call("slow", transaction=False)]}, {"name": "idle", "steps": []}]
+    embedded.apply(file)
+    running = [embedded.start("run", "ward", name) for name in ("plan", "bare")]
+    wait_until(lambda: len(database.warehouse.loads_under_way("wait_event = 'PgSleep'")) == 2)
+    for each in running:
+        each.kill()
+        each.wait()
+    embedded.command("run", "ward", "idle")
+    assert embedded.sql("SELECT status, error FROM executions_steprun ORDER BY error") == [
+        ("failed", "The step was interrupted before its work was committed. Nothing was committed."),
+        ("failed", f"The step was interrupted. {IN_DOUBT}"),
+    ]
     wait_until(lambda: not database.warehouse.loads_under_way(), seconds=10)
     assert database.calls == []
+
+
+def test_a_commit_that_is_lost_and_has_no_receipt_is_not_retried(portal, database):
+    user = f"{database.warehouse.database}_user"
+    database.procedure("advance", "INOUT batch int", logs("batch"), batch="batch + 1")
+    database.sql(f"CREATE ROLE {user} LOGIN PASSWORD 'pw'; GRANT INSERT ON calls TO {user}")
+    database.sql("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    database.connection |= {"username": user, "password": "pw"}
+    with through_a_relay(database) as relay:
+        portal.define(database, steps=[COUNTER], retries=1, retry_delay_seconds=1)
+        assert portal.step()["status"] == "succeeded"
+        relay.cuts = True
+        step = portal.step()
+    assert (step["status"], step["retries"], step["error"].endswith(IN_DOUBT)) == ("failed", 0, True)
+    assert (database.calls, RememberedValue.objects.get().value()) == (["10", "11"], 11)
 
 
 def test_outputs_and_remembered_values_move_to_a_new_key(portal, database, settings, tmp_path):

@@ -1,6 +1,8 @@
 """Procedure steps, from a project file to what the database and the report say."""
 
 import json
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -116,6 +118,24 @@ def test_a_step_fails_rather_than_go_on_without_its_output(portal, database, nea
     portal.define(database, job, steps=steps, stop_on_failure=False)
     assert told(portal.run()["steps"][-1], "status", "error") == ("failed", error)
     assert portal.run("--param", "id=5")["steps"][-1]["rows_loaded"] == 1
+
+
+def test_an_override_fills_inputs_and_leaves_outputs_alone(portal, database):
+    database.sql("CREATE FUNCTION later(at timestamptz, OUT n int) AS 'SELECT extract(year FROM at)::int' LANGUAGE sql")
+    database.procedure("take", "IN n int", logs("n"))
+    steps = [
+        call("public.later", given("at", {"relative": "today + 500 years"}), {"name": "n"}),
+        call("take", given("n", {"output": "N"})),
+        call("take", {"name": "n"}, name="unset"),
+    ]
+    portal.define(database, steps=steps)
+    execution = portal.run()
+    assert (execution["steps"][2]["error"], database.calls) == (
+        '"public.take" needs a value for n.',
+        [str(datetime.now(ZoneInfo("Europe/Ljubljana")).year + 500)],
+    )
+    assert (portal.run("--param", "n=7")["status"], database.calls[1:]) == ("succeeded", ["7", "7"])
+    assert 'No step of this plan has a parameter "m"' in portal.command("run", "ward", "plan", "--param", "m=7").err
 
 
 @pytest.mark.parametrize(("value", "no_work"), [(-1, "-1"), ("-1.0", -1), (-1, -1.0)])

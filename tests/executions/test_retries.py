@@ -164,3 +164,11 @@ def test_a_stop_does_not_wait_for_a_database_that_is_frozen_in_a_statement(porta
             assert stop_when(freeze) == "stopped"
         finally:
             os.kill(frozen[0], signal.SIGCONT)
+
+
+def test_a_rerun_is_refused_where_a_keyed_step_would_overwrite_later_rows(portal, sqlite):
+    first, second = jobs(portal, ("a", "t", "REPLACE"), ("b", "t", "KEEP"))
+    portal.define(sqlite, first | {"key": ["n"]}, second, stop_on_failure=False)
+    fail(portal, 400, lambda request: "'a'" in request["q"])
+    assert [step["status"] for step in portal.run()["steps"]] == ["failed", "succeeded"]
+    assert 'The step "a" would now come after "b"' in rerun(portal).err
