@@ -102,7 +102,7 @@ OTHER_SERVERS = {
 }
 
 
-@pytest.fixture(params=["postgres", "sqlite", *filter(os.environ.get, OTHER_SERVERS)])
+@pytest.fixture(params=["postgres", "mariadb", "sqlite", *filter(os.environ.get, OTHER_SERVERS)])
 def warehouse(request):
     if request.param not in OTHER_SERVERS:
         yield request.getfixturevalue(request.param)

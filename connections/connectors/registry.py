@@ -105,6 +105,7 @@ _BUILT_IN = {
             language="AQL",
         ),
         _database("postgresql", "PostgreSQL", "Postgres"),
+        _database("mysql", "MySQL or MariaDB", "MySql", extra="mysql", driver="MySQLdb"),
         _database("sqlite", "Embedded SQLite", "Sqlite", caller=None),
         ConnectionKind(
             "webhook",

@@ -64,7 +64,8 @@ def each(functions, row):
 def test_every_type_arrives_as_it_was_and_is_read_again_as_a_source(portal, warehouse):
     mapping = {"n": "INTEGER", **dict(zip(NAMES, TYPES, strict=True))}
     load = portal.job(mapping, [])
-    copy = load | {"name": "copy", "source": "warehouse", "query": "SELECT * FROM readings", "table": "copied"}
+    cells = ", ".join(warehouse.as_instant(name) if each == "TIMESTAMP" else name for name, each in mapping.items())
+    copy = load | {"name": "copy", "source": "warehouse", "query": f"SELECT {cells} FROM readings", "table": "copied"}
     portal.define(warehouse, load, copy)
     writers = [writer for _, writer in TYPES.values()]
     readers = [warehouse.readers().get(name.partition("(")[0], same) for name in TYPES]

@@ -63,6 +63,9 @@ class MySqlWarehouse(Warehouse):
             "JSON": json.loads,
         }
 
+    def as_instant(self, column):
+        return f"CONCAT({column}, 'Z') AS {column}"
+
     def sessions(self, condition="true"):
         where = f"db = '{self.database}' AND id <> CONNECTION_ID() AND {condition}"
         return self.column("id", f"information_schema.processlist WHERE {where}")

@@ -132,8 +132,8 @@ class Database(ABC):
     def _fill(self, template: str, values: tuple, pieces: dict[str, str]) -> str:
         return template.format(*map(self._marker, range(1, len(values) + 1)), **pieces)
 
-    @abstractmethod
-    def _marker(self, number: int) -> str: ...
+    def _marker(self, number: int) -> str:
+        return "?"
 
     @abstractmethod
     def _run(self, sql: str, values: tuple, fetch: bool) -> tuple[list[tuple], int]: ...
@@ -197,6 +197,10 @@ class Database(ABC):
 
     @abstractmethod
     def describe(self, table: TableName) -> StoredTable | None: ...
+
+    def identity(self, table: TableName) -> str | None:
+        stored = self.describe(table)
+        return stored.identity if stored else None
 
     @abstractmethod
     def lacking(self, table: TableName, rights: Collection[Right]) -> list[str]:

@@ -28,7 +28,6 @@ _PYTHON_TYPES = {
     Kind.TIME: time,
     Kind.TIMESTAMP: datetime,
     Kind.LOCAL_TIMESTAMP: datetime,
-    Kind.BINARY: bytes,
 }
 
 
@@ -70,6 +69,8 @@ def as_array(values: Sequence[Any], column: ResultColumn) -> pa.Array:
     types = set(map(type, values)) - {type(None)}
     if types <= {str}:
         return pa.array(values, pa.string())
+    if types == {bytes}:
+        return pa.array(values, pa.binary())
     if column.type and types == {_PYTHON_TYPES.get(column.type.kind)}:
         with suppress(OverflowError, pa.ArrowInvalid):
             return pa.array(values, arrow_type(ColumnType(column.type.kind)))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.names import TableName
+from connections.connectors.base.types import Kind
 from connections.connectors.sql.change import Change
 from connections.connectors.sql.database import Database
 from connections.connectors.sql.stored import StoredColumn, StoredTable
@@ -31,7 +32,13 @@ class Shaping:
         assert stored is not None
         found = (stored.columns[database.fold(column.name)] for column in change.written)
         self._columns = {
-            wanted.name: replace(column, type=wanted.type, required=column.required or wanted.required)
+            wanted.name: replace(
+                column,
+                type=wanted.type,
+                required=column.required or wanted.required,
+                # A UUID in capitals is the same one.
+                is_loose=column.is_loose and wanted.type.kind is Kind.STRING,
+            )
             for wanted, column in zip(change.written, found, strict=True)
         }
         return stored, list(self._columns.values())

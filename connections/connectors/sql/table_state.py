@@ -47,8 +47,7 @@ class TableState:
 
     def identity(self, stored: StoredTable) -> str:
         """Holds the ledger's identity too, because restoring a dump gives every table a new one."""
-        ledger = self.database.describe(self._ledger.tables)
-        return f"{ledger.identity if ledger else ''}/{stored.identity}"
+        return f"{self.database.identity(self._ledger.tables) or ''}/{stored.identity}"
 
     @cached_property
     def is_ours(self) -> bool:

@@ -1,16 +1,11 @@
 """Opens a connection to PostgreSQL: only where the outbound rules permit, and with nothing of the worker's own."""
 
 import os
-import socket
-import ssl
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import psycopg
 
-from connections.connectors.base.errors import StepError, TransientError
-from connections.connectors.base.outbound import Endpoint, Forbidden, permitted_addresses
+from connections.connectors.base.outbound import Endpoint
+from connections.connectors.sql.connecting import permitted_places, trusted_roots
 from connections.connectors.sql.postgresql.errors import connecting_error
 from connections.connectors.sql.postgresql.options import PostgresConnection
 
@@ -29,9 +24,9 @@ def connect(connection: PostgresConnection, session_name: str, who: str) -> psyc
         "gssencmode": "disable",
         "require_auth": "none,password,md5,scram-sha-256",
     }
-    with _trusted_roots(connection) as roots:
+    with trusted_roots(connection.ca_certificate) as roots:
         if settings["sslmode"].startswith("verify"):
-            settings["sslrootcert"] = roots
+            settings["sslrootcert"] = roots or "system"
         try:
             return psycopg.connect(
                 psycopg.conninfo.make_conninfo("", **settings),
@@ -45,27 +40,7 @@ def connect(connection: PostgresConnection, session_name: str, who: str) -> psyc
 
 def _places(settings: dict[str, str], who: str) -> dict[str, str]:
     """libpq opens its socket to `hostaddr`, and checks the certificate against `host`."""
-    places: list[tuple[str, str, str]] = []
-    for host, port in zip(settings["host"].split(","), settings["port"].split(","), strict=True):
-        try:
-            addresses = permitted_addresses(Endpoint(host, int(port), settings["dbname"]))
-        except Forbidden as error:
-            raise StepError(f"{who} {error}.", stage="address") from None
-        except socket.gaierror:
-            continue  # another of its hosts may be up
-        places += [(host, address, port) for address in addresses]
-    if not places:
-        raise TransientError(f"{who} has a host name that could not be found.", stage="address")
+    hosts = zip(settings["host"].split(","), settings["port"].split(","), strict=True)
+    permitted = permitted_places((Endpoint(host, int(port), settings["dbname"]) for host, port in hosts), who)
+    places = [(endpoint.host, address, str(endpoint.port)) for endpoint, address in permitted]
     return dict(zip(("host", "hostaddr", "port"), map(",".join, zip(*places, strict=True)), strict=True))
-
-
-@contextmanager
-def _trusted_roots(connection: PostgresConnection) -> Iterator[str]:
-    """libpq reads certificates only from a file."""
-    if not connection.ca_certificate:
-        yield ssl.get_default_verify_paths().cafile or "system"
-        return
-    with tempfile.NamedTemporaryFile("w", suffix=".pem") as file:
-        file.write(connection.ca_certificate)
-        file.flush()
-        yield file.name

@@ -21,7 +21,9 @@ _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 class PostgresConnection(ServerConnection):
     """PostgreSQL 9.6 or later."""
 
-    url: Text = Field(description="A JDBC string or a postgresql:// URL. A password in it is moved to `password`.")
+    url: Text = Field(
+        description="Such as jdbc:postgresql://host:5432/database. A password in it is moved to `password`."
+    )
 
     @classmethod
     def lexicon(cls) -> Lexicon:

@@ -1,0 +1,165 @@
+"""Reads the rows of a query or a procedure from MySQL as they arrive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from MySQLdb.constants import FIELD_TYPE, FLAG
+
+from connections.connectors.base.batch import arrow_type
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.source import Values
+from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.sql.mysql.connecting import WHOLE_NUMBERS
+from connections.connectors.sql.query import Select
+from connections.connectors.sql.results import Result, ResultColumn, fetched, moment_in
+
+if TYPE_CHECKING:
+    from connections.connectors.sql.mysql.database import MySql
+
+_KINDS = {
+    **dict.fromkeys((*WHOLE_NUMBERS, FIELD_TYPE.BIT), Kind.INTEGER),
+    FIELD_TYPE.FLOAT: Kind.DOUBLE,
+    FIELD_TYPE.DOUBLE: Kind.DOUBLE,
+    FIELD_TYPE.DATE: Kind.DATE,
+    FIELD_TYPE.TIME: Kind.TIME,
+    FIELD_TYPE.TIMESTAMP: Kind.TIMESTAMP,
+    FIELD_TYPE.DATETIME: Kind.LOCAL_TIMESTAMP,
+    FIELD_TYPE.JSON: Kind.JSON,
+    FIELD_TYPE.GEOMETRY: Kind.BINARY,
+}
+_TYPE_ROWS = 200
+_BYTES_A_CHARACTER = 4
+# The server only warns that it has cut a value or the result: GROUP_CONCAT, a long value, recursion, rows examined.
+_CUT_SHORT = {1260, 1301, 1931, 4186}
+
+
+def set_clock(database: MySql, zone: ZoneInfo, values: Iterable[Any] = ()) -> timezone:
+    """A server need not know any zone by name. The session gets the offset of the parameters' times, or of now."""
+    offsets = {moment.astimezone(zone).utcoffset() for moment in filter(None, map(moment_in, values))}
+    offset = offsets.pop() if len(offsets) == 1 else datetime.now(zone).utcoffset()
+    minutes = min(max((offset or timedelta()) // timedelta(minutes=1), -12 * 60), 13 * 60)  # all that 5.7 takes
+    clock = timezone(timedelta(minutes=minutes))
+    database.execute("SET time_zone = {}", _written(clock))
+    return clock
+
+
+def bindable(value: Any, zone: ZoneInfo) -> Any:
+    """MySQL would drop a time's offset, so it gets the wall time."""
+    moment = moment_in(value)
+    return moment.astimezone(zone).replace(tzinfo=None).isoformat(" ") if moment else value
+
+
+def select(database: MySql, query: Select, values: Values, zone: ZoneInfo) -> Result:
+    sql, flat = query.bound(values, lambda _: "?")
+    clock = set_clock(database, zone, flat)
+    variables = [f"@etlportal_{number}" for number in range(len(flat))]
+    if flat:
+        database.execute("SET " + ", ".join(f"{name} = {{}}" for name in variables), *(bindable(v, zone) for v in flat))
+    run = f"EXECUTE etlportal{' USING ' * bool(flat)}{', '.join(variables)}"
+
+    singles: list[bool] = []
+    database.execute("PREPARE etlportal FROM {}", sql)  # for its mistakes to be reported as the user wrote them
+    # The server writes a FLOAT with six digits, which may be fewer than it has.
+    with suppress(_NotAsSubquery):
+        described = _described(database, f"SELECT * FROM ({sql}\n) AS q LIMIT 0", run)
+        singles = [field[1] == FIELD_TYPE.FLOAT for field in described]
+    if any(singles):
+        names = (database.quote(field[0]) for field in described)
+        cells = (
+            f"{name} + 0E0 AS {name}" if is_single else name for name, is_single in zip(names, singles, strict=True)
+        )
+        sql = f"SELECT {', '.join(cells)} FROM ({sql}\n) AS q"
+    database.execute("PREPARE etlportal FROM {}", sql)
+    with database.statement():
+        database.connection.query(run.encode())
+        stream = database.connection.use_result()
+    return streamed(database, stream, clock, lambda: None, singles)
+
+
+class _NotAsSubquery(Exception):
+    pass
+
+
+def _described(database: MySql, sql: str, run: str) -> Sequence[tuple]:
+    try:
+        database.execute("PREPARE etlportal FROM {}", sql)
+        with database.statement():
+            database.connection.query(run.encode())
+            described: Sequence[tuple] = database.connection.store_result().describe()
+    except TransientError:
+        raise
+    except StepError:
+        raise _NotAsSubquery from None
+    return described
+
+
+def streamed(
+    database: MySql, stream: Any, clock: timezone, finish: Callable[[], None], singles: Sequence[bool] = ()
+) -> Result:
+    """`finish` takes whatever follows the rows."""
+    with database.statement():
+        fields, flags = stream.describe(), stream.field_flags()
+        waiting = [stream.fetch_row(_TYPE_ROWS)]
+    columns = [
+        ResultColumn(field[0], _type(field, flags[n], any(type(row[n]) is bytes for row in waiting[0])))
+        for n, field in enumerate(fields)
+    ]
+
+    def fetch(most: int) -> Sequence[tuple]:
+        with database.statement():
+            rows: Sequence[tuple] = waiting.pop() if waiting else stream.fetch_row(most)
+        if not rows:
+            finish()
+            if cut := [text for number, text in database.warnings() if number in _CUT_SHORT]:
+                raise StepError(f"{database.who} has cut a value or the result short.", detail=cut[0])
+        return rows
+
+    def batches() -> Generator[list[pa.Array], None, None]:
+        for arrays in fetched(columns, fetch).batches:
+            yield [
+                _finished(*each, clock, bool(singles and singles[n]))
+                for n, each in enumerate(zip(arrays, columns, strict=True))
+            ]
+
+    return Result(columns, batches())
+
+
+def _type(field: tuple, flags: int, has_bytes: bool) -> ColumnType:
+    _, code, _, length, _, scale, _ = field
+    is_unsigned = bool(flags & FLAG.UNSIGNED)
+    if code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
+        return ColumnType(Kind.DECIMAL, precision=max(length - bool(scale) - (not is_unsigned), scale, 1), scale=scale)
+    if code in _KINDS:
+        return ColumnType(_KINDS[code])
+    if has_bytes:
+        return ColumnType(Kind.BINARY)
+    is_sized = code in (FIELD_TYPE.STRING, FIELD_TYPE.VAR_STRING) and not flags & (FLAG.BINARY | FLAG.ENUM | FLAG.SET)
+    return ColumnType(Kind.STRING, length=length // _BYTES_A_CHARACTER or None if is_sized else None)
+
+
+def _finished(values: pa.Array, column: ResultColumn, clock: timezone, is_single: bool) -> pa.Array:
+    assert column.type is not None
+    kind = column.type.kind
+    if kind is Kind.INTEGER and values.type == pa.binary():
+        return pa.array(
+            [None if bits is None else str(int.from_bytes(bits)) for bits in values.to_pylist()], pa.string()
+        )
+    if is_single:
+        values = values.cast(pa.float32()).cast(pa.string())
+    if kind is Kind.TIMESTAMP:
+        values = pc.binary_join_element_wise(values, _written(clock), "")
+    if kind in (Kind.DOUBLE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP):
+        with suppress(pa.ArrowInvalid):  # such as 0000-00-00, which the converter then rejects
+            return values.cast(arrow_type(column.type))
+    return values
+
+
+def _written(clock: timezone) -> str:
+    return datetime(2000, 1, 1, tzinfo=clock).isoformat()[-6:]

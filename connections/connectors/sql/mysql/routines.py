@@ -1,0 +1,114 @@
+"""Finds and calls MySQL's procedures and functions."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+from connections.connectors.base.names import TableName
+from connections.connectors.base.procedure import RETURN_VALUE, Mode, Outcome, Parameter, Plain, Routine, bare
+from connections.connectors.sql.mysql import reading
+from connections.connectors.sql.results import Result, as_plain
+from connections.connectors.sql.routines import check_returned, no_rows
+
+if TYPE_CHECKING:
+    from connections.connectors.sql.mysql.database import MySql
+
+_ROUTINES = """
+    SELECT r.routine_schema, r.routine_name, r.routine_type, p.ordinal_position, p.parameter_name, p.parameter_mode,
+           p.dtd_identifier
+    FROM information_schema.routines r LEFT JOIN information_schema.parameters p
+      ON BINARY p.specific_schema = r.routine_schema AND p.specific_name = r.specific_name
+     AND p.routine_type = r.routine_type
+    WHERE lower(r.routine_schema) = lower({0}) AND lower(r.routine_name) = lower({1})
+      AND r.routine_type IN ('PROCEDURE', 'FUNCTION')
+    ORDER BY BINARY r.routine_schema, 2, 3, 4
+"""
+# MySQL has no PRINT, so procedures SELECT their messages.
+_MESSAGE_ROWS = 20
+
+
+def find(database: MySql, name: TableName) -> list[Routine]:
+    rows = database.query(_ROUTINES, database.locate(name).schema, name.name)
+    return [
+        Routine(
+            TableName(schema, spelt),
+            tuple(
+                Parameter(parameter, Mode(mode or Mode.IN), declared)
+                if place
+                else Parameter(RETURN_VALUE, Mode.OUT, declared)
+                for *_, place, parameter, mode, declared in parameters
+                if place is not None
+            ),
+            is_function=kind == "FUNCTION",
+        )
+        for (schema, spelt, kind), parameters in groupby(rows, lambda row: row[:3])
+    ]
+
+
+def call(
+    database: MySql, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo, on_notice: Callable[[str], None]
+) -> Outcome:
+    reading.set_clock(database, zone, inputs.values())
+    for stream in _results(database, routine, inputs, zone):
+        with database.statement():
+            for row in stream.fetch_row(_MESSAGE_ROWS):
+                on_notice(", ".join("NULL" if cell is None else str(as_plain(cell)) for cell in row))
+    affected = None if routine.is_function else database.connection.affected_rows()
+    for _, text in database.warnings():
+        on_notice(text)
+    return Outcome(_outputs(database, routine), rows_affected=affected)
+
+
+def call_for_rows(database: MySql, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> Result:
+    clock = reading.set_clock(database, zone, inputs.values())
+    results = _results(database, routine, inputs, zone)
+
+    def finish() -> None:
+        deque(results, maxlen=0)
+        check_returned(routine, Outcome(_outputs(database, routine)))
+
+    if (first := next(results, None)) is None:
+        finish()
+        raise no_rows(routine)
+    return reading.streamed(database, first, clock, finish)
+
+
+def _results(database: MySql, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> Iterator[Any]:
+    """What is left of each result set is skipped. Every argument is a variable, for outputs to land in."""
+    for number, each in enumerate(routine.parameters):
+        database.execute(f"SET @etlportal_{number} = {{}}", reading.bindable(inputs.get(bare(each.name)), zone))
+    variables = [f"@etlportal_{number}" for number in range(len(routine.parameters))]
+    start = f"SET {variables.pop(0)} =" if routine.is_function else "CALL"
+    with database.statement():
+        database.connection.query(f"{start} {database.qualify(routine.name)}({', '.join(variables)})".encode())
+    while True:
+        with database.statement():
+            stream = database.connection.use_result()
+        if stream:
+            yield stream
+        with database.statement():
+            while stream and stream.fetch_row(1000):  # unlike `discard`, this reports a failure among the rows
+                pass
+            if database.connection.next_result():
+                return
+
+
+def _outputs(database: MySql, routine: Routine) -> dict[str, Plain]:
+    outputs = {bare(each.name): (n, each) for n, each in enumerate(routine.parameters) if each.mode is not Mode.IN}
+    if not outputs:
+        return {}
+    [values] = database.query("SELECT " + ", ".join(f"@etlportal_{number}" for number, _ in outputs.values()))
+    return {
+        name: _typed(value, each.declared) for (name, (_, each)), value in zip(outputs.items(), values, strict=True)
+    }
+
+
+def _typed(value: Any, declared: str) -> Plain:
+    if value is not None and declared.startswith(("float", "double")):
+        return float(value)
+    # A variable holds a date or a time as bytes.
+    return value.decode() if isinstance(value, bytes) and declared.startswith(("date", "time")) else as_plain(value)
