@@ -46,15 +46,16 @@ class ParametersField(ValuesField):
 
 class ProcedureStepInline(StepInline):
     known_by = "connection"
+    template = admin.StackedInline.template
     verbose_name, verbose_name_plural = (
         "procedure step",
         "Steps that call a procedure (the positions of all steps count)",
     )
-    fields = ["position", "procedure", "connection", "parameters", "transaction", "name", "description"]
+    fields = [("position", "name"), "procedure", "connection", "description", "parameters", "transaction"]
     autocomplete_fields = ["connection"]
     formfield_overrides = {
         models.JSONField: {"form_class": ParametersField, "widget": forms.Textarea({"rows": 3, "class": "code"})},
-        models.TextField: {"widget": forms.Textarea({"rows": 3, "cols": 20})},
+        models.TextField: {"widget": forms.Textarea({"rows": 2, "class": "vLargeTextField"})},
     }
 
 
