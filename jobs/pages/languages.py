@@ -15,7 +15,7 @@ _AQL_ONLY = re.compile(r"[^\W\d]/[^\W\d]|\bCONTAINS\s+\w|\bFROM\s+(EHR|COMPOSITI
 
 @dataclass(frozen=True)
 class Language:
-    """`marker` stands before a parameter's name. With `has_units`, the source's numbers come with their units."""
+    """`marker` stands before a parameter's name. With `has_data_values`, an object is one value with its units."""
 
     name: str
     marker: str = "$"
@@ -23,10 +23,10 @@ class Language:
     advice: str = ""
     starters: Sequence[Starter] = ()
     has_builder: bool = False
-    has_units: bool = False
+    has_data_values: bool = False
 
 
-AQL = Language("AQL", starters=STARTERS, has_builder=True, has_units=True)
+AQL = Language("AQL", starters=STARTERS, has_builder=True, has_data_values=True)
 SQL = Language(
     "SQL",
     marker=":",

@@ -61,6 +61,7 @@ def test_a_job_that_merges_the_rows_of_a_database(browser, embedded, postgres):
     expect(page.locator(".highlighted .keyword")).to_have_text(["SELECT", "FROM", "WHERE", "BETWEEN", "AND"])
     browser.click("Confirm")
     page.get_by_label("ward has an index").check()
+    page.get_by_label("Add column comments").check()
     browser.fill(Comment_on_ward="Where the patient lies")
     browser.check("sql-mapping")
     browser.click("Continue to parameter sets")

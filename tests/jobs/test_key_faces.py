@@ -104,11 +104,12 @@ def test_the_jobs_page_shows_them(job, admin_client):
     assert [each for each in shown if each not in text] == []
 
 
-def test_the_tables_sql_is_made_of_the_whole_mapping(job, editor):
-    creation = job.target.kind.target_class.creation
-    definition = job.definition()
-    wanted = creation(definition.table_name, definition.target_columns(), definition.parameter_sets[0].action)
-    assert editor.click("go:mapping").response.context["sql"] == wanted
+def test_the_tables_sql_is_made_with_the_key_and_the_indexes(job, editor, monkeypatch):
+    """Some databases give indexed text another type."""
+    given = []
+    monkeypatch.setattr(job.target.kind.target_class, "creation", lambda _, columns, action: given.extend(columns))
+    editor.click("go:mapping")
+    assert [(each.in_key, each.indexed) for each in given] == [(True, False), (True, False), (False, True)]
 
 
 def test_a_missing_driver_is_named_and_the_work_goes_on(editor, monkeypatch):

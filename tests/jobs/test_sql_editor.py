@@ -110,6 +110,12 @@ def test_names_that_the_server_folds_are_the_same_columns(portal, postgres, admi
     assert ("<span>east</span>" in editor.text, "another path" in editor.text) == (True, False)
 
 
+def test_a_json_cell_is_shown_whole(portal, postgres, admin_client):
+    connect(portal, postgres)
+    editor = new_job(admin_client).click("run", query="""SELECT '{"value": 1, "of": 2}'::json AS score""")
+    assert editor.response.context["preview_rows"] == [['{"value": 1, "of": 2}']]
+
+
 def test_a_procedures_rows_are_a_source_where_that_is_allowed(portal, postgres, admin_client):
     connect(portal, postgres)
     postgres.sql(

@@ -74,7 +74,7 @@ class EditorStep(Editor):
             self.preview = query_preview(
                 connection=self.source, query=self.draft.query, parameters=values, actor=self.actor
             )
-        self.draft.samples = samples_of(self.preview)
+        self.draft.samples = samples_of(self.preview, self.language)
         shapes.remember(self.draft, self.preview)
         return self.preview
 

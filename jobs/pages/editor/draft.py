@@ -90,6 +90,7 @@ class JobDraft(Draft):
     mapping: list[Column] = []
     # The digest of a mapping that was made with no preview. While it is untouched, a preview makes it again.
     guessed: str = ""
+    adds_comments: bool = False
     key: str = ""
     keep_latest_by: str = ""
     sets: list[Set] = []

@@ -37,7 +37,7 @@ def rereading(mapping: list[Column], old: QueryShape | None, new: QueryShape) ->
 
 
 def add(mapping: list[Column], source: str, column_type: str, name: str = "", position: int | None = None) -> None:
-    name = name or re.sub(r"[\W_]+", "_", source.rpartition("/")[2]).strip("_").lower()[-60:]
+    name = name or re.sub(r"[\W_]+", "_", source.rpartition("/")[2]).strip("_").lower()[-60:] or source
     taken = {column.column.casefold() for column in mapping}
     free = next(n for n in (name, *(f"{name}_{k}" for k in range(2, len(taken) + 3))) if n.casefold() not in taken)
     if len(mapping) < MAX_COLUMNS:

@@ -14,12 +14,13 @@ from projects.problems import InvalidDefinition
 
 class QueryStep(EditorStep):
     def query_context(self) -> dict[str, Any]:
+        language, rows = self.language, self.preview.rows if self.preview else []
         return {
-            "language": self.language,
-            "library": library(self.project, self.language),
+            "language": language,
+            "library": library(self.project, language),
             "trial_kinds": TRIAL_KINDS,
             "error_at": next((problem.position for problem in self.problems if problem.position), None),
-            "preview_rows": [list(map(cell_text, row)) for row in self.preview.rows] if self.preview else [],
+            "preview_rows": [[cell_text(cell, language) for cell in row] for row in rows],
         }
 
     def do_check(self, _: str) -> HttpResponse:

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from jobs.pages.languages import Language
 from jobs.previews import Preview
 
 _SAMPLES = 3
@@ -36,7 +37,7 @@ class Offer:
     seen: Seen
 
 
-def samples_of(preview: Preview) -> str:
+def samples_of(preview: Preview, language: Language) -> str:
     """By the text that a mapping's `from` would have."""
     types = {each.get("from", each["column"]): each.get("type", "STRING") for each in preview.mapping}
     seen = {}
@@ -47,7 +48,7 @@ def samples_of(preview: Preview) -> str:
                 if source in found or len(found) < _FIELDS_OF_A_COLUMN:
                     found.setdefault(source, []).append(value)
         for source, values in found.items():
-            shown = list(dict.fromkeys(map(cell_text, values)))[:_SAMPLES]
+            shown = list(dict.fromkeys(cell_text(value, language) for value in values))[:_SAMPLES]
             is_object = any(isinstance(value, dict | list) for value in values)
             seen[source] = Seen(
                 types.get(source) or _type_of(values), [text[:_CHARACTERS] for text in shown], is_object
@@ -61,14 +62,14 @@ def read_samples(text: str) -> dict[str, Seen]:
     return {}
 
 
-def cell_text(cell: Any) -> str:
+def cell_text(cell: Any, language: Language) -> str:
     """Short, as for a table on a page."""
-    if isinstance(cell, dict):
+    if isinstance(cell, dict) and language.has_data_values:
         names = [
             name for name in ("magnitude_status", "magnitude", "units", "value") if cell.get(name) not in (None, "=")
         ]
         if names:
-            return " ".join(cell_text(cell[name]) for name in names)
+            return " ".join(cell_text(cell[name], language) for name in names)
     if isinstance(cell, dict | list | bool):
         return json.dumps(cell, default=float, ensure_ascii=False)
     return "" if cell is None else str(cell)
