@@ -9,6 +9,7 @@ from connections.diagnosis import connection_test
 from connections.forms import form_for
 from connections.models import Connection
 from connections.services import connection_save
+from connections.uses import serving
 from projects.admin.base import PROJECT_FILTER
 from projects.admin.defined import DefinedAdmin
 
@@ -30,7 +31,7 @@ class ConnectionAdmin(DefinedAdmin):
     def get_search_results(self, request: HttpRequest, queryset: QuerySet, search_term: str) -> Any:
         uses = {"source": "source", "target": "target", "webhook": "receiver"}
         if use := uses.get(request.GET.get("field_name", "")):  # an autocomplete
-            queryset = queryset.filter(type__in=[kind.name for kind in kinds().values() if getattr(kind, use)])
+            queryset = serving(queryset, use)
         return super().get_search_results(request, queryset, search_term)
 
     @admin.display(description="Type", ordering="type")

@@ -3,14 +3,14 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import Http404, HttpResponse
 
 from connections.connectors.registry import ConnectionKind, kinds
 from connections.diagnosis import connection_test
 from connections.forms import form_for
 from connections.models import Connection
-from connections.uses import serves_as
+from connections.uses import serves, serves_as, serving
 from projects.editing import definition_save
 from projects.models import Role
 from projects.pages.base import Action, FormPage, ProjectPage
@@ -30,7 +30,11 @@ class Connections(ListPage):
     template = "portal/connections.html"
     title = "Connections"
     section = "connections"
-    tabs = {use: (label, Q(type__in=[kind.name for kind in kinds_for(use)])) for use, label in _USES.items()}
+    tabs = {use: (label, Q()) for use, label in _USES.items()}
+
+    def rows(self) -> QuerySet:
+        tab = self.request.GET.get("tab", "")
+        return serving(super().rows(), tab if tab in _USES else "source")
 
 
 class ChooseKind(ProjectPage):
@@ -75,6 +79,8 @@ class EditConnection(FormPage):
         instance = self.rows().get(pk=self.object.pk) if self.object else Connection(project=self.project)
         form = form_for(self.kind, bool(instance.sealed_secrets))(data, instance=instance)
         del form.fields["project"]
+        if not self.object and self.request.GET.get("for") == "source":
+            form.initial["read_only"] = True
         form.order_fields([name for name in form.fields if name != "comment"])
         return form
 
@@ -89,7 +95,7 @@ class EditConnection(FormPage):
         )
         _test(self, saved)
         is_first = not self.project.jobs.exists()
-        uses = [use for use in _USES if getattr(self.kind, use)]
+        uses = [use for use in _USES if serves(saved, use)]
         use = self.request.GET["for"] if self.request.GET.get("for") in uses else uses[0]
         return self.saved(saved, self.url("overview") if is_first else f"{self.url('connections')}?tab={use}")
 

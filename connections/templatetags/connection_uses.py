@@ -4,4 +4,5 @@ from connections import uses
 
 register = template.Library()
 register.filter("serves_as", uses.serves_as)
+register.filter("serves", uses.serves)
 register.filter("first_pair", uses.first_pair)

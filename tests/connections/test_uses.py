@@ -10,7 +10,7 @@ SERVER = {"type": "postgresql", "url": "jdbc:postgresql://127.0.0.1/never_contac
 
 
 def define(portal, *names, jobs=()):
-    known = {"cdr": portal.source, "file": {"type": "sqlite"}}
+    known = {"cdr": portal.source, "file": {"type": "sqlite"}, "archive": SERVER | {"read_only": True}}
     connections = [known.get(name, SERVER) | {"name": name} for name in names]
     jobs = [{"name": "job", "source": s, "target": t, "table": "t", "query": "SELECT 1 AS n"} for s, t in jobs]
     result = portal.apply({"format": 1, "project": {"slug": "ward"}, "connections": connections, "jobs": jobs})
@@ -24,6 +24,7 @@ def define(portal, *names, jobs=()):
         (["cdr", "dwh"], [], ("cdr", "dwh")),
         (["his", "file"], [], ("his", "file")),
         (["his"], [], ("his", "")),
+        (["dwh", "archive"], [], ("archive", "dwh")),
         (["his", "dwh"], [], ("", "")),
         (["his", "dwh"], [("his", "dwh")], ("his", "dwh")),
         (["cdr", "his", "dwh"], [("his", "dwh")], ("", "dwh")),
@@ -45,6 +46,7 @@ def test_a_starter_takes_the_source_that_speaks_its_language(portal, admin_clien
     [
         (["file"], ["Add source connection", "Create job"]),
         (["his"], ["Add target connection", "Create job"]),
+        (["archive"], ["Add target connection"]),
         (["cdr"], ["Add target connection"]),
         (["dwh", "cdr"], ["Create job"]),
         (["his", "dwh"], ["Create job"]),
@@ -61,6 +63,16 @@ def test_each_kind_is_offered_once_and_a_database_is_in_both_lists(portal, admin
     assert admin_client.get("/projects/ward/connections/new/").text.count("/connections/new/postgresql/") == 1
     lists = [admin_client.get(f"/projects/ward/connections/?tab={tab}") for tab in ("source", "target")]
     assert [[row.name for row in each.context["rows"]] for each in lists] == [["cdr", "file"], ["file"]]
+
+
+def test_a_database_that_is_added_as_a_source_is_read_only_and_offered_as_no_target(portal, admin_client):
+    define(portal, "archive", "dwh")
+    forms = [Form(admin_client, f"/projects/ward/connections/new/postgresql/?for={use}") for use in ("source", "target")]
+    assert ["read_only" in form.fields for form in forms] == [True, False]
+    listed = admin_client.get("/projects/ward/connections/?tab=target").context["rows"]
+    in_editor = admin_client.get("/projects/ward/jobs/new/").context["targets"]
+    in_admin = admin_client.get("/admin/autocomplete/?app_label=jobs&model_name=job&field_name=target").json()
+    assert ([row.name for row in listed], in_editor, len(in_admin["results"])) == (["dwh"], ["dwh"], 1)
 
 
 def test_only_an_admin_allows_procedures(portal, postgres, admin_client):

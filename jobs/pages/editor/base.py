@@ -8,6 +8,7 @@ from connections.connectors.base.errors import QueryError, StepError
 from connections.connectors.base.source import QueryShape
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
+from connections.uses import serves
 from jobs.models import Job
 from jobs.pages.editor import fitting, shapes
 from jobs.pages.editor.draft import Column, JobDraft
@@ -47,7 +48,7 @@ class EditorStep(Editor):
 
     def connection(self, use: str) -> Connection:
         for each in self.connections:
-            if each.name == getattr(self.draft, use) and getattr(each.kind, use):
+            if each.name == getattr(self.draft, use) and serves(each, use):
                 return each
         raise InvalidDefinition([Problem((use,), f"Choose a {use} connection in the general settings.")])
 

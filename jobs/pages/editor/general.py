@@ -1,6 +1,7 @@
 from typing import Any
 
 from connections.connectors.base.names import TableName
+from connections.uses import serves
 from jobs.pages.editor.base import EditorStep
 from projects.problems import InvalidDefinition, Problem
 
@@ -8,7 +9,7 @@ from projects.problems import InvalidDefinition, Problem
 class GeneralStep(EditorStep):
     def general_context(self) -> dict[str, Any]:
         return {
-            f"{use}s": [each.name for each in self.connections if getattr(each.kind, use)]
+            f"{use}s": [each.name for each in self.connections if serves(each, use)]
             for use in ("source", "target")
         }
 
