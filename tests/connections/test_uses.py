@@ -67,7 +67,9 @@ def test_each_kind_is_offered_once_and_a_database_is_in_both_lists(portal, admin
 
 def test_a_database_that_is_added_as_a_source_is_read_only_and_offered_as_no_target(portal, admin_client):
     define(portal, "archive", "dwh")
-    forms = [Form(admin_client, f"/projects/ward/connections/new/postgresql/?for={use}") for use in ("source", "target")]
+    forms = [
+        Form(admin_client, f"/projects/ward/connections/new/postgresql/?for={use}") for use in ("source", "target")
+    ]
     assert ["read_only" in form.fields for form in forms] == [True, False]
     listed = admin_client.get("/projects/ward/connections/?tab=target").context["rows"]
     in_editor = admin_client.get("/projects/ward/jobs/new/").context["targets"]

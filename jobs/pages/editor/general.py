@@ -9,8 +9,7 @@ from projects.problems import InvalidDefinition, Problem
 class GeneralStep(EditorStep):
     def general_context(self) -> dict[str, Any]:
         return {
-            f"{use}s": [each.name for each in self.connections if serves(each, use)]
-            for use in ("source", "target")
+            f"{use}s": [each.name for each in self.connections if serves(each, use)] for use in ("source", "target")
         }
 
     def check_general(self) -> None:
