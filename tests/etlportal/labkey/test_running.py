@@ -85,15 +85,18 @@ FILTERS = {
 }
 
 
-def test_each_filter_chooses_the_rows_that_labkey_does(importer, warehouse, portal):
-    prefix = "public_" if warehouse.connection["type"] == "sqlite" else ""
-    warehouse.sql(VISITS.format("stored"))
-    warehouse.sql(ROWS.format("stored"))
-    warehouse.sql(f"CREATE VIEW {prefix}visits AS SELECT id + 0 AS id, ward, seen FROM stored")
+@pytest.mark.parametrize("kind", ["postgres", "mariadb", "sqlite"])
+def test_each_filter_has_labkeys_meaning(importer, portal, kind, request):
+    warehouse = request.getfixturevalue(kind)
+    schema, prefix = warehouse.database if kind == "mariadb" else "public", "public_" * (kind == "sqlite")
+    warehouse.sql(VISITS.format("typed"))
+    warehouse.sql(ROWS.format("typed"))
+    warehouse.sql(f"CREATE VIEW {prefix}Visits AS SELECT id + 0 AS id, ward, seen FROM typed")
     importer.project.connections.all().delete()
     importer.connect(warehouse.connection)
     columns = "<sourceColumns><column>Id</column></sourceColumns>"
-    importer.load(etl(*(copy(source=columns + where(*each), id=each[0], table=f"t_{each[0]}") for each in FILTERS)))
+    steps = (copy(source=columns + where(*each), id=each[0], table=f"t_{each[0]}") for each in FILTERS)
+    importer.load(etl(*steps).replace('"public"', f'"{schema}"'))
     importer.enable()
     assert [step["error"] for step in portal.run()["steps"] if step["error"]] == []
     assert {each: warehouse.column("id", f"{prefix}t_{each[0]}") for each in FILTERS} == FILTERS
@@ -155,5 +158,5 @@ def test_a_table_is_emptied_and_then_filled_with_a_procedures_rows(importer, cli
 def test_a_constant_never_competes_with_a_column_of_the_source(importer, clinic, portal):
     importer.load(etl(copy(destination='<constants><column name="Ward" value="A"/></constants>')))
     importer.enable()
-    assert portal.step()["status"] == "failed"
+    assert 'Two columns of the query are named "ward"' in portal.step()["error"]
     assert "readings" not in clinic.tables()

@@ -157,6 +157,13 @@ def test_a_check_for_work_that_would_skip_work_is_left_out(importer, gates):
     assert ([each for each in parameters if "no_work_value" in each], parameters[-1]) == ([], {"name": HOLD})
 
 
+def test_a_boolean_filter_is_held_where_the_database_would_misread_it(importer):
+    importer.connect({"name": "local", "type": "sqlite"})
+    xml = etl(copy(source=where("eq", "true")))
+    assert not held(importer.load(xml, "--dry-run"))
+    assert "for a boolean column" in held(importer.load(xml, "--source", "local"))
+
+
 def test_settings_with_no_counterpart_are_listed_without_a_hold(importer):
     setting = '<settings><setting name="transformId" value="labs"/></settings>'
     queue = TASK.replace('Report"/>', f'QueueJobTask">{setting}</taskref>')
