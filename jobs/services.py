@@ -28,7 +28,8 @@ def job_save(*, project: Project, definition: JobDefinition) -> Job:
 @transaction.atomic
 def job_adopt_mapping(*, project: Project, frozen: JobDefinition, mapping: Sequence[MappedColumn]) -> int | None:
     """Saves a generated mapping as a new version, unless the job has got one, or another query, in the meantime."""
-    job = project.jobs.select_for_update().filter(name=frozen.name).first()
+    # Not first(), as Oracle cannot lock with a limit.
+    job = next(iter(project.jobs.select_for_update().filter(name=frozen.name)), None)
     if job and job.definition().query == frozen.query and not job.mapping.exists():
         _replace_mapping(job, mapping)
         change_record(defined=job, actor="etlportal (generated mapping)")

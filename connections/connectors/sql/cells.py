@@ -1,5 +1,6 @@
 """What a pick takes from a column of a SQL result."""
 
+from datetime import date
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -14,6 +15,8 @@ from connections.connectors.base.types import Kind
 from connections.connectors.sql.results import ResultColumn
 
 _NOT_JSON = "is not valid JSON"
+_DAY = 86_400 * 10**6
+_SAFE_DAYS = range(*((date(year, 1, 1) - date(1970, 1, 1)).days for year in (2, 9999)))
 
 
 def take(values: pa.Array, column: ResultColumn, picks: list[Pick], zone: ZoneInfo) -> list[Cells]:
@@ -49,11 +52,23 @@ def decoded(texts: pa.Array) -> tuple[list[Any], dict[int, str]]:
 def _as_kind(values: pa.Array, wanted: Kind, zone: ZoneInfo) -> pa.Array:
     """Values that have the wanted type go as they are. As text, the others are judged by the converter's rules."""
     kind = kind_of(values)
-    if kind is wanted and (kind is not Kind.DOUBLE or not pc.is_finite(values).false_count):
+    if kind is wanted and _is_in_range(values, kind):
         return values
     if kind is Kind.BOOLEAN and wanted.is_number:
         return values.cast(pa.int64())
-    if kind is Kind.TIMESTAMP and wanted is Kind.DATE:  # an instant was not written on any day
+    if (
+        kind is Kind.TIMESTAMP and wanted is Kind.DATE and _is_in_range(values, kind)
+    ):  # an instant was not written on any day
         days = [value and value.astimezone(zone).date() for value in values.to_pylist()]
         return pa.array(days, pa.date32())
     return text_of(values)
+
+
+def _is_in_range(values: pa.Array, kind: Kind) -> bool:
+    """Arrow also holds NaN and the year 0. The first and last years are left to the converter."""
+    if kind is Kind.DOUBLE:
+        return not pc.is_finite(values).false_count
+    if kind in (Kind.DATE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP) and values.null_count < len(values):
+        days = (each.value if kind is Kind.DATE else each.value // _DAY for each in pc.min_max(values).values())
+        return all(day in _SAFE_DAYS for day in days)
+    return True

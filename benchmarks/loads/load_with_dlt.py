@@ -7,6 +7,7 @@ import gc
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import dlt
 import msgspec
@@ -15,6 +16,7 @@ import pyarrow as pa
 import urllib3
 
 PAGE_ROWS = 10_000
+SQL_ROWS = 50_000
 SETTINGS = {
     "data_writer.compression": "none",
     "data_writer.buffer_max_items": PAGE_ROWS,
@@ -114,12 +116,35 @@ def pages(source_url: str, query: str, decoder: str) -> Iterator[pa.Table]:
             yield page
 
 
-def main(source_url: str, query: str, database_url: str, table: str, decoder: str) -> None:
+def with_connectorx(source_url: str, query: str) -> Iterator[pa.RecordBatch]:
+    """The fastest of the ways that dlt's own SQL source offers, without its reflection of the table."""
+    import connectorx
+
+    for batch in connectorx.read_sql(source_url, query, return_type="arrow_stream", batch_size=SQL_ROWS):
+        # From MySQL it gives a small number for a boolean.
+        yield batch.set_column(8, "irregular", batch["irregular"].cast(pa.bool_()))
+
+
+def with_adbc(source_url: str, query: str) -> Iterator[pa.RecordBatch]:
+    from adbc_driver_postgresql import dbapi
+
+    with dbapi.connect(source_url) as connection, connection.cursor() as cursor:
+        cursor.execute(query)
+        yield from cursor.fetch_record_batch()
+
+
+def main(source_url: str, query: str, database_url: str, table: str, reader: str) -> None:
     gc.set_threshold(1_000_000)
     for name, value in SETTINGS.items():
         dlt.config[name] = value
-    pipeline = dlt.pipeline("benchmark", destination=dlt.destinations.postgres(database_url), dataset_name="public")
-    resource = dlt.resource(pages(source_url, query, decoder), name=table, write_disposition="replace")
+    if database_url.startswith("mysql:"):
+        destination = dlt.destinations.sqlalchemy(database_url.replace("mysql:", "mysql+mysqldb:") + "?charset=utf8mb4")
+        dataset = database_url.rpartition("/")[2]
+    else:
+        destination, dataset = dlt.destinations.postgres(database_url), "public"
+    pipeline = dlt.pipeline("benchmark", destination=destination, dataset_name=dataset)
+    read = {"connectorx": with_connectorx, "adbc": with_adbc}.get(reader) or partial(pages, decoder=reader)
+    resource = dlt.resource(read(source_url, query), name=table, write_disposition="replace")
     pipeline.run(resource, loader_file_format="parquet")
 
 

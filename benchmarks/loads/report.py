@@ -10,7 +10,7 @@ from benchmarks import peers
 from benchmarks.measure import Measurement
 
 from .schema import COLUMNS
-from .tools import TOOLS
+from .tools import Route
 
 # For each tool, its rounds; for each round, the first load and the reload.
 Results = dict[str, list[tuple[Measurement, Measurement]]]
@@ -21,21 +21,25 @@ HEADINGS = [
     "Reload, s",
     "CPU, s (first / reload)",
     "Peak RSS, MB",
-    "Speed against dlt with msgspec (first / reload)",
+    "Speed against the fastest dlt (first / reload)",
 ]
 
 
-def report(results: Results, *, rows: int, postgresql_version: str) -> str:
-    table = [HEADINGS, ["---"] + ["---:"] * (len(HEADINGS) - 1), *(_row(name, results) for name in results)]
+def report(results: Results, *, route: Route, rows: int, servers: list[str]) -> str:
+    table = [
+        HEADINGS,
+        ["---"] + ["---:"] * (len(HEADINGS) - 1),
+        *(_row(route.tools[name].label, name, results) for name in results),
+    ]
     rounds = len(next(iter(results.values())))
-    versions = [f"Python {platform.python_version()}", f"PostgreSQL {postgresql_version}"]
+    versions = [f"Python {platform.python_version()}", *servers]
     if "etlportal" in results:
         versions.append(f"etlportal {version('etlportal')} (PyArrow {version('pyarrow')})")
-    if "dlt" in results:
+    if _peers(results):
         versions.append(f"dlt {peers.version('dlt')} (PyArrow {peers.version('pyarrow')})")
     return "\n".join(
         [
-            f"{rows:,} AQL rows of {len(COLUMNS)} columns into PostgreSQL, whole process, median of {rounds} "
+            f"{route}: {rows:,} rows of {len(COLUMNS)} columns, whole process, median of {rounds} "
             "(fastest to slowest in brackets). CPU and the highest peak leave out the servers.",
             "",
             *(f"| {' | '.join(cells)} |" for cells in table),
@@ -45,15 +49,19 @@ def report(results: Results, *, rows: int, postgresql_version: str) -> str:
     )
 
 
-def _row(name: str, results: Results) -> list[str]:
+def _peers(results: Results) -> list[str]:
+    return [name for name in results if name.startswith("dlt")]
+
+
+def _row(label: str, name: str, results: Results) -> list[str]:
     phases = list(zip(*results[name], strict=True))
     seconds = _seconds(results[name])
     speed = "n/a"
-    if "dlt" in results:
-        pairs = zip(_seconds(results["dlt"]), seconds, strict=True)
-        speed = " / ".join(f"{median(theirs) / median(ours):.2f}x" for theirs, ours in pairs)
+    if names := _peers(results):
+        fastest = [min(map(median, phase)) for phase in zip(*(_seconds(results[each]) for each in names), strict=True)]
+        speed = " / ".join(f"{theirs / median(ours):.2f}x" for theirs, ours in zip(fastest, seconds, strict=True))
     return [
-        TOOLS[name].label,
+        label,
         *(f"{median(phase):.2f} ({min(phase):.2f}-{max(phase):.2f})" for phase in seconds),
         " / ".join(f"{median(run.cpu_seconds for run in phase):.2f}" for phase in phases),
         f"{max(run.peak_bytes for phase in phases for run in phase) / 1e6:.0f}",

@@ -40,6 +40,10 @@ class Dataset:
     def checksum_file(self) -> Path:
         return self.folder / "checksum"
 
+    @property
+    def checksum(self) -> int:
+        return int(self.checksum_file.read_text())
+
 
 def cached_dataset(rows: int) -> Dataset:
     code = b"".join(Path(__file__).with_name(name).read_bytes() for name in SOURCES)

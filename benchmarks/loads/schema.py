@@ -37,3 +37,11 @@ POSTGRESQL_TYPES = {
     "INTEGER": "int8",
     "BOOLEAN": "bool",
 }
+MARIADB_TYPES = {
+    "UUID": "CHAR(36)",
+    "STRING": "TEXT",
+    "TIMESTAMP": "TIMESTAMP(6) NULL",
+    "DOUBLE": "DOUBLE",
+    "INTEGER": "BIGINT",
+    "BOOLEAN": "BOOLEAN",
+}

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.measure import Command, measure
-from tests.servers import PostgreSQL
 
+from .databases import Database, MariaDB, PostgreSQL
 from .dataset import Dataset
 from .schema import COLUMNS, POSTGRESQL_TYPES, QUERY, TABLE
 
@@ -23,43 +23,45 @@ class Setup:
     """What one tool gets for a first load and the reload after it."""
 
     dataset: Dataset
-    source_url: str
-    server: PostgreSQL
-    database: str
+    # A database, or the address of the AQL pages.
+    source: Database | str
+    target: Database
     folder: Path
-
-    @property
-    def database_url(self) -> str:
-        return self.server.url(self.database)
 
 
 @dataclass(frozen=True)
 class Tool:
     label: str
     prepare: Callable[[Setup], Command]
-    uuid_type: str = "uuid"
+    keeps_uuids: bool = True
+
+
+@dataclass(frozen=True)
+class Route:
+    """With no `source`, it reads AQL pages."""
+
+    source: type[Database] | None
+    target: type[Database]
+    tools: dict[str, Tool]
+
+    def __str__(self) -> str:
+        return f"{self.source.label if self.source else 'AQL'} into {self.target.label}"
 
 
 def prepare_etlportal(setup: Setup) -> Command:
-    server = setup.server
+    if isinstance(setup.source, str):
+        source, query = {"name": "source", "type": "openehr", "url": setup.source}, QUERY
+    else:
+        source, query = setup.source.connection("source"), f"SELECT * FROM {TABLE}"
     project = {
         "format": 1,
         "project": {"slug": "benchmark", "name": "Benchmark", "time_zone": "Europe/Ljubljana"},
-        "connections": [
-            {"name": "cdr", "type": "openehr", "url": setup.source_url, "auth": "none"},
-            {
-                "name": "warehouse",
-                "type": "postgresql",
-                "url": f"jdbc:postgresql://{server.host}:{server.port}/{setup.database}",
-                "username": server.user,
-                "password": server.password,
-            },
-        ],
+        "connections": [source, setup.target.connection("warehouse")],
         "jobs": [
             {
                 "name": "blood-pressure",
-                "source": "cdr",
-                "query": QUERY,
+                "source": "source",
+                "query": query,
                 "target": "warehouse",
                 "table": TABLE,
                 "mapping": [{"column": column.name, "type": column.type} for column in COLUMNS],
@@ -78,10 +80,15 @@ def prepare_etlportal(setup: Setup) -> Command:
     return Command([script, "run", "benchmark", "load", "--json"], setup.folder, environment)
 
 
-def prepare_dlt(decoder: str, setup: Setup) -> Command:
-    query = f"{QUERY} ORDER BY c/uid/value"
+def prepare_dlt(reader: str, setup: Setup) -> Command:
+    if isinstance(setup.source, str):
+        source, query = setup.source, f"{QUERY} ORDER BY c/uid/value"
+    else:
+        as_text = isinstance(setup.source, PostgreSQL)
+        cells = (column.name + "::text" * (as_text and column.type == "UUID") for column in COLUMNS)
+        source, query = setup.source.url, f"SELECT {', '.join(cells)} FROM {TABLE}"
     return Command(
-        [peers.python(), "-P", HERE / "load_with_dlt.py", setup.source_url, query, setup.database_url, TABLE, decoder],
+        [peers.python(), "-P", HERE / "load_with_dlt.py", source, query, setup.target.url, TABLE, reader],
         setup.folder,
         {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": str(setup.folder / "state")},
     )
@@ -89,13 +96,20 @@ def prepare_dlt(decoder: str, setup: Setup) -> Command:
 
 def prepare_copy(setup: Setup) -> Command:
     columns = ", ".join(f"{column.name} {POSTGRESQL_TYPES[column.type]}" for column in COLUMNS)
-    arguments = [setup.database_url, TABLE, columns, setup.dataset.copy_file]
+    arguments = [setup.target.url, TABLE, columns, setup.dataset.copy_file]
     return Command([sys.executable, "-P", HERE / "load_with_copy.py", *arguments], setup.folder)
 
 
-TOOLS = {
-    "etlportal": Tool("etlportal", prepare_etlportal),
-    "dlt": Tool("Tuned dlt, msgspec", partial(prepare_dlt, "msgspec"), uuid_type="text"),
-    "dlt-orjson": Tool("Tuned dlt, orjson", partial(prepare_dlt, "orjson"), uuid_type="text"),
-    "copy": Tool("Bare binary COPY", prepare_copy),
+def _tools(*dlt_readers: str, **more: Tool) -> dict[str, Tool]:
+    peers = {
+        f"dlt-{name}": Tool(f"Tuned dlt, {name}", partial(prepare_dlt, name), keeps_uuids=False) for name in dlt_readers
+    }
+    return {"etlportal": Tool("etlportal", prepare_etlportal), **peers, **more}
+
+
+ROUTES = {
+    "aql-postgresql": Route(None, PostgreSQL, _tools("msgspec", "orjson", copy=Tool("Bare binary COPY", prepare_copy))),
+    "aql-mariadb": Route(None, MariaDB, _tools("msgspec")),
+    "postgresql-postgresql": Route(PostgreSQL, PostgreSQL, _tools("connectorx", "adbc")),
+    "mariadb-postgresql": Route(MariaDB, PostgreSQL, _tools("connectorx")),
 }

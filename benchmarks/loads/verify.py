@@ -39,7 +39,7 @@ def row_hash(reading: Reading) -> int:
     return int.from_bytes(hashlib.md5(text.encode(), usedforsecurity=False).digest()[:8], signed=True)
 
 
-def verify(connection: psycopg.Connection, *, rows: int, checksum: int, uuid_type: str) -> None:
+def verify_postgresql(connection: psycopg.Connection, *, rows: int, checksum: int, uuid_type: str) -> None:
     types = POSTGRESQL_TYPES | {"UUID": uuid_type}
     expected_types = {column.name: types[column.type] for column in COLUMNS}
     found_types = dict(
@@ -56,6 +56,21 @@ def verify(connection: psycopg.Connection, *, rows: int, checksum: int, uuid_typ
     [(found_rows, found_checksum)] = connection.execute(
         f"SELECT count(*), sum(('x' || left(md5(concat_ws('|', {cells})), 16))::bit(64)::bigint) FROM {TABLE}"
     )
+    _compare(found_rows, found_checksum, rows, checksum)
+
+
+def verify_mariadb(connection: Any, *, rows: int, checksum: int) -> None:
+    """In Python, as MariaDB cannot spell a double's bytes. Only values of the right types give the right hash."""
+    cursor = connection.cursor()
+    cursor.execute(f"SELECT {', '.join(column.name for column in COLUMNS)} FROM {TABLE}")
+    found_rows = found_checksum = 0
+    for reading in map(Reading._make, cursor):
+        typed = reading._replace(start_time=reading.start_time.replace(tzinfo=UTC), irregular=bool(reading.irregular))
+        found_rows, found_checksum = found_rows + 1, found_checksum + row_hash(typed)
+    _compare(found_rows, found_checksum, rows, checksum)
+
+
+def _compare(found_rows: int, found_checksum: int, rows: int, checksum: int) -> None:
     if found_rows != rows:
         raise BenchmarkFailed(f"{TABLE} has {found_rows:,} rows, not {rows:,}.")
     if found_checksum != checksum:

@@ -1,1 +1,0 @@
-"""AQL pages into PostgreSQL: etlportal beside tuned dlt and bare COPY."""

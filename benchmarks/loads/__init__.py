@@ -1,0 +1,1 @@
+"""Whole loads from a source into a table: etlportal beside tuned dlt."""
