@@ -1,0 +1,72 @@
+"""Opens a connection to SQL Server: only where the outbound rules permit, and with nothing of the worker's own."""
+
+import re
+import socket
+from contextlib import suppress
+
+import mssql_python
+
+from connections.connectors.base.errors import TransientError
+from connections.connectors.base.outbound import Endpoint
+from connections.connectors.sql.connecting import permitted_places
+from connections.connectors.sql.mssql.errors import connecting_error
+from connections.connectors.sql.mssql.options import MsSqlConnection
+from connections.connectors.sql.mssql.url import MsSqlUrl
+
+_BROWSER_PORT = 1434
+_BROWSER_SECONDS = 2
+
+# A pooled connection would outlive its step, with its locks and settings.
+mssql_python.pooling(enabled=False)
+
+
+def connect(connection: MsSqlConnection, session_name: str, who: str) -> mssql_python.Connection:
+    url = connection.parsed
+    *others, last = _places(url, who)
+
+    def at(place: str) -> mssql_python.Connection:
+        try:
+            # The driver quotes each of these, so none can add an option.
+            return mssql_python.connect(
+                autocommit=True,
+                timeout=connection.connect_seconds,
+                Server=place,
+                Database=url.database,
+                UID=connection.user,
+                PWD=connection.secret("password"),
+                APP=session_name,
+                Encrypt=url.encrypt,
+                TrustServerCertificate=url.trust,
+                HostnameInCertificate=url.certificate_host,
+                ApplicationIntent=url.intent,
+                ConnectRetryCount="0",  # or a lost session is replaced without a word
+            )
+        except mssql_python.Error as error:
+            raise connecting_error(error, who) from None
+
+    for place in others:
+        with suppress(TransientError):
+            return at(place)
+    return at(last)
+
+
+def _places(url: MsSqlUrl, who: str) -> list[str]:
+    """Addresses with ports, so that the driver looks nothing up for itself."""
+    endpoint = Endpoint(url.host, url.port or _port_of_instance(url, who))
+    return [f"tcp:{address},{endpoint.port}" for _, address in permitted_places([endpoint], who)]
+
+
+def _port_of_instance(url: MsSqlUrl, who: str) -> int:
+    """Asks the SQL Server Browser service."""
+    for _, address in permitted_places([Endpoint(url.host, _BROWSER_PORT)], who):
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as line:
+            line.settimeout(_BROWSER_SECONDS)
+            line.connect((address, _BROWSER_PORT))
+            line.send(b"\x04" + url.instance.encode() + b"\0")
+            if (told := re.search(rb";tcp;([0-9]{1,5});", line.recv(4096))) and 0 < int(told[1]) < 65536:
+                return int(told[1])
+    raise TransientError(
+        f"{who} did not tell the port of its instance. Write the port into the URL, or start SQL Server Browser.",
+        stage="address",
+    )

@@ -1,0 +1,109 @@
+"""Puts SQL Server's errors into words that quote no value, and sorts the passing from the lasting."""
+
+import re
+
+from mssql_python import Error
+
+from connections.connectors.base.errors import Stage, StepError, TransientError
+from connections.connectors.sql.database import RowsRefused
+
+# The warning with which an index that has IGNORE_DUP_KEY drops a row.
+DUPLICATE_IGNORED = 3604
+_FIRST_USER_ERROR = 50_000
+_ENDED_TRANSACTION = (
+    "ended the transaction early: a trigger or procedure committed or rolled back, or the server did so after an "
+    "error. A procedure that does this itself needs transaction: false"
+)
+
+# By error number.
+_REFUSALS = {
+    number: words
+    for words, numbers in {
+        "is out of range for the table's column": (220, 232, 242, 8115),
+        "is empty, but the table requires a value": (515,),
+        "breaks the constraint": (547,),
+        "is too large for the table or one of its indexes": (511, 1946),
+        "repeats a value under a unique constraint or index": (2601, 2627, DUPLICATE_IGNORED),
+        "is too long for the table's column": (2628, 8152),
+    }.items()
+    for number in numbers
+}
+# These words are the same in each of the server's languages.
+_CONSTRAINTS = {"FOREIGN KEY": "breaks the foreign key", "CHECK": "breaks the check constraint"}
+_PASSING = {
+    number: words
+    for words, numbers in {
+        "ended the connection": (596, 6005),
+        "is short of memory or locks": (701, 1204, 8645),
+        "has no space left in the database, its log or tempdb": (1101, 1105, 9002),
+        "rolled the transaction back to resolve a conflict with another": (1205, 3960, 3961),
+        "could not lock the table in time, because another transaction is using it": (1222,),
+        "is busy or is being moved": (10928, 10929, 40197, 40501, 40613),
+    }.items()
+    for number in numbers
+}
+_DENIED = (229, 230, 262, 297, 300, 916, 1088, 2760, 3701, 15151, 15247)
+_READ_ONLY = 3906
+_LASTING = {
+    number: words
+    for words, numbers in {
+        "found a syntax error in the statement": (102, 105, 156),
+        "was given no value for a parameter that has no default": (201,),
+        "has no column that the statement names": (207, 4104),
+        "has no table that the statement names": (208,),
+        "could not convert a value to the type that its place asks for": (241, 245, 8114),
+        _ENDED_TRANSACTION: (266, 628, 3609, 3902, 3903, 3930, 3931, 6401),
+        "refused, because rows refer to others by a foreign key, or break a constraint": (547,),
+        "cannot drop the table, because other objects depend on it": (3726, 3729),
+        "is read-only": (_READ_ONLY,),
+        "takes at most 2,100 values in one statement": (8003,),
+        "denied permission, or lacks what was named. The connection's test lists missing grants": _DENIED,
+    }.items()
+    for number in numbers
+}
+# By error number or by text.
+_CONNECTING: dict[str, tuple[Stage, str]] = {
+    r"^4060 |Cannot open database": ("permission", "has no database of that name that this user may open"),
+    r"^184(52|56|70|86|87|88) ": (
+        "login",
+        "did not accept the username and password, or has no such database for them",
+    ),
+    r"subject name does not match": ("tls", "has a TLS certificate that is for another host name"),
+    r"certificate verify failed": (
+        "tls",
+        "has a TLS certificate that has expired or is not trusted here. The portal's operator can add its CA",
+    ),
+    r"SSL Provider|Encryption not supported": ("tls", "could not be reached with the TLS that the URL asks for"),
+}
+
+
+def connecting_error(error: Error, who: str) -> StepError:
+    for pattern, (stage, words) in _CONNECTING.items():
+        if re.search(pattern, f"{error.native_error} {error}"):
+            return StepError(f"{who} {words}.", detail=str(error), stage=stage)
+    return TransientError(f"{who} could not be reached. Check its host and port.", detail=str(error), stage="address")
+
+
+def statement_error(error: Error, who: str) -> StepError:
+    if (error.sqlstate or "").startswith("08"):
+        return TransientError(f"{who} lost the connection.", detail=str(error))
+    return server_error(error.native_error or 0, str(error), who)
+
+
+def server_error(number: int, detail: str, who: str) -> StepError:
+    if words := _PASSING.get(number):
+        return TransientError(f"{who} {words}.", detail=detail)
+    words, cause = _LASTING.get(number, "refused a statement"), _REFUSALS.get(number)
+    if number >= _FIRST_USER_ERROR:
+        words, cause = "raised an error in a procedure or trigger", "was refused by a trigger"
+    message = f"{who} {words} (error {number})."
+    if cause is None:
+        return StepError(message, detail=detail, stage="permission" if number in (*_DENIED, _READ_ONLY) else None)
+    # Unlike the others, the text of this error quotes no value.
+    if number == 547 and (named := re.search(r'(FOREIGN KEY|CHECK)[^"]*("[^"]+")', detail)):
+        cause = f"{_CONSTRAINTS[named[1]]} {named[2]}"
+    return RowsRefused(message, cause=cause, column=None, detail=detail)
+
+
+def ended_transaction(who: str) -> StepError:
+    return StepError(f"{who} {_ENDED_TRANSACTION}.")

@@ -1,0 +1,149 @@
+"""Runs a source's query, and reads results with their exact types."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.source import Values
+from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.sql.lexicon import error_at
+from connections.connectors.sql.mssql.session import Session
+from connections.connectors.sql.mssql.types import INLINE_BYTES
+from connections.connectors.sql.query import Select
+from connections.connectors.sql.results import BATCH_BYTES, Result, ResultColumn, fetched, moment_in
+
+# Of the server's 2,100, the driver needs a few.
+_MOST_VALUES = 2090
+_KINDS = {
+    int: Kind.INTEGER,
+    float: Kind.DOUBLE,
+    bool: Kind.BOOLEAN,
+    date: Kind.DATE,
+    time: Kind.TIME,
+    bytes: Kind.BINARY,
+    UUID: Kind.UUID,
+}
+_REAL_BITS = 24
+_WITH_OFFSET = len("2024-01-01 00:00:00 +00:00")
+_WALL_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?", re.ASCII)
+_ZONELESS = ("date", "datetime", "datetime2", "smalldatetime")
+_DECLARED = {bool: "bit", int: "bigint", float: "float"}
+
+
+def select(session: Session, query: Select, values: Values, zone: ZoneInfo) -> Result:
+    _check_no_sequence(query)
+    query = _without_comments(query)
+    sql, flat = query.bound(values, lambda _: "?")
+    if len(flat) > _MOST_VALUES:
+        raise StepError(f"SQL Server takes at most {_MOST_VALUES:,} values in a query, and this has {len(flat):,}.")
+    named, _ = query.bound(values, "@p{}".format)
+    session.start(sql, [_bound(session, named, flat, position, zone) for position in range(len(flat))])
+    # A warning may come before the rows.
+    if not any(session.description for _ in session.results()):
+        raise StepError("The query gives no columns.")
+
+    def finish() -> None:
+        while session.advance():
+            if session.description:
+                raise StepError("A query is one statement, and this has several.")
+
+    return result(session, finish)
+
+
+def result(session: Session, finish: Callable[[], None]) -> Result:
+    """The rows at which the session stands. `finish` is called after the last."""
+    description = session.description
+    columns = [ResultColumn(name, _type(kind, size, scale)) for name, kind, _, size, _, scale, _ in description]
+    # The driver sets aside the greatest length of each value.
+    room = max(1, 8 * BATCH_BYTES // sum(2 * min(size, INLINE_BYTES) + 16 for _, _, _, size, *_ in description))
+    reals = [
+        number for number, (_, kind, _, size, *_) in enumerate(description) if kind is float and size <= _REAL_BITS
+    ]
+
+    def fetch(most: int) -> Sequence[Any]:
+        if not (rows := session.fetch(min(most, room))):
+            finish()
+        return rows
+
+    def as_written(arrays: list[pa.Array]) -> list[pa.Array]:
+        """A REAL, without the digits that widening has added."""
+        for number in reals:
+            arrays[number] = arrays[number].cast(pa.float32()).cast(pa.string()).cast(pa.float64())
+        return arrays
+
+    return Result(columns, (as_written(arrays) for arrays in fetched(columns, fetch).batches))
+
+
+def _type(python_type: type, size: int, scale: int) -> ColumnType:
+    if python_type is Decimal:
+        return ColumnType(Kind.DECIMAL, precision=size, scale=scale)
+    if python_type is datetime:  # only the length of its text tells
+        return ColumnType(Kind.TIMESTAMP if size - scale >= _WITH_OFFSET else Kind.LOCAL_TIMESTAMP)
+    if python_type in _KINDS:
+        return ColumnType(_KINDS[python_type])
+    return ColumnType(Kind.STRING, length=size if 0 < size <= INLINE_BYTES else None)
+
+
+def _check_no_sequence(query: Select) -> None:
+    """No rollback gives its number back."""
+    keywords = [token.keyword for token in query.tokens]
+    for position, token in enumerate(query.tokens):
+        if keywords[position : position + 3] == ["NEXT", "VALUE", "FOR"]:
+            raise error_at(query.text, token.start, "A source only reads, so its query cannot have NEXT VALUE FOR.")
+
+
+def _without_comments(query: Select) -> Select:
+    """Only what was checked is sent, wherever the driver or the server may think that a comment ends."""
+    characters = list(re.sub(r"[^\n]", " ", query.text))
+    for token in query.tokens:
+        characters[token.start : token.end] = token.text
+    return Select("".join(characters), query.tokens)
+
+
+def _bound(session: Session, sql: str, values: list[Any], position: int, zone: ZoneInfo) -> Any:
+    """The server has no time zone, and takes a time with none for UTC. So a time is bound as its place needs it."""
+    value = values[position]
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return str(value)
+    if not (moment := moment_in(value) or _wall_time_in(value)):
+        return value
+    local = moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+    wanted = _wanted_type(session, sql, values, position)
+    if wanted == "datetimeoffset":
+        return local
+    if wanted in _ZONELESS or not (wanted or moment.tzinfo):
+        return local.replace(tzinfo=None)
+    # Where the server cannot tell, text with the project's offset is either read rightly or refused.
+    return value if wanted else local.isoformat()
+
+
+def _wall_time_in(value: Any) -> datetime | None:
+    """As text, a login with a European language would read its day as the month."""
+    with suppress(ValueError):
+        return datetime.fromisoformat(value) if isinstance(value, str) and _WALL_TIME.fullmatch(value) else None
+    return None
+
+
+def _wanted_type(session: Session, sql: str, values: list[Any], position: int) -> str | None:
+    others = (
+        f"@p{n + 1} {_DECLARED.get(type(each), 'nvarchar(max)')}" for n, each in enumerate(values) if n != position
+    )
+    asking = (
+        "DECLARE @query nvarchar(max) = ?, @others nvarchar(max) = ?; "
+        "EXEC sys.sp_describe_undeclared_parameters @query, @others"
+    )
+    try:
+        told = session.run(asking, (sql, ", ".join(others)))
+    except TransientError:
+        raise
+    except StepError:
+        return None
+    return next((str(name).partition("(")[0] for _, _, _, name, *_ in told if name), None)

@@ -1,0 +1,128 @@
+"""The driver's connection, used so that a stop ends any wait and no error goes unseen."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import mssql_python
+
+from connections.connectors.base.control import Control, stoppable
+from connections.connectors.base.errors import StepError
+from connections.connectors.sql.mssql.errors import DUPLICATE_IGNORED, server_error, statement_error
+
+T = TypeVar("T")
+
+ROLLBACK = "IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION; SET IMPLICIT_TRANSACTIONS OFF"
+_CLOSING_SECONDS = 0.5
+_SENDER = re.compile(r"^\[Microsoft\]\[[^\]]*\](\[SQL Server\])?")
+
+
+class Session:
+    """A batch answers with a series of results: rows, counts and messages. The session stands at one of them."""
+
+    def __init__(self, connection: mssql_python.Connection, control: Control, who: str) -> None:
+        self.who = who
+        self._connection, self._control, self._cursor = connection, control, connection.cursor()
+        # Whether the last error was the server's, after which its answer may have more results.
+        self.may_go_on = False
+        self._until_cancelled = Control()
+        self._in_driver = threading.Lock()
+
+    def _drive(self, work: Callable[[], T]) -> T:
+        """In a thread of its own, as the driver waits without end for a server that ignores its cancel."""
+
+        def alone() -> T:
+            with self._in_driver:
+                self._until_cancelled.check()
+                return work()
+
+        with self._control.interruptible(self.cancel):
+            try:
+                return stoppable(alone, self._until_cancelled)
+            except mssql_python.Error as error:
+                self.may_go_on = bool(error.native_error)
+                raise statement_error(error, self.who) from None
+            except (RuntimeError, UnicodeError) as error:
+                self.may_go_on = False
+                raise StepError(f"{self.who} has a value that its driver cannot carry.", detail=str(error)) from None
+
+    def start(self, sql: str, values: Sequence[Any] = ()) -> None:
+        """With values, the batch has a scope of its own, which its settings and temporary tables do not outlive."""
+        self._drive(lambda: self._cursor.execute(sql, *values))
+
+    def advance(self) -> bool:
+        return bool(self._drive(self._cursor.nextset))
+
+    def fetch(self, most: int) -> Sequence[Any]:
+        return self._drive(lambda: self._cursor.fetchmany(most))
+
+    @property
+    def description(self) -> Sequence[Any]:
+        return self._cursor.description or ()
+
+    @property
+    def count(self) -> int | None:
+        return None if self.description or self._cursor.rowcount < 0 else self._cursor.rowcount
+
+    @property
+    def messages(self) -> list[tuple[int, str]]:
+        """Each with its number."""
+        return [(int(code.partition("(")[2][:-1]), _SENDER.sub("", text)) for code, text in self._cursor.messages]
+
+    def results(self) -> Iterator[None]:
+        """Stands at this one, and then at each that follows. An error comes out only when its turn comes."""
+        yield
+        while self.advance():
+            yield
+
+    def run(self, sql: str, values: Sequence[Any] = ()) -> list[tuple]:
+        """The last rows that the batch gives, as a trigger may give some before."""
+        self.start(sql, values)
+        rows, warnings = [], dict[int, str]()
+        for _ in self.results():
+            warnings |= dict(self.messages)
+            if self.description:
+                rows = [tuple(row) for row in self._drive(self._cursor.fetchall)]
+        if DUPLICATE_IGNORED in warnings:
+            raise server_error(DUPLICATE_IGNORED, warnings[DUPLICATE_IGNORED], self.who)
+        return rows
+
+    def run_for_each(self, sql: str, types: Sequence[tuple[int, int, int]], rows: Sequence[tuple]) -> None:
+        """In one exchange with the server."""
+
+        def send() -> None:
+            self._cursor.setinputsizes(types)
+            self._cursor.executemany(sql, rows)
+            while self._cursor.nextset():
+                pass
+
+        self._drive(send)
+
+    def cancel(self) -> None:
+        if not self._until_cancelled.is_stopped:
+            self._until_cancelled.stop()
+            threading.Thread(target=self._interrupt, daemon=True).start()
+
+    def _interrupt(self) -> None:
+        # Again and again, as the driver forgets a cancel that comes just before its statement.
+        while not self._in_driver.acquire(timeout=0.02):
+            with suppress(mssql_python.Error, RuntimeError):
+                self._cursor.cancel()
+        self._in_driver.release()
+
+    def close(self) -> None:
+        """Never commits. What a server leaves unanswered is finished in the background."""
+        closing = threading.Thread(target=self._disconnect, daemon=True)
+        closing.start()
+        closing.join(_CLOSING_SECONDS)
+
+    def _disconnect(self) -> None:
+        with self._in_driver:
+            # Asked for, so that the locks are gone when this returns.
+            with suppress(mssql_python.Error, RuntimeError):
+                self._cursor.close()
+                self._connection.cursor().execute(ROLLBACK)
+            with suppress(mssql_python.Error, RuntimeError):
+                self._connection.close()
