@@ -52,13 +52,17 @@ class Result:
 
 def fetched(columns: Sequence[ResultColumn], fetch: Callable[[int], Sequence[Sequence[Any]]]) -> Result:
     """For a driver that gives Python values. `fetch` gives up to so many rows, and none at the end."""
+    return fetched_arrays(columns, lambda most: list(map(as_array, zip(*fetch(most), strict=True), columns)))
+
+
+def fetched_arrays(columns: Sequence[ResultColumn], fetch: Callable[[int], list[pa.Array]]) -> Result:
+    """`fetch` gives a batch of up to so many rows, and no arrays at the end."""
 
     def batches() -> Generator[list[pa.Array], None, None]:
         size = _FIRST_ROWS
-        while rows := fetch(size):
-            arrays = list(map(as_array, zip(*rows, strict=True), columns))
+        while arrays := fetch(size):
             yield arrays
-            fitting = BATCH_BYTES * len(rows) // max(1, sum(array.nbytes for array in arrays))
+            fitting = BATCH_BYTES * len(arrays[0]) // max(1, sum(array.nbytes for array in arrays))
             size = max(1, min(fitting, _MOST_ROWS, 10 * size))
 
     return Result(columns, batches())
