@@ -18,7 +18,7 @@ _STATEMENTS = """
 """
 _OTHER_SERVERS = "OPENDATASOURCE OPENQUERY OPENROWSET"
 _WRITERS_LOCKS = "TABLOCKX UPDLOCK XLOCK"
-# The driver turns {call x} into EXEC. After a currency sign or a backslash, the server reads 1EXEC as 1 EXEC.
+# The driver turns {call x} into EXEC. After a currency sign or a backslash, the server may read 1EXEC as 1 EXEC.
 _SIGNS = {"{", "?", "[", "\\", *(each for each in map(chr, range(0x10000)) if unicodedata.category(each) == "Sc")}
 LEXICON = Lexicon(
     name=rf"{QUOTED_NAME}|\[(?:[^\]]|\]\])*+\]",

@@ -1,7 +1,7 @@
 """Runs a source's query, and reads results with their exact types."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -10,7 +10,9 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from connections.connectors.base.batch import arrow_type
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.source import Values
 from connections.connectors.base.types import ColumnType, Kind
@@ -18,7 +20,7 @@ from connections.connectors.sql.lexicon import error_at
 from connections.connectors.sql.mssql.session import Session
 from connections.connectors.sql.mssql.types import INLINE_BYTES
 from connections.connectors.sql.query import Select
-from connections.connectors.sql.results import BATCH_BYTES, Result, ResultColumn, fetched, moment_in
+from connections.connectors.sql.results import Result, ResultColumn, fetched_arrays, moment_in
 
 # Of the server's 2,100, the driver needs a few.
 _MOST_VALUES = 2090
@@ -31,7 +33,6 @@ _KINDS = {
     bytes: Kind.BINARY,
     UUID: Kind.UUID,
 }
-_REAL_BITS = 24
 _WITH_OFFSET = len("2024-01-01 00:00:00 +00:00")
 _WALL_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?", re.ASCII)
 _ZONELESS = ("date", "datetime", "datetime2", "smalldatetime")
@@ -60,26 +61,24 @@ def select(session: Session, query: Select, values: Values, zone: ZoneInfo) -> R
 
 def result(session: Session, finish: Callable[[], None]) -> Result:
     """The rows at which the session stands. `finish` is called after the last."""
-    description = session.description
-    columns = [ResultColumn(name, _type(kind, size, scale)) for name, kind, _, size, _, scale, _ in description]
-    # The driver sets aside the greatest length of each value.
-    room = max(1, 8 * BATCH_BYTES // sum(2 * min(size, INLINE_BYTES) + 16 for _, _, _, size, *_ in description))
-    reals = [
-        number for number, (_, kind, _, size, *_) in enumerate(description) if kind is float and size <= _REAL_BITS
-    ]
+    columns = [ResultColumn(name, _type(kind, size, scale)) for name, kind, _, size, _, scale, _ in session.description]
 
-    def fetch(most: int) -> Sequence[Any]:
-        if not (rows := session.fetch(min(most, room))):
-            finish()
-        return rows
+    def fetch(most: int) -> list[pa.Array]:
+        if batch := session.fetch_arrow(most):
+            return list(map(_finished, batch.columns, columns))
+        finish()
+        return []
 
-    def as_written(arrays: list[pa.Array]) -> list[pa.Array]:
-        """A REAL, without the digits that widening has added."""
-        for number in reals:
-            arrays[number] = arrays[number].cast(pa.float32()).cast(pa.string()).cast(pa.float64())
-        return arrays
+    return fetched_arrays(columns, fetch)
 
-    return Result(columns, (as_written(arrays) for arrays in fetched(columns, fetch).batches))
+
+def _finished(values: pa.Array, column: ResultColumn) -> pa.Array:
+    assert column.type is not None
+    if values.type == pa.float32():  # as it is written, and not with the digits that widening would add
+        values = values.cast(pa.string())
+    if column.type.kind is Kind.UUID:
+        return pc.ascii_lower(values.cast(pa.string()))
+    return values.cast(options=pc.CastOptions(arrow_type(column.type), allow_time_truncate=True))
 
 
 def _type(python_type: type, size: int, scale: int) -> ColumnType:

@@ -171,6 +171,9 @@ def _finish(session: Session, routine: Routine, on_notice: Callable[[str], None]
                 outcome = _outcome(session, routine, changed)
             elif session.count is not None:
                 changed = (changed or 0) + session.count
+            # The driver would skip an error along with the rows that it cuts off.
+            while session.description and session.fetch(500):
+                pass
         except TransientError:
             raise
         except StepError as error:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import mssql_python
+import pyarrow as pa
 
 from connections.connectors.base.control import Control, stoppable
 from connections.connectors.base.errors import StepError
@@ -46,7 +47,8 @@ class Session:
                 raise statement_error(error, self.who) from None
             except (RuntimeError, UnicodeError) as error:
                 self.may_go_on = False
-                raise StepError(f"{self.who} has a value that its driver cannot carry.", detail=str(error)) from None
+                message = f"{self.who} has a value that its driver cannot carry. In a query, CAST it to a plain type."
+                raise StepError(message, detail=str(error)) from None
 
     def start(self, sql: str, values: Sequence[Any] = ()) -> None:
         """With values, the batch has a scope of its own, which its settings and temporary tables do not outlive."""
@@ -57,6 +59,10 @@ class Session:
 
     def fetch(self, most: int) -> Sequence[Any]:
         return self._drive(lambda: self._cursor.fetchmany(most))
+
+    def fetch_arrow(self, most: int) -> pa.RecordBatch:
+        """Unlike `fetch`, this keeps a byte-order mark at the start of long text."""
+        return self._drive(lambda: self._cursor.arrow_batch(most))
 
     @property
     def description(self) -> Sequence[Any]:
@@ -90,11 +96,14 @@ class Session:
         return rows
 
     def run_for_each(self, sql: str, types: Sequence[tuple[int, int, int]], rows: Sequence[tuple]) -> None:
-        """In one exchange with the server."""
+        """In one exchange with the server. A type of unlimited size, which is 0, needs a row by itself."""
 
         def send() -> None:
             self._cursor.setinputsizes(types)
-            self._cursor.executemany(sql, rows)
+            if len(rows) == 1:
+                self._cursor.execute(sql, *rows[0])
+            else:
+                self._cursor.executemany(sql, rows)
             while self._cursor.nextset():
                 pass
 

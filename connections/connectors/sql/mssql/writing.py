@@ -105,8 +105,8 @@ def _changes(columns: Sequence[Column]) -> Iterator[str]:
 
 
 def _arrays(data: pa.Table) -> Iterator[tuple[pa.Table, list[tuple[int, int, int]]]]:
-    """In order, in parts that take little memory however long a few values are. Each with its ODBC types."""
-    types, row_bytes = [], 0
+    """In order, in parts that take little memory, each with its ODBC types. A row with a long value is alone."""
+    types, row_bytes, has_long = [], 0, False
     for chunks in data.columns:
         kind, longest, inline = kind_of(chunks), 0, 0
         if kind is Kind.STRING:
@@ -114,8 +114,8 @@ def _arrays(data: pa.Table) -> Iterator[tuple[pa.Table, list[tuple[int, int, int
         elif kind is Kind.BINARY:
             longest, inline = pc.max(pc.binary_length(chunks)).as_py() or 1, INLINE_BYTES
         types.append((_BOUND_AS.get(kind, ConstantsDDBC.SQL_WVARCHAR).value, longest * (longest <= inline), 0))
-        row_bytes += 2 * longest + 64
-    if len(data) > 1 and len(data) * row_bytes > _ARRAY_BYTES:
+        row_bytes, has_long = row_bytes + 2 * longest + 64, has_long or longest > inline
+    if len(data) > 1 and (has_long or len(data) * row_bytes > _ARRAY_BYTES):
         yield from _arrays(data.slice(0, len(data) // 2))
         yield from _arrays(data.slice(len(data) // 2))
     else:
