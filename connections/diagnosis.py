@@ -64,11 +64,11 @@ def _loads(connection: Connection, definition: ConnectionDefinition) -> Loads | 
 def _probe(definition: ConnectionDefinition, surroundings: Surroundings, loads: Loads | None, control: Control) -> str:
     kind = kind_named(definition.type)
     findings: list[str] = []
-    if kind.source:
-        with closing(kind.source_class(definition, surroundings, control, findings.append)) as source:
-            findings.append(source.probe())
     if kind.target and loads is not None:
         findings.append(kind.target_class.probe(definition, surroundings.folder, control, loads))
+    elif kind.source:
+        with closing(kind.source_class(definition, surroundings, control, findings.append)) as source:
+            findings.append(source.probe())
     if kind.receiver:
         findings.append(kind.receiver_class(definition, control).probe())
     return " ".join(findings)

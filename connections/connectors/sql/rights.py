@@ -41,6 +41,7 @@ def check_rights(database: Database, work_schema: str, loads: Sequence[tuple[Tab
         advice = "" if loads else " Set work_schema to load only existing tables, or read_only to use it as a source."
         message = f"{database.who} does not let this user load: it lacks {'; '.join(lacks)}.{advice}"
         raise StepError(message, stage="permission")
-    if loads:
-        return "The user has the grants that its jobs' tables need."
-    return f"The user may load tables in {f'the schema {work_schema}' if work_schema else 'the default schema'}."
+    default = f'tables in the schema "{work_schema}"' if work_schema else "tables in the default schema"
+    return (
+        f"{database.who} accepted the login, and lets this user load {'the tables of its jobs' if loads else default}."
+    )

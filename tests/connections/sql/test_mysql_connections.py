@@ -93,7 +93,7 @@ def test_tls_is_used_and_checked_as_asked(tried, name):
             ]
             assert "not trusted here" in tried(warehouse, "?sslMode=VERIFY_IDENTITY").message
             assert "not trusted here" in tried(warehouse, ca_certificate=OTHER_CA).message
-            words = "answered a query" if name == servers.HOST else "for another host name"
+            words = "accepted the login" if name == servers.HOST else "for another host name"
             assert words in tried(warehouse, ca_certificate=CA).message
     except programs.MissingServer as error:
         missing(error)

@@ -5,7 +5,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -288,4 +288,6 @@ class SqliteTarget(SqlTarget):
         exists = os.path.exists(path)
         if not os.access(nearest, os.W_OK | os.X_OK) or (exists and not os.access(path, os.R_OK | os.W_OK)):
             raise StepError(f"{who} is in a file or folder that the portal may not write.", stage="permission")
-        return "Its file can be written." if exists else "Its file will be made by its first load."
+        with closing(Sqlite(connection, folder, control, "", writing=False)) as database:
+            database.query("SELECT COUNT(*) FROM sqlite_master")
+        return f"{who} can be written." if exists else f"{who} will be made by its first load."
