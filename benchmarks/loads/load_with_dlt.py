@@ -120,7 +120,8 @@ def with_connectorx(source_url: str, query: str) -> Iterator[pa.RecordBatch]:
     """The fastest of the ways that dlt's own SQL source offers, without its reflection of the table."""
     import connectorx
 
-    for batch in connectorx.read_sql(source_url, query, return_type="arrow_stream", batch_size=SQL_ROWS):
+    # dlt fails on a file that holds only the empty batch at the end.
+    for batch in filter(len, connectorx.read_sql(source_url, query, return_type="arrow_stream", batch_size=SQL_ROWS)):
         # From MySQL it gives a small number for a boolean.
         yield batch.set_column(8, "irregular", batch["irregular"].cast(pa.bool_()))
 
