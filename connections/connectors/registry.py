@@ -107,6 +107,7 @@ _BUILT_IN = {
         _database("postgresql", "PostgreSQL", "Postgres"),
         _database("mysql", "MySQL or MariaDB", "MySql", extra="mysql", driver="MySQLdb"),
         _database("mssql", "SQL Server", "MsSql", extra="mssql", driver="mssql_python"),
+        _database("oracle", "Oracle", "Oracle", extra="oracle", driver="oracledb"),
         _database("sqlite", "Embedded SQLite", "Sqlite", caller=None),
         ConnectionKind(
             "webhook",

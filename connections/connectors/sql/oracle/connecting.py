@@ -1,0 +1,62 @@
+"""Opens a connection to Oracle: only where the outbound rules permit, and with nothing of the worker's own."""
+
+import ssl
+
+import oracledb
+
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.outbound import Endpoint, Forbidden
+from connections.connectors.sql.connecting import permitted_places
+from connections.connectors.sql.oracle.errors import connecting_error
+from connections.connectors.sql.oracle.line import Line
+from connections.connectors.sql.oracle.options import NEEDS_TCPS, OracleConnection
+from connections.connectors.sql.oracle.url import parse_url
+
+
+def connect(connection: OracleConnection, who: str) -> tuple[oracledb.Connection, Line]:
+    url = parse_url(connection.url)
+    if connection.ca_certificate and not url.uses_tls:
+        raise StepError(f"{who} has a ca_certificate. {NEEDS_TCPS}", stage="tls")
+    service, failures = url.settings.get("service_name"), []
+    places = permitted_places((Endpoint(host, port, service) for host, port in url.places), who)
+    # By name, as the driver checks the certificate against what it connects to. The line checks each address.
+    for endpoint in dict.fromkeys(endpoint for endpoint, _ in places):
+        line = Line(service, connection.connect_seconds)
+        try:
+            with line.watching():
+                return oracledb.connect(params=_parameters(connection, endpoint.host, endpoint.port)), line
+        except (oracledb.Error, OSError, Forbidden) as error:
+            line.close()
+            if line.refusal:
+                raise StepError(f"{who} leads on to a server that {line.refusal}.", stage="address") from None
+            failures.append(connecting_error(error, who))
+        if not isinstance(failures[-1], TransientError):  # a wrong password on each host would lock the account
+            break
+    raise failures[-1]
+
+
+def _parameters(connection: OracleConnection, host: str, port: int) -> oracledb.ConnectParams:
+    url = parse_url(connection.url)
+    parameters: oracledb.ConnectParams = oracledb.ConnectParams(
+        user=connection.user,
+        password=connection.secret("password"),
+        host=host,
+        port=port,
+        protocol="tcps" if url.uses_tls else "tcp",
+        service_name=url.settings.get("service_name"),
+        sid=url.settings.get("sid"),
+        instance_name=url.settings.get("instance_name"),
+        server_type=url.settings.get("server"),
+        ssl_context=ssl.create_default_context(cadata=connection.ca_certificate or None) if url.uses_tls else None,
+        ssl_server_dn_match=url.checks_name,
+        ssl_server_cert_dn=url.settings.get("ssl_server_cert_dn"),
+        tcp_connect_timeout=connection.connect_seconds,
+        expire_time=1,
+        # A cached statement would outlive a change to its table's columns.
+        stmtcachesize=0,
+        # Firewalls and containers drop urgent data, and the login then hangs.
+        disable_oob=True,
+        program="etlportal",
+        osuser="etlportal",
+    )
+    return parameters

@@ -1,0 +1,96 @@
+"""The socket under a connection. The driver opens it by itself, to wherever a listener redirects it.
+
+It has no setting against that, and shows its socket to nobody. Python's audit events give a say in both.
+"""
+
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+from connections.connectors.base.outbound import Endpoint, Forbidden, permitted_addresses
+
+_watching: ContextVar["Line | None"] = ContextVar("watching", default=None)
+
+
+class Line:
+    """`refusal` says why a socket was not let through, as the driver wraps that in an error of its own."""
+
+    def __init__(self, service: str | None, login_seconds: float) -> None:
+        self.refusal: Forbidden | None = None
+        self._service, self._login_seconds = service, login_seconds
+        self._deadline: threading.Timer | None = None
+        self._permitted: set[tuple[str, int]] = set()
+        self._socket: socket.socket | None = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Within the block, this thread's sockets go only where the outbound rules permit, and last only so long."""
+        _listen()
+        try:
+            with _watched_by(self):
+                yield
+        finally:
+            self._lift_deadline()
+
+    def cut(self) -> None:
+        """From any thread, ends whatever waits for the server."""
+        if opened := self._socket:
+            with suppress(OSError):
+                opened.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+
+    def admit(self, host: str, port: int) -> None:
+        if (host, port) in self._permitted:
+            return
+        try:
+            with _watched_by(None):
+                addresses = permitted_addresses(Endpoint(host, port, self._service))
+        except Forbidden as error:
+            self.refusal = error
+            raise
+        self._permitted |= {(address, port) for address in addresses}
+
+    def adopt(self, opening: socket.socket) -> None:
+        self.close()
+        self._socket = opening.dup()  # TLS takes the original's descriptor away
+        # The driver's own limit ends once the socket is open.
+        self._lift_deadline()
+        self._deadline = threading.Timer(self._login_seconds, self.cut)
+        self._deadline.daemon = True
+        self._deadline.start()
+
+    def _lift_deadline(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+
+
+@contextmanager
+def _watched_by(line: Line | None) -> Iterator[None]:
+    token = _watching.set(line)
+    try:
+        yield
+    finally:
+        _watching.reset(token)
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in ("socket.getaddrinfo", "socket.connect") and (line := _watching.get()):
+        # A name is admitted as it is looked up, for the allow-list may have it and not its addresses.
+        if event == "socket.getaddrinfo":
+            line.admit(*arguments[:2])
+        else:
+            line.admit(*arguments[1][:2])
+            line.adopt(arguments[0])

@@ -1,0 +1,74 @@
+from typing import Any
+
+from pydantic import Field
+
+from connections.connectors.base.names import TableName
+from connections.connectors.base.options import Text
+from connections.connectors.sql.lexicon import STRING, Lexicon
+from connections.connectors.sql.options import Login, ServerConnection
+from connections.connectors.sql.oracle.names import stored
+from connections.connectors.sql.oracle.url import parse_url
+from projects.problems import Problem
+
+_LEXICON = Lexicon(
+    string=rf"{STRING}|[nN]?[qQ]'(?:\[.*?\]|\{{.*?\}}|<.*?>|\(.*?\)|(?P<mark>[^\s\[{{<(]).*?(?P=mark))'",
+    name=r'"[^"]*"',
+    line_comment=r"--[^\n]*",
+    word=r"[^\W\d][\w$#]*",
+)
+# From 12.2 on. Only the server can tell whether it still has the 30 of 12.1.
+_NAME_BYTES = 128
+NEEDS_TCPS = "The URL does not ask for TLS. Write its protocol as tcps."
+
+
+class OracleConnection(ServerConnection):
+    """Oracle Database 12.1 or later."""
+
+    url: Text = Field(
+        description="A JDBC string, such as jdbc:oracle:thin:@//db.example.org:1521/dwh. A password in it is moved "
+        "to `password`."
+    )
+
+    @classmethod
+    def lexicon(cls) -> Lexicon:
+        return _LEXICON
+
+    @classmethod
+    def login_in(cls, url: str) -> Login:
+        parsed = parse_url(url)
+        return Login(parsed.user, parsed.without_password, parsed.password)
+
+    @property
+    def address(self) -> tuple[Any, ...]:
+        url = parse_url(self.url)
+        # Whoever weakens TLS or chooses the CA can pose as the server.
+        protection = (self.ca_certificate, url.checks_name, url.settings.get("ssl_server_cert_dn"))
+        return (self.type, url.places, protection if url.uses_tls else None)
+
+    def problems(self) -> list[Problem]:
+        problems = super().problems()
+        if self.ca_certificate and not parse_url(self.url).uses_tls:
+            problems.append(Problem(("ca_certificate",), NEEDS_TCPS))
+        return problems + _name_problems(("work_schema",), self.work_schema)
+
+    def table_problems(self, table: TableName, columns: list[str]) -> list[Problem]:
+        problems = _name_problems(("table",), table.schema or "") or _name_problems(("table",), table.name)
+        for position, name in enumerate(columns):
+            problems += _name_problems(("mapping", position, "column"), name)
+        return problems
+
+    def table_identity(self, table: TableName) -> tuple[Any, ...]:
+        url = parse_url(self.url)
+        database = (self.type, url.places, (url.settings.get("service_name") or url.settings["sid"]).lower())
+        # Logging in as proxy[owner] leads into the owner's schema.
+        user = self.user.removesuffix("]").rpartition("[")[2]
+        own_schema = stored(user) if user.startswith('"') else user.upper()
+        return (database, stored(table.schema) if table.schema else own_schema, stored(table.name))
+
+
+def _name_problems(location: tuple[str | int, ...], name: str) -> list[Problem]:
+    if '"' in stored(name):
+        return [Problem(location, "Oracle allows no double quote inside a name.")]
+    if len(stored(name).encode()) > _NAME_BYTES:
+        return [Problem(location, f"Oracle allows no name of more than {_NAME_BYTES} bytes.")]
+    return []
