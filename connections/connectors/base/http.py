@@ -72,10 +72,6 @@ class _Response:
     body: bytes
     retry_after: str | None
 
-    @property
-    def text(self) -> str:
-        return self.body[:10_000].decode(errors="replace")
-
 
 class _Token(msgspec.Struct):
     access_token: str = ""
@@ -85,6 +81,8 @@ class _Token(msgspec.Struct):
 
 class HttpClient:
     """Safe to share between threads. Follows no redirect, so a login goes only where the connection says."""
+
+    media_type = "application/json"
 
     def __init__(self, connection: HttpConnection, control: Control, most_at_once: int = 1) -> None:
         self._connection = connection
@@ -98,19 +96,37 @@ class HttpClient:
     def close(self) -> None:
         self._pool.clear()
 
-    def post_json(self, path: str, payload: object, read: Callable[[bytes | None], T]) -> T:
+    def explanation_in(self, body: bytes) -> str:
+        """The server's own words in an answer, for an error's `detail`."""
+        return body[:10_000].decode(errors="replace")
+
+    def post_json(self, path: str, payload: object, read: Callable[[bytes | None], T], accept: str = "") -> T:
         """For requests that are safe to repeat.
 
         `read` gets the body, or None for 204. It too may raise `TransientError` to have another try.
         """
-        return self._ask(path, msgspec.json.encode(payload), {}, read)
+        return self._ask(self._url_of(path), msgspec.json.encode(payload), accept, read)
 
-    def get(self, path: str, read: Callable[[bytes | None], T], accept: str = "application/json") -> T:
+    def get(self, path: str, read: Callable[[bytes | None], T], accept: str = "") -> T:
         """`read` is as for `post_json`."""
-        return self._ask(path, None, {"Accept": accept}, read)
+        return self._ask(self._url_of(path), None, accept, read)
 
-    def _ask(self, path: str, body: bytes | None, headers: dict[str, str], read: Callable[[bytes | None], T]) -> T:
-        url = self._connection.url.rstrip("/") + path
+    def follow(self, link: str, read: Callable[[bytes | None], T]) -> T:
+        """Gets an absolute address that the server gave, if it has the connection's scheme, host and port."""
+        if _origin(link) != _origin(self._connection.url):
+            raise StepError(
+                f"{self.server} gave a link to another scheme, host or port, which is not followed. "
+                "Use the address that the server knows itself by as the connection's url, or correct it there.",
+                detail=link[:10_000],
+                stage="address",
+            )
+        return self._ask(link, None, "", read)
+
+    def _url_of(self, path: str) -> str:
+        return self._connection.url.rstrip("/") + path
+
+    def _ask(self, url: str, body: bytes | None, accept: str, read: Callable[[bytes | None], T]) -> T:
+        headers = {"Accept": accept or self.media_type}
         attempt = 0
         while True:
             try:
@@ -138,7 +154,7 @@ class HttpClient:
             raise self._error_for(response, self.server)
 
     def _send_logged_in(self, url: str, body: bytes | None, headers: dict[str, str]) -> _Response:
-        content_type = {} if body is None else {"Content-Type": "application/json"}
+        content_type = {} if body is None else {"Content-Type": self.media_type}
 
         def send(authorization: str) -> _Response:
             login = {"Authorization": authorization} if authorization else {}
@@ -235,13 +251,22 @@ class HttpClient:
         phrase = next((f" {known.phrase}" for known in HTTPStatus if known == status), "")
         message = f"{who} answered {status}{phrase}."
         if status in _TRANSIENT_STATUSES:
-            busy = _Busy(message, detail=response.text)
+            busy = _Busy(message, detail=self.explanation_in(response.body))
             with suppress(failures.InvalidHeader):
                 busy.wait_seconds = urllib3.Retry().parse_retry_after(response.retry_after or "0")
             return busy
         redirected = "Redirects are not followed: use the final address as the connection's url."
         advice = redirected if 300 <= status < 400 else _ADVICE.get(status, "")
-        return HttpError(f"{message} {advice}".strip(), status, response.text)
+        return HttpError(f"{message} {advice}".strip(), status, self.explanation_in(response.body))
+
+
+def _origin(url: str) -> tuple[str | None, ...] | None:
+    """Read by the parser that then opens it, so that the two cannot disagree."""
+    try:
+        parts = urllib3.util.parse_url(url)
+    except failures.LocationParseError:
+        return None
+    return parts.scheme, parts.auth, parts.host, str(parts.port or (443 if parts.scheme == "https" else 80))
 
 
 def _shut(response: urllib3.BaseHTTPResponse) -> None:

@@ -1,4 +1,4 @@
-"""A sample openEHR server for the demo and the tests: synthetic patients, in memory, on loopback only."""
+"""A sample openEHR and FHIR server for the demo and the tests: synthetic patients, in memory, on loopback only."""
 
 from etlportal.demo.sample_server.faults import Faults, Refusal, Reply
 from etlportal.demo.sample_server.login import Login

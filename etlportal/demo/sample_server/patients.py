@@ -3,6 +3,7 @@
 import random
 from datetime import UTC, datetime, timedelta, timezone
 
+from etlportal.demo.sample_server.fhir.demographics import add_demographics
 from etlportal.demo.sample_server.repository import Repository
 
 _FIRST_DAY = datetime(2024, 1, 8, 7, tzinfo=UTC)
@@ -46,6 +47,7 @@ def sample_repository(patients: int = 50) -> Repository:
         if diagnoses := chance.sample(_DIAGNOSES, chance.randint(0, 3)):
             time = _visit_time(chance)
             repository.commit(ehr_id, _problem_list(chance, time.isoformat(), diagnoses), at=time)
+    add_demographics(repository.resources, repository.query)
     return repository
 
 

@@ -1,4 +1,4 @@
-"""The sample server's store. It keeps only the latest version of each composition."""
+"""The sample server's store. It keeps only the latest version of each composition and FHIR resource."""
 
 import random
 import threading
@@ -10,6 +10,7 @@ from uuid import UUID
 import msgspec
 
 from etlportal.demo.sample_server.evaluation import Evaluation, read
+from etlportal.demo.sample_server.fhir.store import Resources
 from etlportal.demo.sample_server.tree import Node
 
 SYSTEM_ID = "sample.etlportal"
@@ -17,6 +18,7 @@ SYSTEM_ID = "sample.etlportal"
 
 class Repository:
     def __init__(self) -> None:
+        self.resources = Resources()
         self._lock = threading.Lock()
         self._random = random.Random(0)
         self._ehrs: dict[str, dict] = {}

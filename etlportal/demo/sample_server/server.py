@@ -3,6 +3,7 @@
 import random
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,11 +14,14 @@ import msgspec
 
 from etlportal.demo.sample_server.faces import NAME, Face, answer
 from etlportal.demo.sample_server.faults import Faults, Refusal, Reply
+from etlportal.demo.sample_server.fhir import api as fhir
 from etlportal.demo.sample_server.login import Gate, Login
 from etlportal.demo.sample_server.repository import Repository
 from etlportal.demo.sample_server.web_templates import template_list, web_template
 
 KEPT_REQUESTS = 10_000
+
+_Error = Callable[[int, str], Reply]
 
 _FACES = {face.query_path: face for face in Face}
 _TEXT = {"Content-Type": "text/plain; charset=utf-8"}
@@ -46,6 +50,8 @@ class SampleServer:
         self.ehrbase_url = self.url + Face.EHRBASE.value
         self.better_url = self.url + Face.BETTER.value
         self.native_url = self.url + Face.NATIVE.value
+        self.fhir_url = self.url + fhir.BASE_PATH
+        self.fhir = fhir.FhirApi(repository.resources, self.fhir_url)
         self.token_url = self.url + "/token"
 
     def __enter__(self) -> Self:
@@ -65,13 +71,16 @@ class SampleServer:
         """Ends every access token and refresh token issued so far."""
         self._gate.revoke_tokens()
 
-    def get(self, path: str, authorization: str, accept: str) -> Reply:
+    def get(self, target: str, authorization: str, accept: str) -> Reply:
+        path, _, query = target.partition("?")
+        if fhir.serves(path):
+            return self._fhir(path, authorization, {"path": path, "query": query}, partial(self.fhir.get, path, query))
         folder, _, template_id = path.rpartition("/")
         face = next((face for face in Face if face.templates_path in (path, folder)), None)
         if face is None:
             return _GREETING if path == "/" else _NOT_FOUND
         if not self._gate.admits(authorization):
-            return _login_needed(face)
+            return _login_needed(face.error)
         if path == face.templates_path:
             return template_list(face, self.repository.snapshot())
         return web_template(face, self.repository.snapshot(), unquote(template_id), accept)
@@ -82,14 +91,22 @@ class SampleServer:
         if (face := _FACES.get(path)) is None:
             return _NOT_FOUND
         if not self._gate.admits(authorization):
-            return _login_needed(face)
+            return _login_needed(face.error)
         try:
             body = msgspec.json.decode(content, type=dict)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return face.error(400, "The request is not a JSON object.")
-        return self._query(face, body)
+        return self._recorded(body, face.error, partial(self._query, face, body))
 
-    def _query(self, face: Face, body: dict) -> Reply:
+    def _query(self, face: Face, body: dict, number: int) -> Reply:
+        return answer(face, body, self.repository.snapshot(), self.faults, random.Random(number))
+
+    def _fhir(self, path: str, authorization: str, request: dict, respond: Callable[[Faults], Reply]) -> Reply:
+        if path != fhir.METADATA_PATH and not self._gate.admits(authorization):
+            return _login_needed(fhir.outcome)
+        return self._recorded(request, fhir.outcome, lambda _: respond(self.faults))
+
+    def _recorded(self, body: dict, error: _Error, respond: Callable[[int], Reply]) -> Reply:
         with self._lock:
             self._received = number = self._received + 1
             self.requests.append(body)
@@ -99,17 +116,17 @@ class SampleServer:
         try:
             if (before_query := self.faults.before_query) and (reply := before_query(number, body)):
                 return reply
-            return answer(face, body, self.repository.snapshot(), self.faults, random.Random(number))
+            return respond(number)
         except Refusal as refusal:
-            return face.error(refusal.status, str(refusal))
+            return error(refusal.status, str(refusal))
         finally:
             # Counted down before the reply is sent, or a client's next request could seem to overlap.
             with self._lock:
                 self._in_flight -= 1
 
 
-def _login_needed(face: Face) -> Reply:
-    reply = face.error(401, "The sample server needs a login.")
+def _login_needed(error: _Error) -> Reply:
+    reply = error(401, "The sample server needs a login.")
     reply.headers["WWW-Authenticate"] = f'Basic realm="{NAME}"'
     return reply
 
@@ -138,8 +155,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().__init__(*arguments)
 
     def do_GET(self) -> None:
-        path, authorization = self.path.partition("?")[0], self.headers.get("Authorization", "")
-        self._send(self._sample.get(path, authorization, self.headers.get("Accept", "")))
+        self._send(self._sample.get(self.path, self.headers.get("Authorization", ""), self.headers.get("Accept", "")))
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")

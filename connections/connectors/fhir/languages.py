@@ -1,0 +1,27 @@
+"""A job on a FHIR server has one text. Its language decides who inspects and reads it."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+
+from connections.connectors.base.source import QueryShape
+from connections.connectors.fhir.options import FhirConnection
+
+
+@dataclass(frozen=True)
+class Language:
+    """Dotted paths, as in a `ConnectionKind`, so that a language's libraries load only when it is used."""
+
+    inspector: str
+    source: str
+
+
+HFQL = Language(f"{__package__}.hfql.parser:inspect", f"{__package__}.hfql.source:HfqlSource")
+
+
+def language_of(text: str) -> Language:
+    return HFQL
+
+
+def inspect(text: str, connection: FhirConnection) -> QueryShape:
+    shape: QueryShape = resolve_name(language_of(text).inspector)(text, connection)
+    return shape

@@ -1,0 +1,11 @@
+from pydantic import Field
+
+from connections.connectors.base.options import HttpConnection
+
+
+class FhirConnection(HttpConnection):
+    """A FHIR server. Its url is the base address, under which /metadata answers."""
+
+    page_size: int = Field(
+        10_000, ge=1, le=10_000, description="Rows or resources to ask for at once. A server may give fewer."
+    )

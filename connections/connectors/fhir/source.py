@@ -1,0 +1,43 @@
+"""A FHIR server as a source: hands each text to the source of its language."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pkgutil import resolve_name
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.control import Control
+from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Surroundings, Values
+from connections.connectors.fhir.languages import HFQL, Language, language_of
+from connections.connectors.fhir.options import FhirConnection
+
+
+class FhirSource(Source):
+    def __init__(
+        self, connection: FhirConnection, surroundings: Surroundings, control: Control, warn: Callable[[str], None]
+    ) -> None:
+        super().__init__(connection, surroundings, control, warn)
+        self._opened: dict[Language, Source] = {}
+
+    def _source(self, language: Language) -> Source:
+        if language not in self._opened:
+            source_class = resolve_name(language.source)
+            self._opened[language] = source_class(self.connection, self.surroundings, self.control, self.warn)
+        return self._opened[language]
+
+    def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        return self._source(language_of(query)).describe(query, runs)
+
+    def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        return self._source(language_of(query)).read(query, runs, picks)
+
+    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
+        return self._source(language_of(query)).suggest_mapping(query, runs)
+
+    def sample(self, query: str, values: Values, most: int) -> Sample:
+        return self._source(language_of(query)).sample(query, values, most)
+
+    def probe(self) -> str:
+        return self._source(HFQL).probe()
+
+    def close(self) -> None:
+        for source in self._opened.values():
+            source.close()
