@@ -18,7 +18,7 @@ from connections.connectors.base.types import ColumnType, Kind
 
 _FIRST_ROWS = 200
 _MOST_ROWS = 20_000
-BATCH_BYTES = 4 * 2**20
+BATCH_BYTES = 10 * 2**20
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)", re.ASCII)
 _PYTHON_TYPES = {
     Kind.INTEGER: int,

@@ -167,7 +167,7 @@ def _uuids(texts: pa.Array) -> pa.Array:
     filled = (texts.fill_null(_NIL_UUID) if texts.null_count else texts).view(pa.binary()).cast(pa.binary(36))
     count = len(filled)
     spelt = filled.buffers()[1].slice(36 * filled.offset, 36 * count).to_pybytes()
-    digits = spelt.replace(b"-", b"")
+    digits = spelt.translate(None, b"-")
     if len(digits) != 32 * count or any(spelt[dash::36] != b"-" * count for dash in (8, 13, 18, 23)):
         raise pa.ArrowInvalid
     try:

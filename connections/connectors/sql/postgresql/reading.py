@@ -174,10 +174,11 @@ def _parse(text: bytearray, columns: list[ResultColumn]) -> list[pa.Array]:
         table = csv.read_csv(
             pa.py_buffer(text),
             csv.ReadOptions(use_threads=False, block_size=len(text) + 1),
-            csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+            # Within a single block, line ends in values are read rightly without the slower option for them.
+            csv.ParseOptions(ignore_empty_lines=False),
             csv.ConvertOptions(column_types={str(n): each for n, each in enumerate(types)}, **_NULLS),
         )
-        return [column.combine_chunks() for column in table.columns]
+        return [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
 
     types = [_read_as(column.type or ColumnType(Kind.STRING)) for column in columns]
     try:
