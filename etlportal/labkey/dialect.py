@@ -6,8 +6,7 @@ from collections.abc import Callable
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.options import ConnectionDefinition
-from connections.connectors.registry import kind_named
-from connections.connectors.sql.database import Database
+from connections.connectors.sql.opening import database_class
 from connections.connectors.sql.options import SqlConnection
 from etlportal.labkey.elements import Element, Level
 
@@ -22,7 +21,7 @@ class Dialect:
         if not isinstance(connection, SqlConnection):
             raise StepError(f'"{connection.name}" is of the type {connection.type}, which is not a SQL database.')
         self.connection = connection
-        self.database: type[Database] = kind_named(connection.type).target_class.database_class  # type: ignore[attr-defined]
+        self.database = database_class(connection)
 
     @property
     def reads_truth_from_text(self) -> bool:
@@ -51,9 +50,3 @@ class Dialect:
         if table != written:
             element.note(Level.CHECK, f'{written} is taken to be {table} in "{self.connection.name}".')
         return table
-
-
-def as_written(table: TableName) -> str:
-    """For a definition, where `TableName.parse` reads it back."""
-    parts = (part for part in (table.schema, table.name) if part)
-    return ".".join(Database.quote(part) if re.search(r'[."]', part) else part for part in parts)

@@ -4,7 +4,7 @@ from typing import Any
 
 from connections.connectors.base.names import TableName
 from connections.connectors.base.procedure import bare
-from etlportal.labkey.dialect import Dialect, as_written
+from etlportal.labkey.dialect import Dialect
 from etlportal.labkey.elements import Element, Level
 from etlportal.labkey.filters import Parameters
 from etlportal.labkey.queries import HOLD, Query
@@ -26,7 +26,7 @@ class Procedures:
         message = "LabKey kept every INOUT value for the next run. List those that the file omits, with remember."
         procedure.note(Level.CHECK, message)
         return {
-            "procedure": as_written(_name(procedure)),
+            "procedure": _name(procedure).written,
             "connection": self._dialect.connection.name,
             "transaction": procedure.flag("useTransaction", True),
             "parameters": parameters,

@@ -5,7 +5,7 @@ from typing import Any
 
 from connections.connectors.base.names import TableName
 from connections.connectors.base.target import Action
-from etlportal.labkey.dialect import Dialect, as_written
+from etlportal.labkey.dialect import Dialect
 from etlportal.labkey.elements import Element, Level
 from etlportal.labkey.incremental import Incremental
 from etlportal.labkey.procedures import Procedures
@@ -39,7 +39,7 @@ class Load:
         return {
             "name": name,
             "query": self.query.text(comments, bool(holds)),
-            "table": as_written(self.table),
+            "table": self.table.written,
             "parameter_sets": [parameter_set],
             **self.fields,
         }

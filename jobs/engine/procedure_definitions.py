@@ -57,10 +57,7 @@ def comparable(value: Plain) -> Decimal | str:
 
 
 def _routine_name(text: str) -> str:
-    try:
-        TableName.parse(printable(text))
-    except ValueError as error:
-        raise ValueError(str(error).replace("table", "procedure")) from None
+    TableName.parse_routine(printable(text))
     return text
 
 
@@ -91,7 +88,7 @@ class ProcedureDefinition(Definition):
 
     @property
     def routine_name(self) -> TableName:
-        return TableName.parse(self.procedure)
+        return TableName.parse_routine(self.procedure)
 
     @property
     def by_name(self) -> dict[str, ProcedureParameter]:

@@ -1,6 +1,7 @@
 """Every type, from the server's JSON to the table and back."""
 
 import base64
+import sys
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -61,6 +62,15 @@ def each(functions, row):
     return tuple(None if value is None else function(value) for function, value in zip(functions, row, strict=True))
 
 
+def holds(warehouse, value):
+    """What it cannot hold is rejected, which its own tests show."""
+    if isinstance(value, float) and "subnormal numbers" in warehouse.lacks:
+        return not 0 < abs(value) < sys.float_info.min
+    if isinstance(value, str) and "emoji as one character" in warehouse.lacks:
+        return len(value.encode("utf-16-le")) <= 2 * 20
+    return True
+
+
 def test_every_type_arrives_as_it_was_and_is_read_again_as_a_source(portal, warehouse):
     mapping = {"n": "INTEGER", **dict(zip(NAMES, TYPES, strict=True))}
     load = portal.job(mapping, [])
@@ -73,6 +83,7 @@ def test_every_type_arrives_as_it_was_and_is_read_again_as_a_source(portal, ware
     @settings(max_examples=30)
     @given(ROWS)
     def round_trip(rows):
+        rows = [tuple(value if holds(warehouse, value) else None for value in row) for row in rows]
         portal.serve(["n", *NAMES], [(number, *each(writers, row)) for number, row in enumerate(rows)])
         assert list(map(counts, portal.run()["steps"])) == [("succeeded", len(rows), len(rows), 0)] * 2
         if "empty text" in warehouse.lacks:

@@ -24,6 +24,22 @@ class TableName:
             raise ValueError(f"Names that begin with {RESERVED_PREFIX} are kept for receipts and locks.")
         return table
 
+    @classmethod
+    def parse_routine(cls, text: str) -> "TableName":
+        """Of schema.package.procedure, the first two parts together count as the schema."""
+        if match := re.fullmatch(r'([^."]+\.[^."]+)\.([^."]+)', text):
+            return cls(match[1], match[2])
+        try:
+            return cls.parse(text)
+        except ValueError as error:
+            raise ValueError(str(error).replace("table", "procedure")) from None
+
+    @property
+    def written(self) -> str:
+        """As `parse` reads it back."""
+        parts = (part for part in (self.schema, self.name) if part)
+        return ".".join('"' + part.replace('"', '""') + '"' if re.search(r'[."]', part) else part for part in parts)
+
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}" if self.schema else self.name
 

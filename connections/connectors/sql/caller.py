@@ -9,7 +9,7 @@ from connections.connectors.base.procedure import Call, Caller, NoReceipt, Outco
 from connections.connectors.base.target import Counts
 from connections.connectors.sql import routines
 from connections.connectors.sql.database import Database
-from connections.connectors.sql.opening import open_database
+from connections.connectors.sql.opening import database_class
 from connections.connectors.sql.query import procedures_forbidden
 from connections.connectors.sql.receipts import Receipts, commit
 from connections.connectors.sql.stored import Right
@@ -30,7 +30,7 @@ class _Call(Call):
 class SqlCaller(Caller):
     def _connect(self, writing: bool) -> closing[Database]:
         name = f"etlportal {self.claim.id}"
-        return closing(open_database(self.connection, self.surroundings.folder, self.control, name, writing))
+        return closing(database_class(self.connection)(self.connection, self.surroundings.folder, self.control, name, writing))
 
     def _check_allowed(self) -> None:
         if not self.connection.allow_procedures:

@@ -1,15 +1,16 @@
-from pathlib import Path
-from typing import cast
+"""Finds a connection's `Database`, whose module is loaded only then."""
 
-from connections.connectors.base.control import Control
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
 from connections.connectors.registry import kind_named
-from connections.connectors.sql.database import Database
 from connections.connectors.sql.options import SqlConnection
-from connections.connectors.sql.target import SqlTarget
+
+if TYPE_CHECKING:
+    from connections.connectors.sql.database import Database
+    from connections.connectors.sql.target import SqlTarget
 
 
-def open_database(
-    connection: SqlConnection, folder: Path, control: Control, session_name: str, writing: bool
-) -> Database:
-    target = cast(type[SqlTarget], kind_named(connection.type).target_class)
-    return target.database_class(connection, folder, control, session_name, writing)
+def database_class(connection: SqlConnection) -> type[Database]:
+    return cast("type[SqlTarget]", kind_named(connection.type).target_class).database_class

@@ -27,7 +27,7 @@ from connections.connectors.base.types import Kind
 from connections.connectors.sql import routines
 from connections.connectors.sql.cells import decoded, take, text_of
 from connections.connectors.sql.database import Database
-from connections.connectors.sql.opening import open_database
+from connections.connectors.sql.opening import database_class
 from connections.connectors.sql.query import Invocation, Select, inspect, parse
 from connections.connectors.sql.results import Result, ResultColumn
 from connections.connectors.sql.suggestion import suggest_mapping
@@ -85,7 +85,7 @@ class SqlSource(Source):
             return database.call_for_rows(routine, inputs, zone)
 
     def _connect(self) -> Database:
-        return open_database(self.connection, self.surroundings.folder, self.control, "etlportal source", writing=False)
+        return database_class(self.connection)(self.connection, self.surroundings.folder, self.control, "etlportal source", writing=False)
 
     def _first_result(self, query: str, runs: Sequence[Values]) -> Result:
         if self._first is None:

@@ -65,7 +65,7 @@ def test_mysql_types_are_suggested_and_arrive_exactly(portal, mariadb, postgres)
         ("INT(5) ZEROFILL", "7", "INTEGER", 7),
         ("BIT(9)", "257", "INTEGER", 257),
         ("VARCHAR(5) CHARACTER SET latin1", "'é'", "STRING(5)", "é"),
-        ("VARCHAR(5) COLLATE utf8mb4_bin", "'😀'", "STRING", "😀"),
+        ("VARCHAR(5) COLLATE utf8mb4_bin", "'😀'", "STRING(5)", "😀"),
         ("TEXT", "''", "STRING", ""),
         ("BLOB", "X'00FF'", "BINARY", b"\0\xff"),
         ("BINARY(2)", "X'FF'", "BINARY", b"\xff\0"),

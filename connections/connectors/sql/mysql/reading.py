@@ -18,7 +18,7 @@ from connections.connectors.base.source import Values
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.sql.mysql.connecting import WHOLE_NUMBERS
 from connections.connectors.sql.query import Select
-from connections.connectors.sql.results import Result, ResultColumn, fetched, moment_in
+from connections.connectors.sql.results import Result, ResultColumn, fetched_arrays, moment_in
 
 if TYPE_CHECKING:
     from connections.connectors.sql.mysql.database import MySql
@@ -34,7 +34,9 @@ _KINDS = {
     FIELD_TYPE.JSON: Kind.JSON,
     FIELD_TYPE.GEOMETRY: Kind.BINARY,
 }
-_TYPE_ROWS = 200
+# Every cell comes as bytes, which costs least. Those that are no text get `bytes` itself as their converter.
+_AS_BYTES = dict.fromkeys(range(256), ((FLAG.BINARY, bytes), (None, None)))
+_PARSED = (Kind.INTEGER, Kind.DOUBLE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
 _BYTES_A_CHARACTER = 4
 # The server only warns that it has cut a value or the result: GROUP_CONCAT, a long value, recursion, rows examined.
 _CUT_SHORT = {1260, 1301, 1931, 4186}
@@ -79,7 +81,7 @@ def select(database: MySql, query: Select, values: Values, zone: ZoneInfo) -> Re
     database.execute("PREPARE etlportal FROM {}", sql)
     with database.statement():
         database.connection.query(run.encode())
-        stream = database.connection.use_result()
+        stream = open_stream(database)
     return streamed(database, stream, clock, lambda: None, singles)
 
 
@@ -100,64 +102,74 @@ def _described(database: MySql, sql: str, run: str) -> Sequence[tuple]:
     return described
 
 
+def open_stream(database: MySql) -> Any:
+    """The result set that is next, if any."""
+    connection = database.connection
+    usual, connection.converter = connection.converter, _AS_BYTES
+    try:
+        return connection.use_result()
+    finally:
+        connection.converter = usual
+
+
 def streamed(
     database: MySql, stream: Any, clock: timezone, finish: Callable[[], None], singles: Sequence[bool] = ()
 ) -> Result:
     """`finish` takes whatever follows the rows."""
-    with database.statement():
-        fields, flags = stream.describe(), stream.field_flags()
-        waiting = [stream.fetch_row(_TYPE_ROWS)]
+    fields = stream.describe()
     columns = [
-        ResultColumn(field[0], _type(field, flags[n], any(type(row[n]) is bytes for row in waiting[0])))
-        for n, field in enumerate(fields)
+        ResultColumn(field[0], _type(field, flags, converter is bytes))
+        for field, flags, converter in zip(fields, stream.field_flags(), stream.converter, strict=True)
     ]
 
-    def fetch(most: int) -> Sequence[tuple]:
+    def fetch(most: int) -> list[pa.Array]:
         with database.statement():
-            rows: Sequence[tuple] = waiting.pop() if waiting else stream.fetch_row(most)
+            rows = stream.fetch_row(most)
         if not rows:
             finish()
             if cut := [text for number, text in database.warnings() if number in _CUT_SHORT]:
                 raise StepError(f"{database.who} has cut a value or the result short.", detail=cut[0])
-        return rows
+            return []
+        cells = pa.array(rows, pa.list_(pa.binary(), len(columns))).values
+        return [
+            _finished(cells.take(pa.arange(n, len(cells), len(columns))), column, code, clock)
+            for n, (column, code) in enumerate(zip(columns, codes, strict=True))
+        ]
 
-    def batches() -> Generator[list[pa.Array], None, None]:
-        for arrays in fetched(columns, fetch).batches:
-            yield [
-                _finished(*each, clock, bool(singles and singles[n]))
-                for n, each in enumerate(zip(arrays, columns, strict=True))
-            ]
-
-    return Result(columns, batches())
+    codes = [FIELD_TYPE.FLOAT if singles and singles[n] else field[1] for n, field in enumerate(fields)]
+    return fetched_arrays(columns, fetch)
 
 
-def _type(field: tuple, flags: int, has_bytes: bool) -> ColumnType:
+def _type(field: tuple, flags: int, is_binary: bool) -> ColumnType:
     _, code, _, length, _, scale, _ = field
     is_unsigned = bool(flags & FLAG.UNSIGNED)
     if code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
         return ColumnType(Kind.DECIMAL, precision=max(length - bool(scale) - (not is_unsigned), scale, 1), scale=scale)
     if code in _KINDS:
         return ColumnType(_KINDS[code])
-    if has_bytes:
+    if is_binary and code != FIELD_TYPE.NULL:
         return ColumnType(Kind.BINARY)
-    is_sized = code in (FIELD_TYPE.STRING, FIELD_TYPE.VAR_STRING) and not flags & (FLAG.BINARY | FLAG.ENUM | FLAG.SET)
+    is_sized = code in (FIELD_TYPE.STRING, FIELD_TYPE.VAR_STRING) and not flags & (FLAG.ENUM | FLAG.SET)
     return ColumnType(Kind.STRING, length=length // _BYTES_A_CHARACTER or None if is_sized else None)
 
 
-def _finished(values: pa.Array, column: ResultColumn, clock: timezone, is_single: bool) -> pa.Array:
+def _finished(values: pa.Array, column: ResultColumn, code: int, clock: timezone) -> pa.Array:
     assert column.type is not None
     kind = column.type.kind
-    if kind is Kind.INTEGER and values.type == pa.binary():
-        return pa.array(
-            [None if bits is None else str(int.from_bytes(bits)) for bits in values.to_pylist()], pa.string()
-        )
-    if is_single:
+    if kind is Kind.BINARY:
+        return values
+    if code == FIELD_TYPE.BIT:
+        return pa.array([bits and str(int.from_bytes(bits)) for bits in values.to_pylist()], pa.string())
+    try:
+        values = values.cast(pa.string())
+    except pa.ArrowInvalid:
+        raise StepError(f'The column "{column.name}" has text that is not valid UTF-8.') from None
+    if code == FIELD_TYPE.FLOAT:  # as it was written, and not with the digits that widening would add
         values = values.cast(pa.float32()).cast(pa.string())
     if kind is Kind.TIMESTAMP:
         values = pc.binary_join_element_wise(values, _written(clock), "")
-    if kind in (Kind.DOUBLE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP):
-        with suppress(pa.ArrowInvalid):  # such as 0000-00-00, which the converter then rejects
-            return values.cast(arrow_type(column.type))
+    with suppress(pa.ArrowInvalid):  # such as 0000-00-00, which the converter then rejects
+        return values.cast(arrow_type(column.type)) if kind in _PARSED else values
     return values
 
 

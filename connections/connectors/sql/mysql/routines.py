@@ -56,7 +56,7 @@ def call(
     for stream in _results(database, routine, inputs, zone):
         with database.statement():
             for row in stream.fetch_row(_MESSAGE_ROWS):
-                on_notice(", ".join("NULL" if cell is None else str(as_plain(cell)) for cell in row))
+                on_notice(", ".join("NULL" if cell is None else cell.decode(errors="replace") for cell in row))
     affected = None if routine.is_function else database.connection.affected_rows()
     for _, text in database.warnings():
         on_notice(text)
@@ -87,7 +87,7 @@ def _results(database: MySql, routine: Routine, inputs: Mapping[str, Plain], zon
         database.connection.query(f"{start} {database.qualify(routine.name)}({', '.join(variables)})".encode())
     while True:
         with database.statement():
-            stream = database.connection.use_result()
+            stream = reading.open_stream(database)
         if stream:
             yield stream
         with database.statement():
