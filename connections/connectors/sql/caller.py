@@ -30,7 +30,9 @@ class _Call(Call):
 class SqlCaller(Caller):
     def _connect(self, writing: bool) -> closing[Database]:
         name = f"etlportal {self.claim.id}"
-        return closing(database_class(self.connection)(self.connection, self.surroundings.folder, self.control, name, writing))
+        return closing(
+            database_class(self.connection)(self.connection, self.surroundings.folder, self.control, name, writing)
+        )
 
     def _check_allowed(self) -> None:
         if not self.connection.allow_procedures:

@@ -85,7 +85,9 @@ class SqlSource(Source):
             return database.call_for_rows(routine, inputs, zone)
 
     def _connect(self) -> Database:
-        return database_class(self.connection)(self.connection, self.surroundings.folder, self.control, "etlportal source", writing=False)
+        return database_class(self.connection)(
+            self.connection, self.surroundings.folder, self.control, "etlportal source", writing=False
+        )
 
     def _first_result(self, query: str, runs: Sequence[Values]) -> Result:
         if self._first is None:
