@@ -271,3 +271,21 @@ def test_a_step_that_cannot_work_is_refused_when_it_is_saved(portal, sqlite, ste
     file["connections"][1:] = [server | {"name": "warehouse", "allow_procedures": True}, server | {"name": "locked"}]
     result = portal.apply(file)
     assert (result.code, problem in result.err) == (1, True), result.err
+
+
+@on_both
+def test_a_procedure_that_commits_by_itself_needs_transaction_false(portal, database):
+    database.procedure("eager", "", logs("'eager'"), "COMMIT")
+    portal.define(database, steps=[call("eager")])
+    step = portal.step()
+    assert (step["status"], "transaction: false" in step["error"], database.calls) == ("failed", True, [])
+    portal.define(database, steps=[call("eager", transaction=False)])
+    assert (portal.step()["status"], database.calls) == ("succeeded", ["eager"])
+
+
+@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+def test_the_databases_own_count_and_a_functions_result_are_used(portal, database):
+    database.sql("CREATE FUNCTION twice(n int) RETURNS int DETERMINISTIC RETURN 2 * n")
+    database.procedure("take", "IN n int", "INSERT INTO calls VALUES (n), (n + 1)")
+    portal.define(database, steps=[call("twice", given("n", 2)), call("take", given("n", {"output": "return_value"}))])
+    assert (told(portal.run()["steps"][1], "rows_affected", "rows_loaded"), database.calls) == ((2, 0), ["4", "5"])
