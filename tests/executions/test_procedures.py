@@ -283,9 +283,17 @@ def test_a_procedure_that_commits_by_itself_needs_transaction_false(portal, data
     assert (portal.step()["status"], database.calls) == ("succeeded", ["eager"])
 
 
-@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
-def test_the_databases_own_count_and_a_functions_result_are_used(portal, database):
-    database.sql("CREATE FUNCTION twice(n int) RETURNS int DETERMINISTIC RETURN 2 * n")
-    database.procedure("take", "IN n int", "INSERT INTO calls VALUES (n), (n + 1)")
+@on_both
+def test_a_functions_result_is_an_output(portal, database):
+    database.sql(
+        f"CREATE FUNCTION twice(n int) RETURNS int {'' if database.is_postgres else 'DETERMINISTIC'} RETURN 2 * n"
+    )
+    database.procedure("take", "IN n int", logs("n"))
     portal.define(database, steps=[call("twice", given("n", 2)), call("take", given("n", {"output": "return_value"}))])
-    assert (told(portal.run()["steps"][1], "rows_affected", "rows_loaded"), database.calls) == ((2, 0), ["4", "5"])
+    assert (portal.run()["status"], database.calls) == ("succeeded", ["4"])
+
+
+def test_the_databases_own_count_stands_in_for_those_of_outputs(portal, database):
+    database.procedure("two", "", "INSERT INTO calls VALUES ('a'), ('b')")
+    portal.define(database, steps=[call("two")])
+    assert told(portal.step(), "rows_affected", "rows_loaded") == (2, 0)
