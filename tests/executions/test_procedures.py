@@ -260,7 +260,7 @@ def test_a_dry_run_checks_the_catalogue_and_calls_nothing(portal, database):
         (call("p", {"name": "N"}, {"name": "@n"}), 'There is already a parameter named "n".'),
         (call("p", given("n", [1])), "Expected text, a number, true or false, null,"),
         (call("p", given("n", {"output": ""})), "Expected a name of up to 100 characters after output."),
-        (call("a.b.c"), "Write procedure or schema.procedure."),
+        (call("a.b.c.d"), "Write procedure or schema.procedure."),
         (call("p", job="job"), "A step runs either a job or a procedure."),
     ],
 )
