@@ -60,6 +60,14 @@ def selected(database, text, **values):
     return {column.name: str(column.type) for column in result.columns}, rows
 
 
+@pytest.mark.parametrize(("default", "kept"), [("NULL", "a"), ("'NULL'", "NULL")])
+def test_a_default_of_null_does_not_hide_a_renamed_column(portal, oracle, default, kept):
+    oracle.sql(f"CREATE TABLE readings (note VARCHAR(9) DEFAULT {default})")
+    portal.load(oracle, {"note": "STRING"}, [["a"]])
+    step = portal.load(oracle, {"remark": "STRING"}, [["b"]])
+    assert ('leaves out "note"' in (step["error"] or ""), oracle.column("note")) == (kept == "a", [kept])
+
+
 def test_every_type_is_bound_as_its_column_needs(portal, oracle):
     cells = {
         "JSON": ({"a": 1}, "CLOB", '{"a":1}', "LONG"),

@@ -21,7 +21,7 @@ _OBJECT = """
 """
 _COLUMNS = f"""
     SELECT c.name, {BASE_TYPE}, c.max_length, c.precision, c.scale, c.collation_name, c.is_nullable,
-           c.is_ansi_padded, c.default_object_id,
+           c.is_ansi_padded, c.default_object_id, OBJECT_DEFINITION(c.default_object_id),
            CASE WHEN c.is_identity = 1 THEN 'IDENTITY' WHEN c.is_computed = 1 THEN 'computed'
                 WHEN c.system_type_id = 189 OR COLUMNPROPERTY(c.object_id, c.name, 'GeneratedAlwaysType') > 0
                 THEN 'generated' END,
@@ -74,7 +74,8 @@ def describe(database: Database, table: TableName) -> StoredTable | None:
 
 
 def _column(row: tuple) -> Column:
-    name, base, max_length, precision, scale, collation, is_nullable, keeps_padding, default, made_by, comment = row
+    name, base, max_length, precision, scale, collation, is_nullable, keeps_padding, *rest = row
+    default_id, default, made_by, comment = rest
     declared = declaration(base, max_length, precision, scale)
     trims = not keeps_padding and base in ("char", "varchar", "binary", "varbinary") and max_length > 0
     # Padded or not by whether it takes null, such a column's keys would not be found again.
@@ -84,7 +85,7 @@ def _column(row: tuple) -> Column:
         f"{declared} {remark}" if remark else declared,
         None if remark else column_type(declared),
         required=not is_nullable,
-        has_default=bool(default or made_by),
+        has_default=bool((default_id and default != "(NULL)") or made_by),
         base=base,
         comment=comment or "",
         is_loose=bool(collation),

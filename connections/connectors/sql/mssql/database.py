@@ -42,15 +42,17 @@ _SESSION = """
 """
 # A trigger or procedure can end a transaction. Nesting takes up its stray COMMITs, implicit transactions keep what
 # follows its ROLLBACK from committing by itself, and a lock that goes with the transaction shows that it is another.
+# With implicit transactions the server does not report a procedure that changes the nesting, so that is counted.
+_NESTING = 100
 _MARK = "CONCAT(N'etlportal session ', @@SPID)"
-_BEGIN = "WHILE @@TRANCOUNT < 100 BEGIN TRANSACTION; SET IMPLICIT_TRANSACTIONS ON"
+_BEGIN = f"WHILE @@TRANCOUNT < {_NESTING} BEGIN TRANSACTION; SET IMPLICIT_TRANSACTIONS ON"
 _BEGIN_MARKED = f"""
     {_BEGIN};
     DECLARE @mark nvarchar(255) = {_MARK};
     EXEC sys.sp_getapplock @mark, 'Shared', 'Transaction'
 """
 _IS_INTACT = f"""
-    IF XACT_STATE() = 1 SELECT APPLOCK_MODE('public', {_MARK}, 'Transaction') ELSE SELECT N'NoLock'
+    IF XACT_STATE() = 1 SELECT APPLOCK_MODE('public', {_MARK}, 'Transaction'), @@TRANCOUNT ELSE SELECT N'NoLock', 0
 """
 # Once, after the levels that are only nesting, so that a failure is not tried again.
 _COMMIT = "WHILE @@TRANCOUNT > 1 COMMIT TRANSACTION; COMMIT TRANSACTION; SET IMPLICIT_TRANSACTIONS OFF"
@@ -128,7 +130,7 @@ class MsSql(Database):
         self.session.run(_BEGIN_MARKED)
 
     def commit(self) -> None:
-        if self.session.run(_IS_INTACT) != [("Shared",)]:
+        if self.session.run(_IS_INTACT) != [("Shared", _NESTING)]:
             raise ended_transaction(self.who)
         self.session.run(_COMMIT)
 

@@ -11,8 +11,8 @@ from connections.connectors.sql.database import RowsRefused
 DUPLICATE_IGNORED = 3604
 _FIRST_USER_ERROR = 50_000
 _ENDED_TRANSACTION = (
-    "ended the transaction early: a trigger or procedure committed or rolled back, or the server did so after an "
-    "error. A procedure that does this itself needs transaction: false"
+    "ended the transaction early: a trigger or procedure committed, rolled back or left one of its own open, or the "
+    "server rolled back after an error. A procedure that commits or rolls back needs transaction: false"
 )
 
 # By error number.
@@ -55,6 +55,8 @@ _LASTING = {
         _ENDED_TRANSACTION: (266, 628, 3609, 3902, 3903, 3930, 3931, 6401),
         "refused, because rows refer to others by a foreign key, or break a constraint": (547,),
         "cannot drop the table, because other objects depend on it": (3726, 3729),
+        "cannot read another database in the same snapshot. Turn on ALLOW_SNAPSHOT_ISOLATION there too": (3952,),
+        "cannot read a linked server in a snapshot. Give that server a connection of its own": (7420,),
         "is read-only": (_READ_ONLY,),
         "takes at most 2,100 values in one statement": (8003,),
         "denied permission, or lacks what was named. The connection's test lists missing grants": _DENIED,

@@ -23,7 +23,7 @@ _OBJECTS = """
 """
 _COLUMNS = """
     SELECT c.column_name, c.data_type, CASE WHEN c.char_length > 0 THEN c.char_length ELSE c.data_length END,
-           c.data_precision, c.data_scale, c.nullable, c.default_length, c.identity_column, c.virtual_column,
+           c.data_precision, c.data_scale, c.nullable, c.data_default, c.identity_column, c.virtual_column,
            m.comments, {collation}
     FROM sys.all_tab_cols c LEFT JOIN sys.all_col_comments m
       ON m.owner = c.owner AND m.table_name = c.table_name AND m.column_name = c.column_name
@@ -120,15 +120,17 @@ def _privileges(database: Oracle) -> set[str]:
 
 
 def _column(row: tuple) -> StoredColumn:
-    name, data_type, length, precision, scale, nullable, default_length, identity, virtual, comment, collation = row
+    name, data_type, length, precision, scale, nullable, default, identity, virtual, comment, collation = row
     base, declared = types.base_of(data_type), types.declared(data_type, length, precision, scale)
     is_computed = virtual == "YES"
+    # A default cannot be removed, only set to NULL.
+    has_default = (default or "").strip().upper() not in ("", "NULL", "(NULL)")
     return StoredColumn(
         written(name),
         declared + " VIRTUAL" * is_computed,
         None if is_computed else types.column_type(base, length, precision, scale),
         required=nullable == "N",
-        has_default=bool(default_length) or identity == "YES" or is_computed,
+        has_default=has_default or identity == "YES" or is_computed,
         base=base,
         comment=comment or "",
         stands_for=frozenset() if is_computed else types.stands_for(declared),

@@ -14,13 +14,14 @@ def rows(*found):
     return Rows([("", _TYPES[type(value)]) for value in (found[0] if found else [0])], found)
 
 
-def column(name, declared, required=False, made_by=None, keeps_padding=True):
+def column(name, declared, required=False, made_by=None, keeps_padding=True, default=""):
     """Its row of the catalogue."""
     base, *sizes = re.findall(r"\w+", declared)
     sizes = [-1 if size == "max" else int(size) for size in sizes] or [8]
     length = 2 * sizes[0] if base in ("nchar", "nvarchar") and sizes[0] > 0 else sizes[0]
     collation = "Slovenian_CI_AS" if re.search("char|text", base) else ""
-    return name, base, length, sizes[0], sizes[-1], collation, not required, keeps_padding, 0, made_by or "", ""
+    traits = not required, keeps_padding, len(default), default, made_by or "", ""
+    return name, base, length, sizes[0], sizes[-1], collation, *traits
 
 
 class ScriptedServer(Listener):
@@ -105,7 +106,7 @@ class ScriptedServer(Listener):
             "FROM sys.columns": lambda: self.tables[names[first - 1]],
             r"FROM sys\.": list,
             "SELECT @answer": lambda: [(0,)],
-            "APPLOCK_MODE": lambda: [("Shared",)],
+            "APPLOCK_MODE": lambda: [("Shared", 100)],
             "^SELECT entry": lambda: [(self.entries[first],)] if first in self.entries else [],
             "^SELECT outcome": lambda: [self.receipts[first]],
             "^SELECT CASE WHEN EXISTS": lambda: [(int(any(name in sql for name in self.with_rows)),)],

@@ -68,7 +68,14 @@ def test_a_load_works_without_snapshots(portal, real):
 
 @pytest.mark.parametrize(
     ("ending", "status"),
-    [("", "succeeded"), ("RETURN 1", "failed"), ("COMMIT", "failed"), ("ROLLBACK; INSERT calls VALUES (0)", "failed")],
+    [
+        ("", "succeeded"),
+        ("BEGIN TRAN; COMMIT", "succeeded"),
+        ("RETURN 1", "failed"),
+        ("COMMIT", "failed"),
+        ("BEGIN TRAN", "failed"),
+        ("ROLLBACK; INSERT calls VALUES (0)", "failed"),
+    ],
 )
 def test_a_procedures_work_stays_only_if_it_succeeds(portal, real, ending, status):
     real.sql("CREATE TABLE calls (n int)")

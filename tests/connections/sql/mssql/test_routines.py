@@ -64,9 +64,12 @@ def test_a_failure_rolls_back_and_keeps_the_messages(portal, mssql, answers, wor
     assert [each["notices"] for each in portal.details() if "notices" in each] == [["before", "after"]]
 
 
-def test_a_procedure_that_rolled_back_and_began_again_is_not_committed(portal, mssql):
+@pytest.mark.parametrize(
+    "state", [("NoLock", 100), ("Shared", 99), ("Shared", 101)], ids=["began again", "committed", "left one open"]
+)
+def test_a_procedure_that_upset_the_transaction_without_an_error_is_not_committed(portal, mssql, state):
     routine(mssql, "", ended(0))
-    mssql.on("APPLOCK_MODE", rows(("NoLock",)))
+    mssql.on("APPLOCK_MODE", rows(state))
     assert ("transaction: false" in step_of(portal, mssql)["error"], mssql.sent(COMMIT)) == (True, [])
 
 

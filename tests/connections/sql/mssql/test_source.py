@@ -84,6 +84,13 @@ def test_only_the_checked_words_are_sent_in_a_transaction_that_is_never_committe
     assert mssql.order(*steps, "COMMIT TRAN") == steps
 
 
+@pytest.mark.parametrize(("number", "words"), [(3952, "ALLOW_SNAPSHOT_ISOLATION"), (7420, "linked server")])
+def test_a_table_that_the_snapshot_cannot_cover_is_explained(mssql, number, words):
+    mssql.on("FROM labs", Message(number, "planted"))
+    with pytest.raises(StepError, match=words):
+        sample(mssql, "SELECT n FROM labs")
+
+
 def test_a_database_without_snapshots_is_noted(mssql):
     mssql.on("SET TEXTSIZE", rows((1, 0, False)))
     mssql.on("FROM labs", Rows(N, []))

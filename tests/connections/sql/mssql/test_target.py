@@ -159,7 +159,7 @@ def test_a_triggers_own_rows_are_not_taken_for_the_count(portal, mssql):
     [
         ({INSERT: Message(50000, "planted"), UNDO: Message(3903, "No transaction")}, "procedure or trigger"),
         ({INSERT: Message(3609, "The transaction ended in the trigger")}, "ended the transaction early"),
-        ({"APPLOCK_MODE": rows(("NoLock",))}, "ended the transaction early"),
+        ({"APPLOCK_MODE": rows(("NoLock", 0))}, "ended the transaction early"),
         ({"^SELECT COUNT_BIG": rows((1,))}, "received 1 of 2 rows"),
         ({INSERT: rows((1,))}, "dropped rows without an error"),
         ({"SELECT @answer": rows((-3,))}, "could not lock"),
@@ -190,6 +190,14 @@ def test_a_table_that_cannot_be_loaded_safely_is_left_alone(portal, mssql, store
     mssql.on(pattern, rows(answer) if answer else None)
     assert words in portal.load(mssql, N, [[1]], {"adopt_table": True})["error"]
     assert mssql.sent(BEGIN) == []
+
+
+@pytest.mark.parametrize(("default", "is_stopped"), [("(NULL)", True), ("('NULL')", False)])
+def test_a_default_of_null_does_not_hide_a_renamed_column(portal, mssql, default, is_stopped):
+    mssql.table(column("old", "varchar(9)", default=default))
+    mssql.with_rows.add("[dbo].[readings]")
+    step = portal.load(mssql, N, [[1]], {"adopt_table": True})
+    assert ('leaves out "old"' in (step["error"] or ""), mssql.sent(DELETE) == []) == (is_stopped, is_stopped)
 
 
 def test_an_existing_table_gets_what_it_lacks_and_keeps_its_identity_column(portal, mssql):

@@ -28,9 +28,9 @@ SELECT swapped(table_schema) AS owner, swapped(table_name) AS table_name, swappe
        coalesce(character_maximum_length, 0) AS char_length, 22 AS data_length,
        CASE udt_name WHEN 'numeric' THEN numeric_precision END AS data_precision,
        coalesce(numeric_scale, nullif(datetime_precision, 0)) AS data_scale, left(is_nullable, 1) AS nullable,
-       length(column_default) AS default_length, is_identity AS identity_column, 'NO' AS virtual_column,
+       is_identity AS identity_column, 'NO' AS virtual_column,
        'YES' AS user_generated, ordinal_position AS column_id, ordinal_position AS internal_column_id,
-       column_default AS data_default
+       split_part(column_default, '::', 1) || ' ' AS data_default
 FROM information_schema.columns;
 
 CREATE VIEW all_col_comments AS
