@@ -1,4 +1,4 @@
-# The sample project. `etlportal demo` sets the two variables for its sample server.
+# The sample project. `etlportal demo` sets the variables for its sample server.
 format: 1
 project: {slug: sample, name: Sample project, time_zone: Europe/Ljubljana}
 
@@ -10,10 +10,37 @@ connections:
     auth: basic
     username: sample
     password: ${SAMPLE_SERVER_PASSWORD}
+  - name: sample-demographics
+    type: fhir
+    comment: The same sample server, with its patients as FHIR resources.
+    url: ${SAMPLE_FHIR_URL}
+    auth: basic
+    username: sample
+    password: ${SAMPLE_SERVER_PASSWORD}
   - name: warehouse
     type: sqlite
 
 jobs:
+  # Its column `patient` joins to that of the other tables.
+  - name: patients
+    source: sample-demographics
+    query: |
+      SELECT id AS patient,
+             identifier.where(system = 'https://sample.example.org/ehr-id').first().value AS ehr_id,
+             name,
+             gender,
+             birthDate AS born_on
+      FROM Patient
+    target: warehouse
+    table: patients
+    mapping:
+      - {column: patient, required: true}
+      - {column: ehr_id, type: UUID}
+      - {column: family_name, from: "name[0].family"}
+      - {column: given_name, from: "name[0].given[0]"}
+      - {column: gender}
+      - {column: born_on, type: DATE}
+
   - name: blood-pressure
     source: sample-server
     query: |
@@ -72,6 +99,7 @@ plans:
   - name: nightly
     schedule: {cron: "0 30 3 * * ?"}
     steps:
+      - {job: patients}
       - {job: blood-pressure}
       - {job: lab-results}
       - {job: diagnoses}

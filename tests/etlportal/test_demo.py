@@ -39,6 +39,7 @@ def demo(process):
 
 def test_a_new_user_sees_tables_logs_in_and_edits_a_job(demo, process, chromium):
     assert re.findall(r"(\w+): (\d+) rows", demo) == [
+        ("patients", "50"),
         ("blood_pressure", "358"),
         ("lab_results", "285"),
         ("diagnoses", "67"),
@@ -55,7 +56,7 @@ def test_a_new_user_sees_tables_logs_in_and_edits_a_job(demo, process, chromium)
 
         page.goto(f"{site}admin/executions/execution/")
         page.get_by_role("link", name="Execution 1 of nightly").click()
-        expect(page.locator(".status-succeeded")).to_have_count(3)
+        expect(page.locator(".status-succeeded")).to_have_count(4)
 
         page.goto(f"{site}admin/jobs/job/")
         page.get_by_role("link", name="lab-results").click()

@@ -37,6 +37,10 @@ class QueryError(StepError):
         self.line = line
         self.column = column
 
+    @classmethod
+    def at(cls, text: str, position: int, message: str) -> "QueryError":
+        return cls(message, text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position))
+
 
 class Stopped(Exception):
     """Somebody asked the step to stop."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -83,6 +83,7 @@ class HttpClient:
     """Safe to share between threads. Follows no redirect, so a login goes only where the connection says."""
 
     media_type = "application/json"
+    headers: ClassVar[dict[str, str]] = {}
 
     def __init__(self, connection: HttpConnection, control: Control, most_at_once: int = 1) -> None:
         self._connection = connection
@@ -126,7 +127,7 @@ class HttpClient:
         return self._connection.url.rstrip("/") + path
 
     def _ask(self, url: str, body: bytes | None, accept: str, read: Callable[[bytes | None], T]) -> T:
-        headers = {"Accept": accept or self.media_type}
+        headers = {"Accept": accept or self.media_type, **self.headers}
         attempt = 0
         while True:
             try:

@@ -1,3 +1,5 @@
+from typing import Literal
+
 from pydantic import Field
 
 from connections.connectors.base.options import HttpConnection
@@ -8,4 +10,8 @@ class FhirConnection(HttpConnection):
 
     page_size: int = Field(
         10_000, ge=1, le=10_000, description="Rows or resources to ask for at once. A server may give fewer."
+    )
+    hfql_check: Literal["exact", "allow_updates", "none"] = Field(
+        "exact",
+        description="How HFQL's rows are checked against a count. Only exact proves that none is missing.",
     )

@@ -1,6 +1,7 @@
 """What every FHIR server has: its content type, its way of reporting errors, and its capability statement."""
 
 from contextlib import suppress
+from typing import ClassVar
 
 import msgspec
 
@@ -36,6 +37,8 @@ def outcome_text(body: bytes) -> str:
 
 class FhirClient(HttpClient):
     media_type = "application/fhir+json"
+    # Or HAPI would answer from a search that is up to a minute old.
+    headers: ClassVar[dict[str, str]] = {"Cache-Control": "no-cache"}
 
     def explanation_in(self, body: bytes) -> str:
         return super().explanation_in(outcome_text(body).encode() or body)

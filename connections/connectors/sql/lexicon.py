@@ -82,4 +82,4 @@ class Lexicon:
 
 
 def error_at(text: str, position: int, message: str) -> QueryError:
-    return QueryError(message, text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position))
+    return QueryError.at(text, position, message)

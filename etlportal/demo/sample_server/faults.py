@@ -32,5 +32,9 @@ class Faults:
     max_fetch: int | None = None  # 422 for a larger `fetch` or, where there is none, a larger LIMIT
     refuse_key_ranges: bool = False  # 400 for <, <=, > and >= on a uid or an ehr_id
     ignore_offset: bool = False  # both in the request and in the query's text
+    no_hfql: bool = False
+    hfql_batch: int = 1000  # resources that are fetched at once
+    hfql_ceiling: int = 10_000  # for sorting and grouping
+    hfql_fetch_fails: Callable[[int], bool] | None = None  # gets a batch's offset. True ends the page in silence.
     # Gets the request's number (from 1) and body, outside any lock. A Reply replaces the answer.
     before_query: Callable[[int, dict], Reply | None] | None = None

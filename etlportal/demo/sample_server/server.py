@@ -88,13 +88,14 @@ class SampleServer:
     def post(self, path: str, authorization: str, content: bytes) -> Reply:
         if path == "/token":
             return self._gate.issue(dict(parse_qsl(content.decode(errors="replace"))))
+        if fhir.serves(path):
+            request = _object_in(content) or {}
+            return self._fhir(path, authorization, request, partial(self.fhir.post, path, request))
         if (face := _FACES.get(path)) is None:
             return _NOT_FOUND
         if not self._gate.admits(authorization):
             return _login_needed(face.error)
-        try:
-            body = msgspec.json.decode(content, type=dict)
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        if (body := _object_in(content)) is None:
             return face.error(400, "The request is not a JSON object.")
         return self._recorded(body, face.error, partial(self._query, face, body))
 
@@ -123,6 +124,13 @@ class SampleServer:
             # Counted down before the reply is sent, or a client's next request could seem to overlap.
             with self._lock:
                 self._in_flight -= 1
+
+
+def _object_in(content: bytes) -> dict | None:
+    try:
+        return msgspec.json.decode(content, type=dict)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
 
 
 def _login_needed(error: _Error) -> Reply:

@@ -40,7 +40,11 @@ class Command(ServiceCommand):
         login = Login("sample", secrets.token_urlsafe(12))
         with SampleServer(sample_repository(), login=login) as server:
             document = Document(Path(demo.__file__).with_name("project.yaml").read_bytes())
-            variables = {"SAMPLE_SERVER_URL": server.ehrbase_url, "SAMPLE_SERVER_PASSWORD": login.password}
+            variables = {
+                "SAMPLE_SERVER_URL": server.ehrbase_url,
+                "SAMPLE_FHIR_URL": server.fhir_url,
+                "SAMPLE_SERVER_PASSWORD": login.password,
+            }
             project_apply(file=ProjectFile.parse(substitute(document.data, variables)), actor=self.actor)
             self.stdout.write(f"Loading synthetic patients from the sample server at {server.url}\n\n")
             call_command("run", "sample", "nightly")
@@ -51,7 +55,7 @@ class Command(ServiceCommand):
         path = project.folder / "warehouse.sqlite3"
         console = Console(width=None if sys.stdout.isatty() else 160)
         with closing(sqlite3.connect(path)) as database:
-            for name in ("blood_pressure", "lab_results", "diagnoses"):
+            for name in ("patients", "blood_pressure", "lab_results", "diagnoses"):
                 [(count,)] = database.execute(f"SELECT COUNT(*) FROM {name}")
                 rows = database.execute(f"SELECT * FROM {name} ORDER BY 1, 2 LIMIT 3")
                 table = Table(*(column[0] for column in rows.description), box=None, pad_edge=False)

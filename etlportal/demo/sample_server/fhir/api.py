@@ -2,6 +2,7 @@
 
 from etlportal.demo.sample_server.faces import NAME
 from etlportal.demo.sample_server.faults import Faults, Refusal, Reply, encode
+from etlportal.demo.sample_server.fhir.hfql import Hfql
 from etlportal.demo.sample_server.fhir.store import Resources
 
 BASE_PATH = "/fhir"
@@ -25,11 +26,17 @@ class FhirApi:
     def __init__(self, resources: Resources, base_url: str) -> None:
         self._resources = resources
         self._base_url = base_url
+        self.hfql = Hfql(resources)
 
     def get(self, path: str, query: str, faults: Faults) -> Reply:
         if path == METADATA_PATH:
             return resource_reply(self._capabilities())
         raise Refusal("The sample server has nothing at this address.", 404)
+
+    def post(self, path: str, request: dict, faults: Faults) -> Reply:
+        if path != f"{BASE_PATH}/$hfql-execute" or faults.no_hfql:
+            raise Refusal("The FHIR endpoint on this server does not know how to handle this operation.")
+        return self.hfql.execute(request, faults)
 
     def _capabilities(self) -> dict:
         return {

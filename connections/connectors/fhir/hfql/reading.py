@@ -1,0 +1,118 @@
+"""Reads every row of a statement once, or fails."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import pyarrow.compute as pc
+
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.source import Values
+from connections.connectors.fhir.hfql.syntax import Column, Statement
+from connections.connectors.fhir.hfql.tally import Tally, count
+from connections.connectors.fhir.hfql.wire import MAX_FETCH, HfqlServer, Page
+from connections.connectors.fhir.hfql.writing import limit_of, write
+from connections.connectors.fhir.options import FhirConnection
+
+ID, TIME = "id", "meta.lastUpdated"
+
+
+def identified(statement: Statement) -> Statement:
+    """With the columns that tell resources and their versions apart, after the query's own."""
+    selected = {column.expression for column in statement.columns}
+    added = (Column(path, f"etlportal_{n}") for n, path in enumerate((ID, TIME)) if path not in selected)
+    return statement if statement.is_counted else replace(statement, columns=(*statement.columns, *added))
+
+
+def for_table(statement: Statement) -> Statement:
+    """A table's rows have no order, and a query that sorts cannot have many."""
+    return statement if statement.limit else replace(statement, order_by=())
+
+
+class Reader:
+    def __init__(self, server: HfqlServer, connection: FhirConnection) -> None:
+        self._server = server
+        self._connection = connection
+
+    def first_rows(self, statement: Statement, values: Values, most: int) -> list[Page]:
+        """At least one page, with no proof that nothing is missing."""
+        most = min(most, limit_of(statement, values) or most)
+        # Sorting makes a row of an error, which only its width gives away.
+        text = write(identified(statement) if statement.order_by else statement, values)
+        is_one_page = statement.order_by or statement.is_counted
+        pages = list(
+            _up_to(most, self._server.pages(text, min(most, MAX_FETCH if is_one_page else self._connection.page_size)))
+        )
+        if statement.where and not statement.is_counted and sum(map(len, pages)) < most:
+            count(self._server, statement, values)  # or a mistake in WHERE would look like a lack of rows
+        return pages
+
+    def all_rows(self, statement: Statement, values: Values) -> Iterator[Page]:
+        statement, limit = identified(for_table(statement)), limit_of(statement, values)
+        if statement.is_counted:
+            return _up_to(limit, [self._counts(statement, values)])
+        if statement.order_by:
+            return _up_to(limit, list(self._resources(statement, values, MAX_FETCH)))
+        fetch = min(self._connection.page_size, limit or MAX_FETCH)
+        if limit and self._is_checked and self._has_at_least(limit, statement, values, fetch):
+            return self._exactly(limit, self._distinct(write(statement, values), fetch))
+        return _up_to(limit, self._resources(statement, values, fetch))
+
+    @property
+    def _is_checked(self) -> bool:
+        return self._connection.hfql_check != "none"
+
+    def _counts(self, statement: Statement, values: Values) -> Page:
+        """Groups come in one answer, which cannot be continued or counted. Only a second can show that it was cut."""
+        text = write(statement, values)
+        before = len(self._server.first_page(text, MAX_FETCH)) if self._is_checked else 0
+        page = self._server.first_page(text, MAX_FETCH)
+        if len(page) < before:
+            raise TransientError(f"{self._server.name} gave {before:,} groups and then {len(page):,}.")
+        return page
+
+    def _has_at_least(self, rows: int, statement: Statement, values: Values, fetch: int) -> bool:
+        """Spares the server a count of millions for a LIMIT of a few."""
+        pages = self._distinct(write(replace(statement, columns=(Column(ID),)), values), fetch)
+        return sum(map(len, _up_to(rows, pages))) == rows
+
+    def _exactly(self, rows: int, pages: Iterable[Page]) -> Iterator[Page]:
+        missing = rows
+        for page in _up_to(rows, pages):
+            missing -= len(page)
+            yield page
+        if missing:
+            raise TransientError(f"{self._server.name} gave {rows:,} rows and then only {rows - missing:,}.")
+
+    def _resources(self, statement: Statement, values: Values, fetch: int) -> Iterator[Page]:
+        allow_updates = self._connection.hfql_check == "allow_updates"
+        tally = Tally(self._server, statement, values, allow_updates) if self._is_checked else None
+        for page in self._distinct(write(statement, values), fetch):
+            if tally:
+                tally.add(page.column(TIME))
+            elif len(page) == fetch and not page.search_id and not statement.order_by:
+                raise StepError(f"{self._server.name} gave a full page, and no way to ask for the next.")
+            yield page
+        if tally:
+            tally.check()
+
+    def _distinct(self, text: str, fetch: int) -> Iterator[Page]:
+        """Offsets fall behind where HAPI leaves out a deleted resource, so a page can repeat the last one's end."""
+        last = None
+        for page in self._server.pages(text, fetch):
+            ids = page.column(ID)
+            if ids.null_count:
+                raise StepError(f"{self._server.name} gave a resource with no id.")
+            if last is not None and pc.index(last, ids[0]).as_py() >= 0:
+                new = pc.invert(pc.is_in(ids, last))
+                page = replace(page, offsets=page.offsets.filter(new), cells=[each.filter(new) for each in page.cells])
+            last = ids
+            yield page
+
+
+def _up_to(most: int | None, pages: Iterable[Page]) -> Iterator[Page]:
+    for page in pages:
+        if most is not None and (most := most - len(page)) <= 0:
+            size = len(page) + most
+            yield replace(page, offsets=page.offsets[:size], cells=[each[:size] for each in page.cells])
+            return
+        yield page

@@ -1,0 +1,57 @@
+"""Notices a resource that came twice, in memory that does not grow with the number of resources."""
+
+from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import pack, unpack
+from connections.connectors.base.errors import TransientError
+from connections.connectors.base.spool import Spool
+
+_IDS_AT_ONCE = 250_000
+_SAMPLE_EVERY = 1000
+
+
+class RepeatWatch:
+    def __init__(self) -> None:
+        self._spool = Spool(in_memory=2**22)
+        self._count = 0
+        self._sample: list[str] = []
+
+    def add(self, ids: pa.Array, times: pa.Array, run: int) -> None:
+        self._sample += ids[-self._count % _SAMPLE_EVERY :: _SAMPLE_EVERY].to_pylist()
+        self._count += len(ids)
+        self._spool.append(pack(pa.table({"id": ids, "time": times, "run": pa.repeat(run, len(ids))})))
+
+    def check(self) -> int:
+        """Returns how many resources came in several runs, in the same version."""
+        if not self._count:
+            return 0
+        step = max(_IDS_AT_ONCE // _SAMPLE_EVERY, 1)
+        bounds = [None, *sorted(self._sample)[step::step], None]
+        return sum(self._shared(self._between(low, high)) for low, high in pairwise(bounds))
+
+    def _between(self, low: str | None, high: str | None) -> pa.Table:
+        parts = []
+        for stored in self._spool:
+            [seen] = unpack(stored)
+            kept = pc.greater_equal(seen["id"], low or "")
+            parts.append(seen.filter(kept if high is None else pc.and_(kept, pc.less(seen["id"], high))))
+        return pa.concat_tables(parts)
+
+    def _shared(self, seen: pa.Table) -> int:
+        if len(pc.unique(seen["id"])) == len(seen):
+            return 0
+        by_id = seen.group_by("id").aggregate([("run", "count"), ("run", "count_distinct"), ("time", "count_distinct")])
+        if pc.max(by_id["time_count_distinct"]).as_py() > 1:
+            raise TransientError(
+                "A resource was updated during the read, and would have been loaded in both versions. "
+                "Run the step again."
+            )
+        if by_id["run_count"] != by_id["run_count_distinct"]:
+            raise TransientError("The server gave a resource twice in one search. Run the step again.")
+        return int(pc.sum(pc.greater(by_id["run_count"], 1)).as_py())
+
+    def close(self) -> None:
+        self._spool.close()

@@ -1,0 +1,134 @@
+"""HFQL as a source."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from connections.connectors.base.batch import Cells, SourceBatch
+from connections.connectors.base.cells import plain
+from connections.connectors.base.control import Control, read_ahead
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.source import (
+    Pick,
+    QueryShape,
+    Sample,
+    Source,
+    SourceColumn,
+    Suggestion,
+    Surroundings,
+    Values,
+)
+from connections.connectors.fhir.hfql.cells import ColumnPicker, whole_cells
+from connections.connectors.fhir.hfql.parser import inspect, parse
+from connections.connectors.fhir.hfql.reading import ID, TIME, Reader, for_table, identified
+from connections.connectors.fhir.hfql.repeats import RepeatWatch
+from connections.connectors.fhir.hfql.suggestion import suggest_mapping
+from connections.connectors.fhir.hfql.syntax import Statement
+from connections.connectors.fhir.hfql.wire import HfqlServer, NoHfql, Page
+from connections.connectors.fhir.hfql.writing import write
+from connections.connectors.fhir.options import FhirConnection
+from connections.connectors.fhir.server import FhirClient
+
+_SAMPLE_ROWS = 1000
+
+
+class HfqlSource(Source):
+    connection: FhirConnection
+
+    def __init__(
+        self, connection: FhirConnection, surroundings: Surroundings, control: Control, warn: Callable[[str], None]
+    ) -> None:
+        super().__init__(connection, surroundings, control, warn)
+        self._client = FhirClient(connection, control)
+        self._server = HfqlServer(self._client)
+        self._reader = Reader(self._server, connection)
+        self._described: dict[str, tuple[SourceColumn, ...]] = {}
+
+    def close(self) -> None:
+        self._client.close()
+
+    def probe(self) -> str:
+        self._client.require_fhir()
+        try:
+            self._server.tables()
+        except NoHfql:
+            return f"{self._server.name} is a FHIR server without HFQL, so its jobs need a view."
+        return f"{self._server.name} is a FHIR server with HFQL."
+
+    def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        shape = inspect(query, self.connection)
+        if not shape.is_open:
+            return shape
+        if query not in self._described:
+            unfiltered = replace(parse(query), where=(), order_by=())
+            self._described[query] = _columns(unfiltered, self._server.first_page(write(unfiltered, runs[0]), 1))
+        return replace(shape, columns=self._described[query], is_open=False)
+
+    def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        statement, columns = parse(query), self.describe(query, runs).columns
+        if self.connection.hfql_check == "none":
+            self.warn("With hfql_check: none, rows may be missing if the server ended its search early.")
+        with closing(RepeatWatch()) as watch:
+            for run, values in enumerate(runs):
+                pickers: dict[int, ColumnPicker] = {}
+                for page in read_ahead([self._reader.all_rows(statement, values)], self.control):
+                    if not pickers:
+                        if _columns(statement, page, identified(statement)) != columns:
+                            raise StepError(f"{self._server.name} gave other columns than the query has.")
+                        pickers = _pickers(picks, _types(statement, page))
+                    if not len(page):
+                        continue
+                    taken: dict[Pick, Cells] = {}
+                    for position, picker in pickers.items():
+                        taken |= picker.take(page.cells[position])
+                    ids = None if statement.is_counted else page.column(ID)
+                    if ids is not None:
+                        watch.add(ids, page.column(TIME), run)
+                    yield SourceBatch([taken[pick] for pick in picks], ids)
+            if shared := watch.check():
+                self.warn(
+                    f"{shared:,} resources were selected by more than one of the parameter set's values, "
+                    "so their rows are in the table twice."
+                )
+
+    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
+        sample = self._sample(for_table(parse(query)), runs, _SAMPLE_ROWS)
+        return Suggestion(sample.suggested, is_settled=bool(sample.rows))
+
+    def sample(self, query: str, values: Values, most: int) -> Sample:
+        return self._sample(parse(query), [values], most)
+
+    def _sample(self, statement: Statement, runs: Sequence[Values], most: int) -> Sample:
+        pages: list[Page] = []
+        for values in runs:
+            if wanted := most - sum(map(len, pages)):
+                pages += self._reader.first_rows(statement, values, wanted)
+        columns = _columns(statement, pages[0], identified(statement) if statement.order_by else statement)
+        types = _types(statement, pages[0])[: len(columns)]
+        samples: list[list[Any]] = [
+            [cell for page in pages for cell in whole_cells(page.cells[n], server_type == "JSON")]
+            for n, server_type in enumerate(types)
+        ]
+        return Sample(columns, plain(list(zip(*samples, strict=True))), suggest_mapping(columns, types, samples))
+
+
+def _columns(statement: Statement, page: Page, sent: Statement | None = None) -> tuple[SourceColumn, ...]:
+    """The query's own columns, without those that were added in `sent`."""
+    own = page.columns[: len(page.columns) - len((sent or statement).columns) + len(statement.columns)]
+    # The server's expressions hold the values of parameters.
+    written = dict(zip(statement.column_names, (column.expression for column in statement.columns), strict=True))
+    return tuple(SourceColumn(column.alias, written.get(column.alias, column.clause)) for column in own)
+
+
+def _types(statement: Statement, page: Page) -> list[str]:
+    """A group has one value of a list, as bare text, though the server still calls it JSON."""
+    types = (column.data_type for column in page.columns)
+    return ["STRING" if each == "JSON" and statement.is_counted else each for each in types]
+
+
+def _pickers(picks: Sequence[Pick], types: Sequence[str]) -> dict[int, ColumnPicker]:
+    return {
+        position: ColumnPicker([pick for pick in picks if pick.position == position], types[position] == "JSON")
+        for position in {pick.position for pick in picks}
+    }
