@@ -153,7 +153,7 @@ def _unused_overrides(frozen: FrozenPlan, overrides: Mapping[str, str]) -> list[
         return []
     known: set[str] = set()
     for job in frozen.jobs.values():
-        known.update(inspect_query(job.query, frozen.connections[job.source]).parameters)
+        known.update(inspect_query(job.text, frozen.connections[job.source]).parameters)
         known.update(name for each in job.parameter_sets for values in each.runs for name in values)
     of_procedures = {name for step in frozen.plan.steps if isinstance(step, ProcedureStep) for name in step.by_name}
     return [

@@ -21,7 +21,7 @@ def table_record(run: StepRun) -> None:
     connection = execution.project.connections.filter(pk=frozen.connection_ids[job.target]).first()
     if execution.dry_run or connection is None:
         return
-    paths = _paths(job, inspect_query(job.query, frozen.connections[job.source]))
+    paths = _paths(job, inspect_query(job.text, frozen.connections[job.source]))
     columns = [[mapped.column, mapped.type, path] for mapped, path in zip(job.mapping, paths, strict=True)]
     load = {"loaded_at": run.finished_at, "rows_loaded": run.rows_loaded, "execution_number": execution.pk}
     table, _ = OutputTable.objects.select_for_update().get_or_create(

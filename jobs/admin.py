@@ -6,8 +6,11 @@ from django.contrib.admin.widgets import AdminTextInputWidget
 from django.db import models
 from django.forms.fields import InvalidJSONInput
 
+from connections.connectors.base.errors import QueryError
+from connections.connectors.registry import inspect_query
 from jobs.forms import ACTIONS, KEY_HELP, KEYED_ACTIONS, names_in, names_written
 from jobs.models import Job, MappingColumn, ParameterSet, Template
+from jobs.typed import text_of
 from projects.admin.base import PROJECT_FILTER, GatedInline, OwnValuesFilter
 from projects.admin.defined import DefinedAdmin
 from projects.forms import DefinedForm
@@ -73,6 +76,21 @@ class JobForm(DefinedForm):
     class Meta:
         help_texts = {"keep_latest_by": KEY_HELP["keep_latest_by"]}
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["view"] = self.instance.typed_view
+
+    def clean_view(self) -> str:
+        typed, source = self.cleaned_data["view"], self.cleaned_data.get("source")
+        if not typed or not source:
+            return ""
+        try:
+            with text_of(typed, True, source.definition()) as text:
+                inspect_query(text, source.definition())
+        except QueryError as error:
+            raise forms.ValidationError(str(error)) from None
+        return text
+
 
 @admin.register(Job)
 class JobAdmin(DefinedAdmin):
@@ -85,6 +103,7 @@ class JobAdmin(DefinedAdmin):
         "name",
         "source",
         "query",
+        "view",
         "target",
         "table",
         "adopt_table",

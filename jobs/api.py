@@ -13,13 +13,14 @@ from connections.connectors.base.source import SourceColumn
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
 from jobs.definitions import TemplateDefinition
-from jobs.engine.definitions import JobDefinition, MappedColumn
+from jobs.engine.checks import checked_text
+from jobs.engine.definitions import Extraction, JobDefinition, MappedColumn
 from jobs.models import Job, Template
 from jobs.previews import query_preview, step_problem
 from projects.api.base import Definitions, InProject, describes
 from projects.api.plumbing import answer_error
 from projects.api.schema import ErrorBody, shape
-from projects.definition import Definition, Name
+from projects.definition import Name
 from projects.problems import InvalidDefinition, Problem
 from projects.services import references_resolve
 
@@ -55,9 +56,8 @@ class Templates(Definitions):
         return TemplateDefinition.parse(data)
 
 
-class QueryRequest(Definition):
+class QueryRequest(Extraction):
     connection: Name
-    query: str
 
 
 class PreviewRequest(QueryRequest):
@@ -87,8 +87,9 @@ class Queries(InProject):
     def parse(self, request: Request, slug: str) -> Response:
         """Contacts no server. With `has_more_columns`, as for SELECT *, only a preview tells all the columns."""
         body = QueryRequest.parse(request.data)
+        source = self._source(body).definition()
         try:
-            found = inspect_query(body.query, self._source(body).definition())
+            found = inspect_query(checked_text(body, source), source)
         except QueryError as error:
             raise InvalidDefinition([step_problem(error)]) from None
         more = {"has_more_columns": True} if found.is_open else {}
@@ -106,9 +107,10 @@ class Queries(InProject):
         """
         body = PreviewRequest.parse(request.data)
         source = self._source(body)
+        text = checked_text(body, source.definition())
         try:
             preview = query_preview(
-                connection=source, query=body.query, parameters=body.parameters, limit=body.limit, actor=self.actor
+                connection=source, query=text, parameters=body.parameters, limit=body.limit, actor=self.actor
             )
         except StepError as error:
             refusal = cast(Response, answer_error(InvalidDefinition([step_problem(error)]), {}))

@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 from django.db import models
@@ -11,13 +12,18 @@ from projects.definition import NAME_LENGTH
 from projects.editing import versions_of
 from projects.models import Defined, fields_of
 from projects.problems import Location, Problem
+from projects.writing import to_yaml
 
 
 class Job(Defined):
     save_service = "jobs.services:job_save"
 
     source = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_reading")
-    query = models.TextField(help_text="AQL or SQL, with parameters as $name or :name.")
+    query = models.TextField(blank=True, help_text="AQL, HFQL or SQL, with parameters as $name or :name.")
+    # JSON as text, since the JSON types of databases reorder keys and respell numbers.
+    view = models.TextField(
+        blank=True, help_text="For a FHIR server, in place of a query: a SQL-on-FHIR ViewDefinition, as YAML or JSON."
+    )
     target = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_writing")
     table = models.CharField(max_length=300, help_text="table, or schema.table")
     adopt_table = models.BooleanField(
@@ -41,12 +47,17 @@ class Job(Defined):
         return JobDefinition.parse(
             {
                 **fields_of(self, "name", "query", "table", "adopt_table", "key", "keep_latest_by"),
+                "view": json.loads(self.view) if self.view else None,
                 "source": self.source.name,
                 "target": self.target.name,
                 "mapping": [column.written() for column in self.mapping.all()],
                 "parameter_sets": [each.written() for each in self.parameter_sets.all()],
             }
         )
+
+    @property
+    def typed_view(self) -> str:
+        return to_yaml(json.loads(self.view)).rstrip() if self.view else ""
 
     def problems(self) -> list[Problem]:
         if foreign := self.foreign_references():

@@ -12,6 +12,7 @@ from connections.connectors.base.source import Sample
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
 from connections.services import usable_definition
+from jobs.engine.checks import query_problem
 from jobs.engine.definitions import MappedColumn
 from jobs.engine.parameters import resolve_given
 from projects.audit import audit_record
@@ -73,6 +74,4 @@ def web_template_read(*, connection: Connection, template_id: str) -> "Node":
 
 
 def step_problem(error: StepError) -> Problem:
-    if isinstance(error, QueryError):
-        return Problem(("query",), str(error), (error.line, error.column))
-    return Problem((), str(error))
+    return query_problem(error) if isinstance(error, QueryError) else Problem((), str(error))

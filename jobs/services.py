@@ -4,6 +4,7 @@ from django.db import transaction
 
 from jobs.definitions import TemplateDefinition
 from jobs.engine.definitions import JobDefinition, MappedColumn
+from jobs.engine.views import source_text
 from jobs.models import Job, MappingColumn, ParameterSet, Template
 from projects.editing import change_record
 from projects.models import Project, fields_of
@@ -16,7 +17,7 @@ def job_save(*, project: Project, definition: JobDefinition) -> Job:
         project.connections, {("source",): definition.source, ("target",): definition.target}
     )
     plain = fields_of(definition, "query", "table", "adopt_table", "key", "keep_latest_by")
-    fields = {**plain, "source": source, "target": target}
+    fields = {**plain, "view": source_text("", definition.view), "source": source, "target": target}
     job, _ = project.jobs.update_or_create(name=definition.name, defaults=fields)
     if "mapping" in definition.model_fields_set:
         _replace_mapping(job, definition.mapping)
@@ -30,7 +31,11 @@ def job_adopt_mapping(*, project: Project, frozen: JobDefinition, mapping: Seque
     """Saves a generated mapping as a new version, unless the job has got one, or another query, in the meantime."""
     # Not first(), as Oracle cannot lock with a limit.
     job = next(iter(project.jobs.select_for_update().filter(name=frozen.name)), None)
-    if job and job.definition().query == frozen.query and not job.mapping.exists():
+    if (
+        job
+        and fields_of(job.definition(), "query", "view") == fields_of(frozen, "query", "view")
+        and not job.mapping.exists()
+    ):
         _replace_mapping(job, mapping)
         change_record(defined=job, actor="etlportal (generated mapping)")
         return job.version

@@ -33,6 +33,7 @@ class ConnectionKind:
     receiver: str | None = None
     caller: str | None = None
     language: str = ""
+    takes_views: bool = False
     extra: str = ""
     driver: str = ""
 
@@ -61,19 +62,23 @@ class ConnectionKind:
             try:
                 import_module(self.driver)
             except ImportError as error:
-                raise StepError(
-                    f'{self.label} needs the extra "{self.extra}", which is not installed here. '
-                    f"The portal's operator can add it: pip install 'etlportal[{self.extra}]'",
-                    detail=str(error),
-                ) from None
+                raise missing_extra(self.label, self.extra, str(error)) from None
         return resolve_name(path or "")
+
+
+def missing_extra(what: str, extra: str, detail: str = "") -> StepError:
+    return StepError(
+        f'{what} needs the extra "{extra}", which is not installed here. '
+        f"The portal's operator can add it: pip install 'etlportal[{extra}]'",
+        detail=detail,
+    )
 
 
 _OPENEHR, _SQL = "connections.connectors.openehr", "connections.connectors.sql"
 
 
 def _database(name: str, label: str, prefix: str, **more: Any) -> ConnectionKind:
-    parts = {"source": f"{_SQL}.source:SqlSource", "caller": f"{_SQL}.caller:SqlCaller"}
+    parts: dict[str, Any] = {"source": f"{_SQL}.source:SqlSource", "caller": f"{_SQL}.caller:SqlCaller"}
     return ConnectionKind(
         name,
         label,
@@ -111,6 +116,7 @@ _BUILT_IN = {
             source="connections.connectors.fhir.source:FhirSource",
             inspector="connections.connectors.fhir.languages:inspect",
             language="HFQL",
+            takes_views=True,
         ),
         _database("postgresql", "PostgreSQL", "Postgres"),
         _database("mysql", "MySQL or MariaDB", "MySql", extra="mysql", driver="MySQLdb"),

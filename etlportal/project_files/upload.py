@@ -7,8 +7,8 @@ from typing import Any
 from connections.connectors.registry import kinds
 from etlportal.project_files.apply import Applied, project_apply
 from etlportal.project_files.definition import ProjectFile
-from etlportal.project_files.text import Document, Unreadable
 from etlportal.project_files.variables import substitute
+from projects.documents import Document, Unreadable
 from projects.models import Project
 from projects.problems import InvalidDefinition, Problem
 

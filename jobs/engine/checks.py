@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from connections.connectors.base.errors import QueryError
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.source import QueryShape
+from connections.connectors.fhir.views.definition import ViewError
 from connections.connectors.registry import inspect_query, kind_named
 from jobs.engine.binding import bind
-from jobs.engine.definitions import JobDefinition
+from jobs.engine.definitions import Extraction, JobDefinition
 from projects.problems import InvalidDefinition, Problem, one_of
 
 
@@ -24,15 +25,31 @@ def job_problems(job: JobDefinition, source: ConnectionDefinition, target: Conne
             Problem(("source",), f'"{source.name}" is of type {source.type}, which is not a source.'),
         ]
     try:
-        shape = inspect_query(job.query, source)
+        shape = inspect_query(checked_text(job, source), source)
         problems += _unused_values(job, shape)
         if not shape.is_open:
             bind(job.mapping, shape)
     except QueryError as error:
-        problems.append(Problem(("query",), str(error), (error.line, error.column)))
+        problems.append(query_problem(error))
     except InvalidDefinition as error:
         problems += error.problems
     return problems
+
+
+def checked_text(asked: Extraction, source: ConnectionDefinition) -> str:
+    """Raises `InvalidDefinition` for a view where the source takes none, or in the place of a query."""
+    takes_views = kind_named(source.type).takes_views
+    if asked.view is not None and not takes_views:
+        raise InvalidDefinition([Problem(("view",), f'A view needs a FHIR server, which "{source.name}" is not.')])
+    if takes_views and asked.query.lstrip().startswith("{"):
+        raise InvalidDefinition([Problem(("query",), "This is not HFQL. Give a ViewDefinition as the view.")])
+    return asked.text
+
+
+def query_problem(error: QueryError) -> Problem:
+    if isinstance(error, ViewError):
+        return error.problem
+    return Problem(("query",), str(error), (error.line, error.column))
 
 
 def _unused_values(job: JobDefinition, shape: QueryShape) -> Iterator[Problem]:

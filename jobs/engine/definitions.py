@@ -10,6 +10,7 @@ from connections.connectors.base.source import SuggestedColumn
 from connections.connectors.base.target import Action, TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
 from jobs.engine.parameter_values import query_values
+from jobs.engine.views import WrittenView, source_text
 from projects.definition import NAME_LENGTH, Definition, Name, invalid, printable, refuse_repeats
 from projects.problems import Problem, one_of
 
@@ -122,10 +123,33 @@ def _plain_line_ends(query: str) -> str:
 Query = Annotated[str, AfterValidator(_plain_line_ends)]
 
 
-class JobDefinition(Definition):
+class Extraction(Definition):
+    """What is asked of a source."""
+
+    query: Query = Field("", description="AQL, HFQL or SQL, with parameters as $name or :name.")
+    view: WrittenView = Field(None, description="For a FHIR server, in place of `query`: a SQL-on-FHIR ViewDefinition.")
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if self.view is not None and self.query:
+            raise invalid(Problem(("view",), "Give either a query or a view."))
+        if self.view is None and "query" not in self.model_fields_set:
+            raise invalid(Problem(("query",), "This field is required."))
+        return self
+
+    @property
+    def text(self) -> str:
+        return source_text(self.query, self.view)
+
+
+class _Reading(Definition):
+    """Apart only so that a job is written with these first."""
+
     name: Name = Field(description="Unique in the project.")
     source: Name = Field(description="A connection's name.")
-    query: Query = Field(description="AQL or SQL, with parameters as $name or :name.")
+
+
+class JobDefinition(Extraction, _Reading):
     target: Name = Field(description="A connection's name.")
     table: Annotated[str, Field(min_length=1, max_length=300), AfterValidator(_table)] = Field(
         description="`table` or `schema.table`."

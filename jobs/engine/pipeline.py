@@ -37,15 +37,15 @@ _BATCHES_AHEAD = 8
 
 def suggest_mapping(step: Step, control: Control, report: Report) -> tuple[list[MappedColumn], bool]:
     """The mapping, and whether there was anything to go by."""
-    runs = resolve(step.parameter_set, inspect_query(step.job.query, step.source), step.overrides, step.now)
+    runs = resolve(step.parameter_set, inspect_query(step.job.text, step.source), step.overrides, step.now)
     with report.working_on("source"), _open_source(step, control, report) as source:
-        suggested = stoppable(lambda: source.suggest_mapping(step.job.query, runs), control)
+        suggested = stoppable(lambda: source.suggest_mapping(step.job.text, runs), control)
     return [MappedColumn.suggested(column) for column in suggested.columns], suggested.is_settled
 
 
 def run_step(step: Step, control: Control, report: Report, before_commit: Callable[[], None]) -> None:
     """Returns once the rows are committed. Any exception but `OutcomeUnknown` means that nothing changed."""
-    runs = resolve(step.parameter_set, inspect_query(step.job.query, step.source), step.overrides, step.now)
+    runs = resolve(step.parameter_set, inspect_query(step.job.text, step.source), step.overrides, step.now)
     if problems := step.job.key_problems():
         raise Safeguard(f"The job's {problems[0].location[0]} cannot be used. {problems[0].message}")
     columns, action = step.job.target_columns(), step.parameter_set.action
@@ -60,9 +60,9 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
         spool = stack.enter_context(closing(Spool()))
         source = stack.enter_context(_open_source(step, control, report))
         with report.working_on("source"):
-            bound = _bind(step, source.describe(step.job.query, runs), report)
+            bound = _bind(step, source.describe(step.job.text, runs), report)
         mapper = Mapper(bound, layout.columns, step.surroundings.zone)
-        found = _timed(_regrouped(source.read(step.job.query, runs, [column.pick for column in bound])), report)
+        found = _timed(_regrouped(source.read(step.job.text, runs, [column.pick for column in bound])), report)
         mapped = read_ahead([map(report.working_on("transform")(mapper.map), found)], source.control, _BATCHES_AHEAD)
         sieve = None
         if action is Action.MERGE:

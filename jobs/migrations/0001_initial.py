@@ -18,7 +18,17 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=100)),
                 ("version", models.PositiveIntegerField(default=0, editable=False)),
                 ("created_by", models.CharField(blank=True, editable=False, max_length=200)),
-                ("query", models.TextField(help_text="AQL or SQL, with parameters as $name or :name.")),
+                (
+                    "query",
+                    models.TextField(blank=True, help_text="AQL, HFQL or SQL, with parameters as $name or :name."),
+                ),
+                (
+                    "view",
+                    models.TextField(
+                        blank=True,
+                        help_text="For a FHIR server, in place of a query: a SQL-on-FHIR ViewDefinition, as YAML or JSON.",
+                    ),
+                ),
                 ("table", models.CharField(help_text="table, or schema.table", max_length=300)),
                 (
                     "adopt_table",

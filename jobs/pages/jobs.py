@@ -6,6 +6,7 @@ from django.db.models import Q
 from connections.connectors.registry import inspect_query
 from jobs.engine.checks import job_problems
 from jobs.models import Job
+from jobs.pages.languages import VIEW, language_named
 from projects.editing import data_seen
 from projects.pages.base import ProjectPage
 from projects.pages.lists import Filter, ListPage
@@ -50,7 +51,8 @@ class JobDetails(ProjectPage):
             for each in job.parameter_sets.all()
         ]
         table = self.project.tables.filter(connection=job.target, name=job.table).first()
-        return {"errors": configuration_errors(job), "sets": sets, "table": table}
+        language = VIEW if job.view else language_named(job.source.kind.language)
+        return {"errors": configuration_errors(job), "sets": sets, "table": table, "language": language}
 
 
 def configuration_errors(job: Job) -> list[str]:
@@ -61,7 +63,7 @@ def configuration_errors(job: Job) -> list[str]:
     except InvalidDefinition as error:
         return [str(error)]
     if not errors:
-        wanted = inspect_query(job.query, source).parameters
+        wanted = inspect_query(definition.text, source).parameters
         for each in definition.parameter_sets:
             if missing := [name for name in wanted if any(name not in values for values in each.runs)]:
                 errors.append(f'The parameter set "{each.name}" has no value for {", ".join(missing)}.')

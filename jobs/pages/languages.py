@@ -4,13 +4,23 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from connections.connectors.openehr.starters import STARTERS, Starter
+from connections.connectors.base.starters import Starter
+from connections.connectors.fhir import starters as hfql_starters
+from connections.connectors.fhir.views import starters as view_starters
+from connections.connectors.openehr.starters import STARTERS
+from connections.connectors.registry import ConnectionKind
 from projects.models import Project
 
 _AQL_FROM = re.compile(
     r"\bFROM\s+(EHR|VERSION|COMPOSITION|SECTION|OBSERVATION|EVALUATION|INSTRUCTION|ACTION|CLUSTER)[\s\[]", re.IGNORECASE
 )
 _AQL_ONLY = re.compile(r"[^\W\d]/[^\W\d]|\bCONTAINS\s+\w|\bFROM\s+(EHR|COMPOSITION)\s+\w\b", re.IGNORECASE)
+_VIEW = re.compile(r"""\A\s*\{|^(resource|select):""", re.MULTILINE)
+# A table named with a capital is SQL too, unless it is one of these or the query has FHIRPath in it.
+_HFQL = re.compile(
+    r"(?i:\bFROM)\s+(Patient|Practitioner(Role)?|Organization|RelatedPerson|Location|Encounter|Condition|Observation)"
+    r"\s*($|(?i:SELECT|WHERE|GROUP|ORDER|LIMIT)\b)|\bsearch_match\s*\(|\w\.(first|where|ofType|extension)\("
+)
 
 
 @dataclass(frozen=True)
@@ -34,19 +44,44 @@ SQL = Language(
     advice="One SELECT, in the database's own dialect. Where the connection allows procedures, "
     "CALL name(:parameter) reads the rows of one.",
 )
+HFQL = Language(
+    "HFQL",
+    example="SELECT id, name[0].family AS family, birthDate FROM Patient",
+    advice="HAPI FHIR's query language, where the server offers it. Columns are FHIRPath expressions.",
+    starters=hfql_starters.STARTERS,
+)
+VIEW = Language(
+    "ViewDefinition",
+    example="resource: Patient\nsearch: {_lastUpdated: ge$since}\nselect:\n  - column:\n"
+    "      - {name: id, path: getResourceKey()}\n      - {name: birth_date, path: birthDate, type: date}",
+    advice="A SQL-on-FHIR view, as YAML or JSON, for any FHIR R4 server. Its search narrows what the server sends, "
+    "as in search: {_lastUpdated: ge$since}.",
+    starters=view_starters.STARTERS,
+)
+LANGUAGES = (AQL, VIEW, HFQL, SQL)
 
 
 def language_named(name: str) -> Language:
-    return {each.name: each for each in (AQL, SQL)}.get(name) or Language(name or "Query")
+    return {each.name: each for each in LANGUAGES}.get(name) or Language(name or "Query")
+
+
+def languages_of(kind: ConnectionKind) -> list[Language]:
+    """The first is the default. Few FHIR servers have HFQL."""
+    return [*([VIEW] if kind.takes_views else []), language_named(kind.language)]
 
 
 def language_of(query: str) -> Language:
     """A guess, for a template, which has no connection to tell."""
-    return AQL if _AQL_FROM.search(query) and _AQL_ONLY.search(query) else SQL
+    if _VIEW.search(query):
+        return VIEW
+    if _AQL_FROM.search(query) and _AQL_ONLY.search(query):
+        return AQL
+    return HFQL if _HFQL.search(query) else SQL
 
 
 def library(project: Project, language: Language | None = None) -> dict[str, str]:
     """The queries of starters and of the project's templates, by name."""
-    starters = {each.name: each.query for each in (language or AQL).starters}
+    languages = [language] if language else LANGUAGES
+    starters = {starter.name: starter.query for each in languages for starter in each.starters}
     own = project.templates.values_list("name", "query")
     return starters | {name: query for name, query in own if language in (None, language_of(query))}

@@ -3,10 +3,9 @@ from typing import Any
 from django import forms
 from django.http import HttpResponse
 
-from connections.connectors.openehr.starters import STARTERS
 from jobs.definitions import TemplateDefinition
 from jobs.models import Template
-from jobs.pages.languages import language_of
+from jobs.pages.languages import LANGUAGES, language_of
 from projects.editing import definition_save
 from projects.forms import DefinedForm
 from projects.pages.base import FormPage
@@ -22,7 +21,12 @@ class Templates(ListPage):
 
     def context(self) -> dict[str, Any]:
         words = self.request.GET.get("q", "").strip().casefold()
-        starters = [each for each in STARTERS if words in f"{each.name} {each.description}".casefold()]
+        starters = [
+            (each, language)
+            for language in LANGUAGES
+            for each in language.starters
+            if words in f"{each.name} {each.description}".casefold()
+        ]
         context = super().context()
         return context | {"starters": starters, "rows": [(each, language_of(each.query)) for each in context["rows"]]}
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from connections.models import Connection
 from etlportal.project_files.definition import ProjectFile
-from etlportal.project_files.text import Document
 from jobs.models import Job
+from projects.documents import Document
 from projects.models import Project
 from projects.problems import InvalidDefinition
 from projects.writing import to_yaml

@@ -16,10 +16,12 @@ class Language:
 
 
 HFQL = Language(f"{__package__}.hfql.parser:inspect", f"{__package__}.hfql.source:HfqlSource")
+VIEW = Language(f"{__package__}.views.inspection:inspect", f"{__package__}.views.source:ViewSource")
 
 
 def language_of(text: str) -> Language:
-    return HFQL
+    """A view comes as its JSON."""
+    return VIEW if text.startswith("{") else HFQL
 
 
 def inspect(text: str, connection: FhirConnection) -> QueryShape:

@@ -2,7 +2,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from connections.connectors.base.options import HttpConnection
+from connections.connectors.base.options import HttpConnection, HttpUrl
 
 
 class FhirConnection(HttpConnection):
@@ -14,4 +14,9 @@ class FhirConnection(HttpConnection):
     hfql_check: Literal["exact", "allow_updates", "none"] = Field(
         "exact",
         description="How HFQL's rows are checked against a count. Only exact proves that none is missing.",
+    )
+    advertised_url: HttpUrl | None = Field(
+        None,
+        description="The base address in the server's own links, where a proxy makes it differ from url. "
+        "It is never contacted: such links are followed under url.",
     )

@@ -1,14 +1,6 @@
 """Queries to start from, on archetypes of the international Clinical Knowledge Manager."""
 
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Starter:
-    name: str
-    description: str
-    query: str
-
+from connections.connectors.base.starters import Starter
 
 _RECORD = ("e/ehr_id/value AS ehr_id", "c/uid/value AS composition_uid")
 _OVERVIEW = (

@@ -36,5 +36,13 @@ class Faults:
     hfql_batch: int = 1000  # resources that are fetched at once
     hfql_ceiling: int = 10_000  # for sorting and grouping
     hfql_fetch_fails: Callable[[int], bool] | None = None  # gets a batch's offset. True ends the page in silence.
+    offset_paging: bool = False  # runs a FHIR search again for each page, instead of keeping its result
+    overlap: int = 0  # begins each page of a search with so many resources of the one before
+    empty_last_page: bool = False  # links to one more page than a search needs
+    search_cap: int | None = None  # ends a search after so many resources without saying so
+    no_totals: bool = False  # neither in a page nor for _summary=count
+    lenient_search: bool = False  # passes over an unknown search parameter
+    advertised_url: str = ""  # the base address in a search's links
+    change_bundle: Callable[[dict], object] | None = None  # gets each page of a search before it is sent
     # Gets the request's number (from 1) and body, outside any lock. A Reply replaces the answer.
     before_query: Callable[[int, dict], Reply | None] | None = None

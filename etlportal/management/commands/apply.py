@@ -7,8 +7,8 @@ from django.core.management import CommandParser
 from etlportal.management.base import PortalCommand
 from etlportal.project_files.apply import Applied, project_apply
 from etlportal.project_files.definition import ProjectFile
-from etlportal.project_files.text import MAX_BYTES, Document, Unreadable
 from etlportal.project_files.variables import substitute
+from projects.documents import MAX_BYTES, Document, Unreadable
 from projects.problems import InvalidDefinition
 
 _UNCHANGED = "Nothing was changed."

@@ -20,9 +20,9 @@ from etlportal.demo.sample_server import Login, SampleServer, sample_repository
 from etlportal.management.services import ServiceCommand
 from etlportal.project_files.apply import project_apply
 from etlportal.project_files.definition import ProjectFile
-from etlportal.project_files.text import Document
 from etlportal.project_files.variables import substitute
 from etlportal.services.signals import stop_signals
+from projects.documents import Document
 from projects.models import Project
 
 _HOST = "127.0.0.1"

@@ -21,6 +21,16 @@
       String.raw`(?<node>openEHR-[\w.-]+|\b(?:at|id)\d[\d.]*)`,
       String.raw`(?<keyword>(?<![\w/])(?:${KEYWORDS}|${AQL_KEYWORDS})(?![\w/]))`,
     ),
+    HFQL: tokens(
+      String.raw`(?<text>'(?:\\.|[^'\\\n])*')`,
+      String.raw`(?<keyword>(?<![\w.])(?:select|from|where|and|as|in|group|order|by|asc|desc|limit|search_match)(?![\w.]))`,
+    ),
+    ViewDefinition: tokens(
+      String.raw`(?<comment>(?<!\S)#.*)`,
+      String.raw`(?<keyword>(?<=(?:^|\n|[{,-])\s*)"?[\w.:-]+"?(?=:\s))`,
+      String.raw`(?<text>'[^'\n]*')`,
+      String.raw`(?<node>%\w+|(?<=\w)\$[a-z_]\w*)`,
+    ),
     SQL: tokens(
       String.raw`(?<comment>--.*|/\*[^]*?(?:\*/|$))`,
       String.raw`(?<text>'[^']*')`,

@@ -1,7 +1,7 @@
 """What the steps of the job editor share: the draft's connections, its query's shape, and the preview."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 
 from connections.connectors.base.errors import QueryError, StepError
@@ -9,20 +9,22 @@ from connections.connectors.base.source import QueryShape
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
 from connections.uses import serves
+from jobs.engine.definitions import JobDefinition
 from jobs.models import Job
 from jobs.pages.editor import fitting, shapes
 from jobs.pages.editor.draft import Column, JobDraft
 from jobs.pages.editor.samples import samples_of
 from jobs.pages.editor.values import values_of
-from jobs.pages.languages import Language, language_named
+from jobs.pages.languages import VIEW, Language, language_named, languages_of
 from jobs.previews import Preview, query_preview, step_problem
+from jobs.typed import text_of
 from projects.pages.drafts import Editor
 from projects.problems import InvalidDefinition, Problem
 
 STEPS = {"general": "General settings", "query": "Query", "mapping": "Mapping", "parameter_sets": "Parameter sets"}
 _STEP_OF_FIELD = {
     **dict.fromkeys(("name", "source", "target", "table"), "general"),
-    **dict.fromkeys(("trial", "template_name"), "query"),
+    **dict.fromkeys(("view", "trial", "template_name"), "query"),
     **dict.fromkeys(("key", "keep_latest_by"), "parameter_sets"),
 }
 
@@ -57,10 +59,18 @@ class EditorStep(Editor):
         return self.connection("source")
 
     @property
-    def language(self) -> Language:
+    def languages(self) -> list[Language]:
         with suppress(InvalidDefinition):
-            return language_named(self.source.kind.language)
-        return language_named("")
+            return languages_of(self.source.kind)
+        return [language_named("")]
+
+    @property
+    def language(self) -> Language:
+        return next((each for each in self.languages if each.name == self.draft.language), self.languages[0])
+
+    def definition(self) -> JobDefinition:
+        with self.server_asked():
+            return self.draft.definition(self.language is VIEW)
 
     def shape(self) -> QueryShape:
         with self.server_asked():
@@ -70,22 +80,20 @@ class EditorStep(Editor):
 
     def fetch_preview(self) -> Preview:
         self.shape()
-        with self.server_asked():
+        with self.server_asked(), self._text_of(self.draft.query) as text:
             values = values_of(self.draft.trial, ("trial",))
-            self.preview = query_preview(
-                connection=self.source, query=self.draft.query, parameters=values, actor=self.actor
-            )
+            self.preview = query_preview(connection=self.source, query=text, parameters=values, actor=self.actor)
         self.draft.samples = samples_of(self.preview, self.language)
         shapes.remember(self.draft, self.preview)
         return self.preview
 
     def refit(self, suggested: list[Column]) -> None:
         draft, old, new = self.draft, None, self.shape()
-        with suppress(QueryError):
+        with suppress(QueryError, InvalidDefinition):
             old = self._shape_of(draft.confirmed)
         if old and old.is_open and draft.mapping:
             # Any column that the text does not name may have been there before, and been left out on purpose.
-            named = inspect_query(draft.query, self.source.definition())
+            named = self._inspected(draft.query)
             suggested = [each for each in suggested if fitting.place_of(each.origin, named)]
         if changed := fitting.rereading(draft.mapping, old, new):
             self.notice += f" These columns now read another path, so check their types: {', '.join(changed)}."
@@ -101,4 +109,11 @@ class EditorStep(Editor):
             raise InvalidDefinition([step_problem(error)]) from None
 
     def _shape_of(self, query: str) -> QueryShape:
-        return shapes.completed(inspect_query(query, self.source.definition()), query, self.draft)
+        return shapes.completed(self._inspected(query), query, self.draft)
+
+    def _inspected(self, query: str) -> QueryShape:
+        with self._text_of(query) as text:
+            return inspect_query(text, self.source.definition())
+
+    def _text_of(self, query: str) -> AbstractContextManager[str]:
+        return text_of(query, self.language is VIEW, self.source.definition())

@@ -6,9 +6,12 @@ from typing import Any
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
 from jobs.forms import names_in, names_written
 from jobs.pages.editor.values import TRIAL_KINDS, Value, values_of
+from jobs.pages.languages import HFQL, VIEW
+from jobs.typed import written
 from projects.pages.drafts import Draft
+from projects.writing import to_yaml
 
-_AS_TYPED = {"name", "source", "target", "table", "adopt_table", "query", "keep_latest_by"}
+_AS_TYPED = {"name", "source", "target", "table", "adopt_table", "keep_latest_by"}
 # A set with more values is edited as JSON, as a form cannot have that many fields.
 _MOST_VALUES_AS_FIELDS = 300
 
@@ -79,7 +82,11 @@ class JobDraft(Draft):
     target: str = ""
     table: str = ""
     adopt_table: bool = False
+    # A query or, in that `language`, a view.
     query: str = ""
+    # Where the source has two: the chosen one, and what was typed in the other.
+    language: str = ""
+    set_aside: str = ""
     # The query that the mapping was last fitted to.
     confirmed: str = ""
     trial: list[Value] = []
@@ -103,17 +110,20 @@ class JobDraft(Draft):
     def of(cls, job: JobDefinition, version: int) -> "JobDraft":
         sets = [Set.of(each) for each in job.parameter_sets]
         first = [Value.of(*pair) for pair in job.parameter_sets[0].runs[0].items()]
+        typed = job.query if job.view is None else to_yaml(job.view).rstrip()
         return cls(
             **job.model_dump(include=_AS_TYPED),
+            query=typed,
+            language=(HFQL if job.view is None else VIEW).name,
             based_on=version,
-            confirmed=job.query,
+            confirmed=typed,
             key=names_written(job.key),
             trial=[value for value in first if value.kind in TRIAL_KINDS],
             mapping=[Column(**each.model_dump() | {"source": each.source or each.column}) for each in job.mapping],
             sets=sets,
         )
 
-    def definition(self) -> JobDefinition:
+    def definition(self, is_view: bool) -> JobDefinition:
         mapping = [
             {**each.model_dump(exclude={"source"}), "from": "" if each.source == each.column else each.source}
             for each in self.mapping
@@ -121,6 +131,7 @@ class JobDraft(Draft):
         return JobDefinition.parse(
             {
                 **self.model_dump(include=_AS_TYPED),
+                **written(self.query, is_view),
                 "key": names_in(self.key),
                 "mapping": mapping,
                 "parameter_sets": [each.written(position) for position, each in enumerate(self.sets)],

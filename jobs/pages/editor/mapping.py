@@ -85,7 +85,7 @@ class MappingStep(EditorStep):
         """Notes the mapping's problems, and gives what can be said of the table."""
         problems, table = [], {}
         try:
-            job = self.draft.definition()
+            job = self.definition()
             table = self._creation(job)
             problems += job_problems(job, self.source.definition(), self.connection("target").definition())
             if not shape.is_open:

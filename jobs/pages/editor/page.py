@@ -13,7 +13,7 @@ from jobs.pages.editor.general import GeneralStep
 from jobs.pages.editor.mapping import MappingStep
 from jobs.pages.editor.query import QueryStep
 from jobs.pages.editor.sets import SetsStep
-from jobs.pages.languages import language_of, library
+from jobs.pages.languages import language_of, languages_of, library
 from projects.editing import data_seen, definition_save
 from projects.problems import InvalidDefinition
 
@@ -32,11 +32,16 @@ class JobEditor(GeneralStep, QueryStep, AqlBuilder, MappingStep, SetsStep):
             draft = JobDraft.of(definition, self.object.version)
             return draft.model_copy(update={"step": self.request.GET.get("step", "general")})
         query = library(self.project).get(self.request.GET.get("template", ""), "")
-        sources = [each for each in self.connections if not query or each.kind.language == language_of(query).name]
+        language = language_of(query) if query else None
+        sources = [each for each in self.connections if language in (None, *languages_of(each.kind))]
         source, target = obvious_choice(sources, "source"), obvious_choice(self.connections, "target")
         # Writing into the database that is read has to be chosen.
         return JobDraft(
-            source=source, target="" if target == source else target, query=query, sets=[Set(name=DEFAULT_SET)]
+            source=source,
+            target="" if target == source else target,
+            query=query,
+            language=language.name if language else "",
+            sets=[Set(name=DEFAULT_SET)],
         )
 
     def do_go(self, step: str) -> None:
@@ -53,7 +58,7 @@ class JobEditor(GeneralStep, QueryStep, AqlBuilder, MappingStep, SetsStep):
             self.notice = f"The query has changed. Check the mapping, and save again. {self.notice}"
             return None
         try:
-            definition = self.draft.definition()
+            definition = self.definition()
             # Saving checks only what the query's text tells, and a preview may have told more.
             if not (shape := self.shape()).is_open:
                 bind(definition.mapping, shape)

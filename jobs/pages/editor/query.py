@@ -17,6 +17,7 @@ class QueryStep(EditorStep):
         language, rows = self.language, self.preview.rows if self.preview else []
         return {
             "language": language,
+            "languages": self.languages,
             "library": library(self.project, language),
             "trial_kinds": TRIAL_KINDS,
             "error_at": next((problem.position for problem in self.problems if problem.position), None),
@@ -30,6 +31,11 @@ class QueryStep(EditorStep):
         except InvalidDefinition as error:
             self.problems += error.problems if self.draft.query.strip() else []
         return self.show("portal/job_editor/query_state.html")
+
+    def do_choose_language(self, name: str) -> None:
+        draft = self.draft
+        if name != self.language.name:
+            draft.language, draft.query, draft.set_aside = name, draft.set_aside, draft.query
 
     def do_run(self, _: str) -> None:
         self.fetch_preview()

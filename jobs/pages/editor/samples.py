@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from jobs.pages.languages import Language
+from jobs.pages.languages import VIEW, Language
 from jobs.previews import Preview
 
 _SAMPLES = 3
@@ -44,7 +44,8 @@ def samples_of(preview: Preview, language: Language) -> str:
     for position, column in enumerate(preview.columns):
         found: dict[str, list[Any]] = {}
         for row in preview.rows:
-            for source, value in _with_fields(source_name(column["name"], column["path"]), row[position]):
+            cell = None if language is VIEW and isinstance(row[position], dict) else row[position]
+            for source, value in _with_fields(source_name(column["name"], column["path"]), cell):
                 if source in found or len(found) < _FIELDS_OF_A_COLUMN:
                     found.setdefault(source, []).append(value)
         for source, values in found.items():
@@ -64,6 +65,8 @@ def read_samples(text: str) -> dict[str, Seen]:
 
 def cell_text(cell: Any, language: Language) -> str:
     """Short, as for a table on a page."""
+    if isinstance(cell, dict) and language is VIEW:  # its only objects stand for rejects
+        return f"Rejected. {cell['rejected']}"
     if isinstance(cell, dict) and language.has_data_values:
         names = [
             name for name in ("magnitude_status", "magnitude", "units", "value") if cell.get(name) not in (None, "=")

@@ -3,6 +3,7 @@
 from etlportal.demo.sample_server.faces import NAME
 from etlportal.demo.sample_server.faults import Faults, Refusal, Reply, encode
 from etlportal.demo.sample_server.fhir.hfql import Hfql
+from etlportal.demo.sample_server.fhir.search import Searches
 from etlportal.demo.sample_server.fhir.store import Resources
 
 BASE_PATH = "/fhir"
@@ -27,10 +28,14 @@ class FhirApi:
         self._resources = resources
         self._base_url = base_url
         self.hfql = Hfql(resources)
+        self.searches = Searches(resources, base_url)
 
     def get(self, path: str, query: str, faults: Faults) -> Reply:
         if path == METADATA_PATH:
             return resource_reply(self._capabilities())
+        resource_type = path.removeprefix(BASE_PATH).strip("/")
+        if resource_type.isalpha() or (not resource_type and "_getpages=" in query):
+            return resource_reply(self.searches.answer(resource_type, query, faults))
         raise Refusal("The sample server has nothing at this address.", 404)
 
     def post(self, path: str, request: dict, faults: Faults) -> Reply:

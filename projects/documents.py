@@ -48,7 +48,7 @@ class _Node:
 
 
 class Document:
-    def __init__(self, text: bytes) -> None:
+    def __init__(self, text: bytes, content: str = "project") -> None:
         if len(text) > MAX_BYTES:
             raise Unreadable(f"The file is larger than {MAX_BYTES >> 20} MB.")
         self._lines = text.splitlines()
@@ -66,7 +66,7 @@ class Document:
             raise _syntax_error(error, self._lines) from None
         roots = [root for root in roots if root.content is not None]
         if len(roots) != 1:
-            raise (_at(roots[1].event, "A file holds one project.") if roots else Unreadable("The file is empty."))
+            raise _at(roots[1].event, f"A file holds one {content}.") if roots else Unreadable("The file is empty.")
         self._root = roots[0]
         self.data = _plain(self._root)
 

@@ -1,0 +1,70 @@
+"""What passes between a step and the process that evaluates its view."""
+
+from typing import IO, Any
+
+import msgspec
+
+MAX_REPLY_BYTES = 64 * 2**20
+ECHO = {"column": [{"name": "echo", "path": "$this"}]}
+
+
+class Program(msgspec.Struct):
+    """`names` are all that the view's paths mention. The sets after it hold positions of columns."""
+
+    resource: str
+    view: bytes
+    careful_view: bytes = b""
+    names: set[str] = set()
+    collections: set[int] = set()
+    decimals: set[int] = set()
+    width: int = 0
+    # To the library, %resource is all the resources that it was given.
+    one_by_one: bool = False
+
+
+class Request(msgspec.Struct):
+    program: Program
+    resources: list[bytes]
+    seconds: int
+
+
+class Rows(msgspec.Struct, tag=True):
+    """`body` is a JSON array of arrays, and `ids` has the resource of each.
+
+    `problems` are (row, column, cause). With no column, the row stands for a resource that cannot be used.
+    """
+
+    body: bytes
+    ids: list[str]
+    problems: list[tuple[int, int | None, str]]
+    loses_comparators: bool
+
+
+class Failure(msgspec.Struct, tag=True):
+    """`text` is the library's own, and may quote values."""
+
+    text: str
+    resource_id: str = ""
+    is_too_large: bool = False
+
+
+def library_view(resource: str, select: list[Any], **more: list[Any]) -> bytes:
+    given = {field: value for field, value in more.items() if value}
+    return msgspec.json.encode(
+        {"resourceType": "ViewDefinition", "status": "active", "resource": resource, "select": select, **given}
+    )
+
+
+def send(pipe: IO[bytes], message: msgspec.Struct) -> None:
+    packed = msgspec.msgpack.encode(message)
+    pipe.write(len(packed).to_bytes(8) + packed)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes], expected: Any) -> Any:
+    """Raises `EOFError` once the other side has ended."""
+    size = int.from_bytes(pipe.read(8))
+    packed = pipe.read(size)
+    if not size or len(packed) < size:
+        raise EOFError
+    return msgspec.msgpack.decode(packed, type=expected)

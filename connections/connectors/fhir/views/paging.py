@@ -1,0 +1,108 @@
+"""Reads a search so that each resource comes once, and proves that none is missing.
+
+A server that pages by offset skips a resource when an earlier one goes, and the total can stay the same. So the
+proof is that as many resources older than the read have come as there were before it. Failing that, the ids of the
+unchanged resources are listed again: that set can only shrink, so its own count shows whether the list is whole.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.http import HttpError
+from connections.connectors.fhir.views.search import Found, Ignored, Page, Pairs, Searcher
+from connections.connectors.fhir.views.seen import Seen
+
+# Servers build a page in memory, and some refuse to make a larger one.
+MAX_PAGE_SIZE = 1000
+MAX_PAGES_WITH_NOTHING_NEW = 1000
+
+# Clocks differ, and a change is stamped before it is committed.
+_MARGIN = timedelta(minutes=1)
+
+
+class Pager:
+    def __init__(self, searcher: Searcher, resource_type: str, size: int, warn: Callable[[str], None]) -> None:
+        self._searcher = searcher
+        self._type = resource_type
+        self._size = min(size, MAX_PAGE_SIZE)
+        self._warn = warn
+        self._side_passes = count(-1, -1)
+
+    def read(self, searches: Sequence[Pairs]) -> Iterator[tuple[int, list[Found]]]:
+        """Each page's resources, after the position of its search. It raises at the end if any may be missing."""
+        with closing(Seen()) as seen:
+            for number, pairs in enumerate(searches):
+                for found in self._proven(pairs, seen, number):
+                    yield number, found
+            shared, differing = seen.shared() if len(searches) > 1 else (0, 0)
+        if differing:
+            raise TransientError(
+                "A resource was updated between the reads for two of the parameter set's values, "
+                "and would have been loaded in both versions. Run the step again."
+            )
+        if shared:
+            self._warn(
+                f"{shared:,} resources were found for more than one of the parameter set's values. "
+                "If the values overlap, their rows are in the table twice."
+            )
+
+    def glance(self, pairs: Pairs) -> Iterator[list[Found]]:
+        """For a look at the first rows, with no proof."""
+        with closing(Seen()) as seen:
+            for page in self._once(self._searcher.pages(self._type, pairs, self._size), seen, 0):
+                yield page.found
+
+    def _proven(self, pairs: Pairs, seen: Seen, number: int) -> Iterator[list[Found]]:
+        began = datetime.now(UTC)
+        expected = self._searcher.count(self._type, pairs)
+        came = older = pages = 0
+        for page in self._once(self._searcher.pages(self._type, pairs, self._size), seen, number):
+            if not pages:
+                began = min(began, page.made or began)
+                expected = page.total if expected is None else expected
+            pages += 1
+            came += len(page.found)
+            settled = began - _MARGIN
+            older += sum(each.updated is None or each.updated < settled for each in page.found)
+            yield page.found
+        if expected is None:
+            self._warn(f"{self._searcher.server} gives no total, so a search that it cut short would go unnoticed.")
+        # Nothing can move within one page.
+        if (came if pages == 1 else older) >= (expected or 0) and (pages == 1 or expected is not None):
+            return
+        try:
+            is_whole = self._has_all_unchanged(pairs, began, seen, number)
+        except (HttpError, Ignored):  # it cannot search by the time of change
+            is_whole = came >= (expected or 0)
+            self._warn(f"{self._searcher.server} cannot list unchanged resources, so only their number was checked.")
+        if not is_whole:
+            counts = "" if expected in (None, came) else f" It counted {expected:,} and gave {came:,}."
+            raise TransientError(
+                f"{self._searcher.server} may have left resources out of the search.{counts} Either they changed "
+                "during the read, or it limits a search, or its pages have no steady order. Run the step again, "
+                "narrow the search, or add _sort: _id to it."
+            )
+
+    def _has_all_unchanged(self, pairs: Pairs, began: datetime, seen: Seen, number: int) -> bool:
+        unchanged = [*pairs, ("_lastUpdated", f"lt{began.isoformat(timespec='milliseconds')}")]
+        expected, listed = self._searcher.count(self._type, unchanged), 0
+        pages = self._searcher.pages(self._type, unchanged, self._size, only_ids=True)
+        for page in self._once(pages, seen, next(self._side_passes)):
+            expected = page.total if expected is None else expected
+            listed += len(page.found)
+            if not all(seen.has(each.id, number) for each in page.found):
+                return False
+        return listed >= (expected or 0)
+
+    def _once(self, pages: Iterable[Page], seen: Seen, number: int) -> Iterator[Page]:
+        """With only the resources that are new, each in the version that came first."""
+        links, idle = next(self._side_passes), 0
+        for page in pages:
+            fresh = [each for each in page.found if seen.add(each.id, number, each.version)]
+            idle = 0 if fresh else idle + 1
+            if idle > MAX_PAGES_WITH_NOTHING_NEW or not seen.add(page.links.get("next", ""), links):
+                raise StepError(f"{self._searcher.server} links its pages in a loop, so the search would never end.")
+            yield Page(fresh, page.total, page.links, page.made)

@@ -1,0 +1,62 @@
+"""Runs the library in a process of its own, where a view can exhaust or crash nothing but that process."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError
+from connections.connectors.fhir.views.messages import Failure, Program, Request, Rows, receive, send
+
+SECONDS_FOR_A_REQUEST = 60
+
+_ADVICE = "Look for a repeat that never ends, and for selects side by side, whose rows multiply."
+
+
+class Sandbox:
+    """The process starts with the first request. It gets none of the portal's environment."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> subprocess.Popen[bytes]:
+        if self._process is None:
+            inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
+            own = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "RAYON_NUM_THREADS": "1"}
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__package__}.evaluation"],
+                env=inherited | own,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,  # the library prints values there
+                start_new_session=True,  # Ctrl-C is for the step, which then ends it
+            )
+        return self._process
+
+    def evaluate(self, program: Program, resources: list[bytes], seconds: int = 0) -> Rows | Failure:
+        process, seconds = self.start(), seconds or SECONDS_FOR_A_REQUEST
+        assert process.stdin
+        assert process.stdout
+        with self._control.interruptible(process.kill):
+            try:
+                send(process.stdin, Request(program, resources, seconds))
+                reply: Rows | Failure = receive(process.stdout, Rows | Failure)
+            except (EOFError, OSError):
+                if process.wait() == -signal.SIGALRM:
+                    raise StepError(f"The view took over {seconds} seconds for a few resources. {_ADVICE}") from None
+                raise StepError(
+                    f"The view ran out of memory, or its evaluation broke down. {_ADVICE}",
+                    detail=f"Its process ended with {process.returncode}.",
+                ) from None
+        if isinstance(reply, Failure) and reply.is_too_large:
+            raise StepError(f"The view gives too many rows for a few resources. {_ADVICE}")
+        return reply
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            with suppress(OSError), self._process:  # closes its pipes and waits
+                pass

@@ -1,0 +1,164 @@
+"""A ViewDefinition over FHIR search as a source."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.cells import decode_exactly, plain
+from connections.connectors.base.control import Control, read_ahead
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.json_rows import RowDecoder
+from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Surroundings, Values
+from connections.connectors.fhir.options import FhirConnection
+from connections.connectors.fhir.views.definition import View
+from connections.connectors.fhir.views.inspection import LIBRARY, inspect
+from connections.connectors.fhir.views.messages import Failure, Program, Rows
+from connections.connectors.fhir.views.paging import Pager
+from connections.connectors.fhir.views.program import program_of
+from connections.connectors.fhir.views.sandbox import Sandbox
+from connections.connectors.fhir.views.search import Found, Searcher
+from connections.connectors.fhir.views.suggestion import suggest_mapping
+from connections.connectors.fhir.views.values import search_pairs
+from connections.connectors.registry import missing_extra
+
+_RESOURCES_AT_ONCE = 250
+_MOST_PROCESSES = 4
+_SAMPLE_ROWS = 1000
+_SAMPLE_PAGES = 20
+
+
+class ViewSource(Source):
+    connection: FhirConnection
+
+    def __init__(
+        self, connection: FhirConnection, surroundings: Surroundings, control: Control, warn: Callable[[str], None]
+    ) -> None:
+        if not find_spec(LIBRARY):
+            raise missing_extra("A view", "fhir")
+        super().__init__(connection, surroundings, control, warn)
+        self._warned: set[str] = set()
+        self._searcher = Searcher(connection, control, self._warn_once)
+        self._opened = ExitStack()
+        self._opened.callback(self._searcher.close)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def probe(self) -> str:
+        self._searcher.require_fhir()
+        return f"{self._searcher.server} is a FHIR server."
+
+    def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        return inspect(query, self.connection)
+
+    def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        view = View.read(query)
+        programs = [program_of(view, values, self._searcher.bases) for values in runs]
+        pager = Pager(self._searcher, view.resource, self.connection.page_size, self._warn_once)
+        pages = read_ahead([pager.read([search_pairs(view.search, values) for values in runs])], self.control, 1)
+        portions = ((programs[run], portion) for run, found in pages for portion in _portions(found))
+        decoder = RowDecoder([column.name for column, _, _ in view.columns], False, picks, _unpack)
+        turn = threading.Lock()
+
+        def take() -> tuple[Program, list[bytes]] | None:
+            with turn:
+                return next(portions, None)
+
+        def batches(sandbox: Sandbox) -> Iterator[SourceBatch]:
+            for program, resources in iter(take, None):
+                if (rows := self._evaluate(sandbox, view, program, resources)).ids:
+                    yield _batch(view, rows, decoder, picks)
+
+        processes = min(os.cpu_count() or 1, _MOST_PROCESSES)
+        yield from read_ahead([batches(self._sandbox()) for _ in range(processes)], self.control)
+
+    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
+        view = View.read(query)
+        columns = [column for column, _, _ in view.columns]
+        rows = self._first_rows(view, runs, _SAMPLE_ROWS)
+        is_typed = all(column.type or column.collection for column in columns)
+        return Suggestion(suggest_mapping(columns, rows), is_settled=bool(rows) or is_typed)
+
+    def sample(self, query: str, values: Values, most: int) -> Sample:
+        view = View.read(query)
+        rows = self._first_rows(view, [values], most)
+        suggested = suggest_mapping([column for column, _, _ in view.columns], rows)
+        return Sample(self.describe(query, [values]).columns, rows, suggested)
+
+    def _first_rows(self, view: View, runs: Sequence[Values], most: int) -> list[list[Any]]:
+        with closing(self._glance(view, runs, most)) as rows:
+            return list(islice(rows, most))
+
+    def _glance(self, view: View, runs: Sequence[Values], most: int) -> Generator[list[Any], None, None]:
+        """A cell that a run would reject is an object that says why."""
+        size = min(max(most, _RESOURCES_AT_ONCE), self.connection.page_size)
+        pager, sandbox = Pager(self._searcher, view.resource, size, self._warn_once), self._sandbox()
+        for values in runs:
+            program = program_of(view, values, self._searcher.bases)
+            for found in islice(pager.glance(search_pairs(view.search, values)), _SAMPLE_PAGES):
+                for resources in _portions(found):
+                    rows = self._evaluate(sandbox, view, program, resources)
+                    cells = plain(decode_exactly(rows.body))
+                    for row, column, cause in rows.problems:
+                        cells[row][column or 0] = {"rejected": f"This {cause}."}
+                    yield from cells
+
+    def _sandbox(self) -> Sandbox:
+        return self._opened.enter_context(closing(Sandbox(self.control)))
+
+    def _evaluate(self, sandbox: Sandbox, view: View, program: Program, resources: list[bytes]) -> Rows:
+        reply = sandbox.evaluate(program, resources)
+        if isinstance(reply, Failure):
+            raise _error_for(view, reply)
+        if reply.loses_comparators:
+            self._warn_once(
+                'Some quantities are bounds, such as "<5", and the view does not select their comparator. '
+                "In the table they look like exact values."
+            )
+        return reply
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.warn(message)
+
+
+def _portions(found: list[Found]) -> Iterator[list[bytes]]:
+    for start in range(0, len(found), _RESOURCES_AT_ONCE):
+        yield [each.resource for each in found[start : start + _RESOURCES_AT_ONCE]]
+
+
+def _unpack(body: bytes, row_type: Any) -> list[Any]:
+    return msgspec.json.decode(body, type=list[row_type])
+
+
+def _batch(view: View, rows: Rows, decoder: RowDecoder, picks: Sequence[Pick]) -> SourceBatch:
+    cells = decoder.decode(rows.body)
+    for number, pick in enumerate(picks):
+        here = (pick.position, None) if number == 0 else (pick.position,)
+        if causes := {row: cause for row, column, cause in rows.problems if column in here}:
+            cells[number] = replace(cells[number], problems=cells[number].problems | causes)
+    return SourceBatch(cells, pa.array([f"{view.resource}/{each}" for each in rows.ids], pa.string()))
+
+
+def _error_for(view: View, failure: Failure) -> StepError:
+    part = "The view"
+    if found := re.match(r"Error evaluating column 'c(\d+)'", failure.text):
+        part = f'The view\'s column "{view.columns[int(found[1])].column.name}"'
+    elif found := re.search(r"(?i)^(?:Error evaluating )?(where|forEach|repeat) (clause|expression)", failure.text):
+        part = f"A {found[1].replace('W', 'w')} of the view"
+    return StepError(
+        f"{part} could not be evaluated for a resource. Often a function that takes one value has got several, "
+        "or one of another type.",
+        detail=f"{view.resource}/{failure.resource_id}: {failure.text}",
+    )

@@ -1,0 +1,58 @@
+"""A job's view, as data. What its fields mean is for the FHIR connector to judge."""
+
+import json
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from connections.connectors.base.errors import QueryError
+from projects.definition import invalid
+from projects.documents import MAX_DEPTH, Document, Unreadable
+from projects.problems import Location, Problem
+from projects.reading import exact_float
+
+MAX_CHARACTERS = 200_000
+
+# It has to fit into a project file, inside a job.
+_DEEPEST = MAX_DEPTH - 4
+
+
+def _checked(view: Any) -> Any:
+    if view is None:
+        return None
+    if not isinstance(view, dict):
+        raise ValueError("Expected a ViewDefinition: a set of fields, with resource and select among them.")
+    plain = _plain(view, ())
+    if len(source_text("", plain)) > MAX_CHARACTERS:
+        raise ValueError(f"A view has at most {MAX_CHARACTERS:,} characters.")
+    return plain
+
+
+def _plain(value: Any, place: Location) -> Any:
+    if len(place) > _DEEPEST:
+        raise ValueError(f"A view is nested at most {_DEEPEST} levels deep.")
+    if isinstance(value, dict):
+        return {name: _plain(item, (*place, name)) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item, (*place, position)) for position, item in enumerate(value)]
+    try:
+        return exact_float(value) if isinstance(value, Decimal) else value
+    except ValueError as error:
+        raise invalid(Problem(place, str(error))) from None
+
+
+WrittenView = Annotated[dict[str, Any] | None, BeforeValidator(_checked)]
+
+
+def source_text(query: str, view: dict[str, Any] | None) -> str:
+    """The one text that a source gets."""
+    return query if view is None else json.dumps(view, ensure_ascii=False)
+
+
+def typed_view(text: str) -> Document:
+    """From YAML or JSON. Raises `QueryError`."""
+    try:
+        return Document(text.encode(errors="replace"), "view")
+    except Unreadable as error:
+        raise QueryError(str(error), *error.place) from None

@@ -1,0 +1,35 @@
+"""From what is typed in the editor or the admin to the text that a source gets, and from its mistakes back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from connections.connectors.base.errors import QueryError
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.fhir.views.definition import ViewError
+from jobs.engine.checks import checked_text
+from jobs.engine.definitions import Extraction
+from jobs.engine.views import typed_view
+from projects.problems import InvalidDefinition, Problem
+
+
+def written(typed: str, is_view: bool) -> dict[str, Any]:
+    """As a field of a job. Raises `QueryError`."""
+    return {"view": typed_view(typed).data} if is_view else {"query": typed}
+
+
+@contextmanager
+def text_of(typed: str, is_view: bool, source: ConnectionDefinition) -> Iterator[str]:
+    """Within the block, a mistake in a view is placed at the line and column where it was typed."""
+    try:
+        yield checked_text(Extraction.parse(written(typed, is_view)), source)
+    except ViewError as error:
+        raise _placed(error.problem, typed) from None
+    except InvalidDefinition as error:
+        if error.problems[0].location[:1] != ("view",):
+            raise
+        raise _placed(error.problems[0], typed) from None
+
+
+def _placed(problem: Problem, typed: str) -> QueryError:
+    return QueryError(problem.message, *typed_view(typed).place_of(Problem(problem.location[1:], "")))
