@@ -43,6 +43,29 @@ def test_from_an_empty_portal_to_a_scheduled_table(browser, server, postgres, ma
     look_around(browser)
 
 
+def test_a_job_from_a_fhir_view(browser, embedded, server):
+    page = browser.page
+    fhir = {"name": "demographics", "type": "fhir", "url": server.fhir_url, "username": "etl", "password": "secret"}
+    connections = [fhir, {"name": "warehouse", "type": "sqlite"}]
+    assert embedded.apply({"format": 1, "project": {"slug": "ward"}, "connections": connections}).code == 0
+    page.goto(f"{browser.site}/projects/ward/jobs/new/?template=Patient view")
+    log_in(browser)
+    browser.fill(Job_name="patients", Output_table="patients")
+    browser.click("Continue")
+    starter = page.locator("#query").input_value()
+    page.locator("#query").fill(starter.replace("forEachOrNull", "forEachOrNul"))
+    expect(page.locator(".highlighted .mistake")).to_have_text("forEachOrNul")
+    page.locator("#query").fill(f"{starter}\nsearch:\n  _lastUpdated: ge$since")
+    page.get_by_label("since", exact=True).first.fill("2000-01-01")
+    browser.click("Run")
+    expect(page.get_by_role("region", name="Preview")).to_contain_text("Patient 0001")
+    browser.check("view")
+    browser.click("Confirm")
+    expect(page.get_by_label("Type of birth_date")).to_have_value("DATE")
+    browser.click("Save")
+    expect(page.locator("main")).to_contain_text("patients")
+
+
 def test_a_job_that_merges_the_rows_of_a_database(browser, embedded, postgres):
     page = browser.page
     postgres.sql("CREATE TABLE visits (id bigint, ward text, changed timestamptz)")

@@ -101,7 +101,8 @@ def test_a_view_keeps_its_order_and_numbers_through_every_face(job, api, portal,
 
 def test_each_face_shows_a_mistake_at_its_place(job, api, portal, admin_client):
     indented = MISSPELT.replace("\n", "\n      ")
-    text = f"format: 1\nproject: {{slug: ward}}\njobs:\n  - name: job\n    source: cdr\n    view:\n      {indented}\n    target: warehouse\n    table: t"
+    head = "format: 1\nproject: {slug: ward}\njobs:\n  - name: job\n    source: cdr\n    view:"
+    text = f"{head}\n      {indented}\n    target: warehouse\n    table: t"
     refusal = squeezed(portal.apply(text).err)
     assert "project.yaml:11:15" in refusal
     assert COMPLAINT in refusal

@@ -79,7 +79,8 @@ def lasting_sandbox():
 @pytest.fixture
 def quick(fhir, lasting_sandbox, monkeypatch):
     """Saves starting two processes for each of many small views."""
+    process = lasting_sandbox.start()
     with monkeypatch.context() as patch:
-        patch.setattr(Sandbox, "start", lambda _, process=lasting_sandbox.start(): process)
+        patch.setattr(Sandbox, "start", lambda _: process)
         patch.setattr(Sandbox, "close", lambda _: None)
         yield fhir
