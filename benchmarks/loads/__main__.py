@@ -13,7 +13,6 @@ from benchmarks.measure import Command, Measurement, measure
 from tests.programs import MissingServer
 
 from .dataset import Dataset, cached_dataset
-from .page_server import page_server
 from .report import Results, report
 from .tools import ROUTES, Route, Setup, Tool
 
@@ -30,7 +29,7 @@ def started(route: Route, dataset: Dataset) -> Iterator[tuple[FreshSetup, list[s
             source.fill(dataset)
             source.settle()
         else:
-            source = stack.enter_context(page_server(dataset.json_file, dataset.offsets_file))
+            source = stack.enter_context(route.pages.serve(dataset))
 
         @contextmanager
         def fresh_setup() -> Iterator[Setup]:

@@ -116,6 +116,40 @@ def pages(source_url: str, query: str, decoder: str) -> Iterator[pa.Table]:
             yield page
 
 
+def with_hfql(source_url: str, query: str) -> Iterator[pa.Table]:
+    """Arrow parses the CSV into its final types. Like HAPI's own client, it takes a short page for the last."""
+    from pyarrow import csv
+
+    http = urllib3.PoolManager()
+    schema = SCHEMA.set(2, pa.field("start_time", pa.timestamp("us", "UTC")))
+    options = (
+        csv.ReadOptions(column_names=["offset", *schema.names], skip_rows=2),
+        csv.ParseOptions(newlines_in_values=True),
+        csv.ConvertOptions(column_types=schema, null_values=[""], strings_can_be_null=True),
+    )
+
+    def ask(**given: str | int) -> bytes:
+        fields = {"action": "valueCode", "offset": "valueInteger", "fetchSize": "valueInteger"}
+        named = (given | {"fetchSize": PAGE_ROWS}).items()
+        parameters = [{"name": name, fields.get(name, "valueString"): value} for name, value in named]
+        request = {"resourceType": "Parameters", "parameter": parameters}
+        return http.request("POST", f"{source_url}/$hfql-execute", json=request).data
+
+    def read(offset: int) -> pa.Table | None:
+        body = ask(action="searchContinuation", continuation=search, statement=statement, offset=offset)
+        return None if body.endswith(b",-1,\n") else csv.read_csv(pa.py_buffer(body), *options)
+
+    first = ask(action="search", query=query)
+    search, _, statement = first.split(b"\n", 2)[1].decode().split(",", 2)
+    statement, page = statement[1:-1].replace('""', '"'), csv.read_csv(pa.py_buffer(first), *options)
+    # The next page is read while dlt writes this one.
+    with ThreadPoolExecutor(1) as pool:
+        while page:
+            ahead = pool.submit(read, page["offset"][-1].as_py() + 1) if len(page) == PAGE_ROWS else None
+            yield page.drop_columns("offset")
+            page = ahead and ahead.result()
+
+
 def with_connectorx(source_url: str, query: str) -> Iterator[pa.RecordBatch]:
     """The fastest of the ways that dlt's own SQL source offers, without its reflection of the table."""
     import connectorx
@@ -144,7 +178,8 @@ def main(source_url: str, query: str, database_url: str, table: str, reader: str
     else:
         destination, dataset = dlt.destinations.postgres(database_url), "public"
     pipeline = dlt.pipeline("benchmark", destination=destination, dataset_name=dataset)
-    read = {"connectorx": with_connectorx, "adbc": with_adbc}.get(reader) or partial(pages, decoder=reader)
+    readers = {"connectorx": with_connectorx, "adbc": with_adbc, "hfql": with_hfql}
+    read = readers.get(reader) or partial(pages, decoder=reader)
     resource = dlt.resource(read(source_url, query), name=table, write_disposition="replace")
     pipeline.run(resource, loader_file_format="parquet")
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -19,6 +19,7 @@ from typing import Any
 
 from benchmarks import WORK, BenchmarkFailed
 
+from .dataset import Dataset
 from .schema import COLUMNS
 
 UUID_LENGTH = 36
@@ -56,11 +57,22 @@ class Rows:
         return self.json[start : start + UUID_LENGTH].decode()
 
 
-class Handler(BaseHTTPRequestHandler):
+class FileHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     rows: Rows
 
+    def _send(self, span: slice) -> None:
+        # Not socket.sendfile(), which moves the position of the file that all threads share.
+        position = span.start
+        while position < span.stop:
+            position += os.sendfile(self.connection.fileno(), self.rows.file.fileno(), position, span.stop - position)
+
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
+        pass
+
+
+class Handler(FileHandler):
     def do_POST(self) -> None:
         if self.path != "/query/aql":
             self.send_error(HTTPStatus.NOT_FOUND)
@@ -86,20 +98,15 @@ class Handler(BaseHTTPRequestHandler):
             self._send(span)
         self.wfile.write(tail)
 
-    def _send(self, span: slice) -> None:
-        # Not socket.sendfile(), which moves the position of the file that all threads share.
-        position = span.start
-        while position < span.stop:
-            position += os.sendfile(self.connection.fileno(), self.rows.file.fileno(), position, span.stop - position)
 
-    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
-        pass
+def page_server(dataset: Dataset) -> AbstractContextManager[str]:
+    return serving(__name__, dataset.json_file, dataset.offsets_file)
 
 
 @contextmanager
-def page_server(json_file: Path, offsets_file: Path) -> Iterator[str]:
+def serving(module: str, *files: Path) -> Iterator[str]:
     """Serve the rows from a process of their own, and yield its base URL."""
-    command = [sys.executable, "-m", __name__, json_file, offsets_file]
+    command = [sys.executable, "-m", module, *files]
     with subprocess.Popen(
         command, cwd=WORK.parents[1], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
@@ -109,9 +116,8 @@ def page_server(json_file: Path, offsets_file: Path) -> Iterator[str]:
         yield url
 
 
-def main(json_file: str, offsets_file: str) -> None:
-    Handler.rows = Rows(Path(json_file), Path(offsets_file))
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+def serve(handler: type[BaseHTTPRequestHandler]) -> None:
+    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
     Thread(target=server.serve_forever, daemon=True).start()
     print(f"http://127.0.0.1:{server.server_port}", flush=True)
     # The pipe closes however the benchmark ends, so this process never outlives it.
@@ -120,4 +126,5 @@ def main(json_file: str, offsets_file: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    Handler.rows = Rows(*map(Path, sys.argv[1:]))
+    serve(Handler)

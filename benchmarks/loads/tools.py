@@ -4,6 +4,7 @@ import compileall
 import json
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,10 @@ from pathlib import Path
 from benchmarks import peers
 from benchmarks.measure import Command, measure
 
+from . import hfql_server
 from .databases import Database, MariaDB, PostgreSQL
 from .dataset import Dataset
+from .page_server import page_server
 from .schema import COLUMNS, POSTGRESQL_TYPES, QUERY, TABLE
 
 HERE = Path(__file__).parent
@@ -23,7 +26,7 @@ class Setup:
     """What one tool gets for a first load and the reload after it."""
 
     dataset: Dataset
-    # A database, or the address of the AQL pages.
+    # A database, or the address of the pages.
     source: Database | str
     target: Database
     folder: Path
@@ -37,20 +40,35 @@ class Tool:
 
 
 @dataclass(frozen=True)
+class Pages:
+    """An HTTP server of the readings, and how etlportal asks it."""
+
+    label: str
+    serve: Callable[[Dataset], AbstractContextManager[str]]
+    connection_type: str
+    query: str
+
+
+AQL = Pages("AQL", page_server, "openehr", QUERY)
+HFQL = Pages("HFQL", hfql_server.hfql_server, "fhir", hfql_server.QUERY)
+
+
+@dataclass(frozen=True)
 class Route:
-    """With no `source`, it reads AQL pages."""
+    """With no `source`, it reads `pages`."""
 
     source: type[Database] | None
     target: type[Database]
     tools: dict[str, Tool]
+    pages: Pages = AQL
 
     def __str__(self) -> str:
-        return f"{self.source.label if self.source else 'AQL'} into {self.target.label}"
+        return f"{self.source.label if self.source else self.pages.label} into {self.target.label}"
 
 
-def prepare_etlportal(setup: Setup) -> Command:
+def prepare_etlportal(setup: Setup, pages: Pages = AQL) -> Command:
     if isinstance(setup.source, str):
-        source, query = {"name": "source", "type": "openehr", "url": setup.source}, QUERY
+        source, query = {"name": "source", "type": pages.connection_type, "url": setup.source}, pages.query
     else:
         source, query = setup.source.connection("source"), f"SELECT * FROM {TABLE}"
     project = {
@@ -82,7 +100,7 @@ def prepare_etlportal(setup: Setup) -> Command:
 
 def prepare_dlt(reader: str, setup: Setup) -> Command:
     if isinstance(setup.source, str):
-        source, query = setup.source, f"{QUERY} ORDER BY c/uid/value"
+        source, query = setup.source, HFQL.query if reader == "hfql" else f"{QUERY} ORDER BY c/uid/value"
     else:
         as_text = isinstance(setup.source, PostgreSQL)
         cells = (column.name + "::text" * (as_text and column.type == "UUID") for column in COLUMNS)
@@ -110,6 +128,9 @@ def _tools(*dlt_readers: str, **more: Tool) -> dict[str, Tool]:
 ROUTES = {
     "aql-postgresql": Route(None, PostgreSQL, _tools("msgspec", "orjson", copy=Tool("Bare binary COPY", prepare_copy))),
     "aql-mariadb": Route(None, MariaDB, _tools("msgspec")),
+    "hfql-postgresql": Route(
+        None, PostgreSQL, _tools("hfql", etlportal=Tool("etlportal", partial(prepare_etlportal, pages=HFQL))), HFQL
+    ),
     "postgresql-postgresql": Route(PostgreSQL, PostgreSQL, _tools("connectorx", "adbc")),
     "mariadb-postgresql": Route(MariaDB, PostgreSQL, _tools("connectorx")),
 }
