@@ -9,14 +9,12 @@ from connections.connectors.base.errors import Stage, StepError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.source import Surroundings
-from connections.connectors.base.target import Action
+from connections.connectors.base.target import Action, Intent
 from connections.connectors.registry import kind_named
 from connections.models import Connection
 from connections.services import usable_definition
 
 TEST_SECONDS = 9.0
-
-Loads = list[tuple[TableName, Action]]
 
 
 @dataclass(frozen=True)
@@ -53,15 +51,17 @@ def _diagnose(connection: Connection) -> Diagnosis:
         return Diagnosis(False, error.stage or "address", str(error))
 
 
-def _loads(connection: Connection, definition: ConnectionDefinition) -> Loads | None:
+def _loads(connection: Connection, definition: ConnectionDefinition) -> list[Intent] | None:
     """None where it is only read."""
-    written = connection.jobs_writing.values_list("table", "parameter_sets__action")
-    loads = [(TableName.parse(table), Action(action)) for table, action in written if action]
+    written = connection.jobs_writing.values_list("table", "parameter_sets__action", "key")
+    loads = [Intent(TableName.parse(table), Action(action), key) for table, action, key in written if action]
     is_only_read = getattr(definition, "read_only", False) or (connection.jobs_reading.exists() and not loads)
     return None if is_only_read else loads
 
 
-def _probe(definition: ConnectionDefinition, surroundings: Surroundings, loads: Loads | None, control: Control) -> str:
+def _probe(
+    definition: ConnectionDefinition, surroundings: Surroundings, loads: list[Intent] | None, control: Control
+) -> str:
     kind = kind_named(definition.type)
     findings: list[str] = []
     if kind.target and loads is not None:

@@ -47,7 +47,6 @@ def destination_of(run: StepRun, frozen: FrozenPlan) -> Destination:
         origin=origin_of(frozen.slug, job.name, parameter_set.name),
         known_origins=frozenset(frozen.known_origins),
         adopt_table=job.adopt_table,
-        keep_latest_by=job.keep_latest_by,
     )
     return Destination(_with_secrets(run, frozen, job.target), load, project.folder)
 

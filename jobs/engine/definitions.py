@@ -220,6 +220,7 @@ class JobDefinition(Extraction, _Reading):
                 each.column_type,
                 required=each.required or each.column in needed,
                 in_key=each.column in self.key,
+                decides_latest=each.column == self.keep_latest_by,
                 indexed=each.index,
                 comment=each.comment,
             )

@@ -20,10 +20,10 @@ _NO_ROWS = pa.array([], pa.int64())
 class KeySieve:
     """It sees every row first, and then sifts them. A row that was rejected for another reason counts too."""
 
-    def __init__(self, columns: Sequence[TargetColumn], keep_latest_by: str) -> None:
+    def __init__(self, columns: Sequence[TargetColumn]) -> None:
         self._key = [column for column in columns if column.in_key]
         self._names = [str(number) for number in range(len(self._key))]
-        self._latest = keep_latest_by
+        self._latest = next((column.name for column in columns if column.decides_latest), "")
         self._seen, self._bytes = Spool(in_memory=_PART_BYTES), 0
         self._verdicts: tuple[pa.Array, pa.Array] | None = None
 

@@ -12,10 +12,16 @@ import pyarrow.compute as pc
 from connections.connectors.base.batch import Batch, Cells, SourceBatch, as_text, kind_of
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.target import TargetColumn
+from connections.connectors.base.types import Kind
 from jobs.engine.binding import BoundColumn
 from jobs.engine.conversion.columns import convert, fit
 from jobs.engine.conversion.values import Rule
 from jobs.engine.report import MAX_VALUE_CHARACTERS, Reason, Reject
+
+_REPEATED_HOUR = (
+    "is in the hour that a clock change repeats, which the table's own column cannot tell from the one before: "
+    "LOCAL_TIMESTAMP accepts that"
+)
 
 
 @dataclass(frozen=True)
@@ -71,11 +77,21 @@ class _ColumnMapper:
         typed, unfit = convert(cells.values, self._rule)
         fitted, unstorable = fit(typed, self._rule.type, self._fitting)
         causes = {row: f"{cause}, in the table's own column" for row, cause in unstorable.items()}
+        if self._stored.in_key or self._stored.decides_latest:
+            causes |= dict.fromkeys(self._out_of_order(typed, fitted), _REPEATED_HOUR)
         causes |= unfit | cells.problems
         if cells.values.null_count and (self._stored.required or self._stored.must_be_stored):
             whose = "it is required" if self._stored.required else "the table requires a value"
             causes |= dict.fromkeys(_rows(cells.values.is_null()), f"is empty, but {whose}")
         return fitted, [*causes.items(), *self._lost_meanings(cells)]
+
+    def _out_of_order(self, typed: pa.Array, fitted: pa.Array) -> list[int]:
+        """The instants whose wall time has already passed once, before the clocks went back."""
+        if (self._rule.type.kind, self._stored.type.kind) != (Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP):
+            return []
+        zone = self._rule.zone
+        earliest = pc.assume_timezone(fitted, zone.key, ambiguous="earliest", nonexistent="earliest").cast(typed.type)
+        return [row for row in _rows(pc.not_equal(earliest, typed)) if typed[row].as_py().astimezone(zone).fold]
 
     def _lost_meanings(self, cells: Cells) -> Iterator[tuple[int, str]]:
         bound, unit = self._bound, self._bound.mapped.unit

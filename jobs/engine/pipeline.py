@@ -66,7 +66,7 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
         mapped = read_ahead([map(report.working_on("transform")(mapper.map), found)], source.control, _BATCHES_AHEAD)
         sieve = None
         if action is Action.MERGE:
-            sieve = stack.enter_context(closing(KeySieve(layout.columns, step.job.keep_latest_by)))
+            sieve = stack.enter_context(closing(KeySieve(layout.columns)))
         # By key, no row can be written before all are known.
         if action.needs_key or not step.dry_run:
             _hold_back(mapped, spool, sieve, layout.writes_unseen and not action.needs_key, report)

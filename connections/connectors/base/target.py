@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.names import TableName
@@ -45,6 +45,7 @@ class TargetColumn:
     type: ColumnType
     required: bool = False
     in_key: bool = False
+    decides_latest: bool = False
     indexed: bool = False
     comment: str = ""
     must_be_stored: bool = False
@@ -66,7 +67,14 @@ class Load:
     origin: str
     known_origins: frozenset[str] = frozenset()
     adopt_table: bool = False
-    keep_latest_by: str = ""
+
+
+class Intent(NamedTuple):
+    """What a job would do to a table."""
+
+    table: TableName
+    action: Action
+    key: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -129,7 +137,7 @@ class Target(ABC):
 
     @classmethod
     @abstractmethod
-    def probe(cls, connection: Any, folder: Path, control: Control, loads: Sequence[tuple[TableName, Action]]) -> str:
+    def probe(cls, connection: Any, folder: Path, control: Control, loads: Sequence[Intent]) -> str:
         """Checks, without writing, that it may do these loads, or with none create tables, and says so.
 
         Its errors carry their stage.

@@ -43,7 +43,7 @@ class Change:
         self.indexes = self._missing_indexes()
         self.is_by_key = action.needs_key and state.has_rows
         left_empty = self._unmapped_columns()
-        changes_table = state.stored is not None and bool(self.added or self.indexes)
+        changes_table = state.stored is not None and bool(self.added or self.indexes or self._lacks_words())
         self.layout = Layout(
             tuple(mapped),
             writes_unseen=state.database.writes_unseen and not changes_table,
@@ -67,12 +67,29 @@ class Change:
         if has_written:
             marked, unmarked = (marked | origin, unmarked) if self.marks_origin else (marked, unmarked | origin)
         execution = self._load.execution if has_written else before.execution
-        return Entry(self._load.project, self.state.identity(stored), execution, marked, unmarked)
+        instants = {
+            name for name, column in stored.columns.items() if column.type and column.type.kind is Kind.TIMESTAMP
+        }
+        return Entry(self._load.project, self.state.identity(stored), execution, marked, unmarked, instants)
+
+    def _lacks_words(self) -> bool:
+        """A comment, or the mark of its identity. Where DDL commits, adding one waits for all readers of the table."""
+        stored = self.state.stored
+        if stored is None or self.added or self.state.database.transactional_ddl:
+            return False
+        comments = (each.comment in ("", self._existing[self._fold(each.name)].comment) for each in self.written)
+        return not stored.identity or not all(comments)
 
     def _as_stored(self, column: TargetColumn) -> TargetColumn:
         stored = self._existing.get(self._fold(column.name))
         if stored is None:
             return column
+        was_instant = self._fold(column.name) in self.state.entry.instants and not self._load.adopt_table
+        if was_instant and stored.type and stored.type.kind is Kind.LOCAL_TIMESTAMP:
+            raise Safeguard(
+                f'The column "{column.name}" of "{self._table}" held instants, and has since got another type or lost '
+                "the comment that said so. Restore that, or set adopt_table: true on the job to load wall times."
+            )
         if column.type.kind in stored.stands_for:
             return replace(column, must_be_stored=stored.required)
         if stored.type is None or not column.type.can_go_into(stored.type):
@@ -89,13 +106,12 @@ class Change:
 
     def _missing_indexes(self) -> list[tuple[str, ...]]:
         key = tuple(column.name for column in self.written if column.in_key)
-        have = [] if self.creates or self.state.stored is None else list(self.state.stored.indexes)
+        stored = self.state.stored if self.state.stored and not self.creates else StoredTable({})
         missing = []
         for names in filter(None, [key, *((column.name,) for column in self.written if column.indexed)]):
-            folded = tuple(map(self._fold, names))
-            if not any(set(index[: len(names)]) == set(folded) for index in have):
+            if not stored.has_index(folded := tuple(map(self._fold, names))):
                 missing.append(names)
-                have.append(folded)
+                stored = replace(stored, indexes=[*stored.indexes, folded])
         return missing
 
     def _check_key(self) -> None:
@@ -105,7 +121,7 @@ class Change:
                     f'The rows of "{self._table}" have no "{column.name}", so they could not be found by the key, and '
                     "would be doubled. Load the table once with the action TRUNCATE."
                 )
-            if column.name == self._load.keep_latest_by and column.type.kind is Kind.STRING:
+            if column.decides_latest and column.type.kind is Kind.STRING:
                 raise Safeguard(
                     f'The table "{self._table}" keeps "{column.name}" as text, so keep_latest_by cannot compare it. '
                     "Change the column in the database, or recreate the table with the action DROP."

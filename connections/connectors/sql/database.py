@@ -51,6 +51,8 @@ class Database(ABC):
     transactional_ddl: ClassVar[bool] = True
     # How many characters one index can hold, where text of any length cannot be indexed.
     index_characters: ClassVar[int | None] = None
+    # Whether finding rows by a key with no index would take the square of their number.
+    joins_need_index: ClassVar[bool] = False
     now_sql: ClassVar[str] = "CURRENT_TIMESTAMP"
     # What a SELECT that reads no table ends with.
     from_nothing: ClassVar[str] = ""

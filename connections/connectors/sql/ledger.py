@@ -26,6 +26,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
     execution: str = ""
     marked: set[str] = set()
     unmarked: set[str] = set()
+    # The columns that hold instants.
+    instants: set[str] = set()
     # The id of a load whose new table is about to be swapped in, and the entry that holds once it is.
     pending: "tuple[str, Entry] | None" = None
 

@@ -53,7 +53,7 @@ class SqlPublication(Publication):
         self._shaping.annotate()
         by_name = dict(zip((column.name for column in change.written), self._columns, strict=True))
         self._key = [by_name[column.name] for column in change.written if column.in_key]
-        self._latest = by_name.get(self._load.keep_latest_by)
+        self._latest = next((by_name[column.name] for column in change.written if column.decides_latest), None)
         if change.is_by_key:
             staged = self._columns if self._load.action is Action.MERGE else self._key
             self._stage = resources.enter_context(database.stage(self._table, staged))

@@ -17,7 +17,8 @@ from connections.connectors.base.procedure import Plain
 from connections.connectors.base.types import ColumnType, Kind
 
 _FIRST_ROWS = 200
-_MOST_ROWS = 20_000
+# Few, as they may be far wider than those before them.
+_MOST_ROWS = 2500
 BATCH_BYTES = 10 * 2**20
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)", re.ASCII)
 _PYTHON_TYPES = {

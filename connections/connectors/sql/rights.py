@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
-from connections.connectors.base.target import Action
+from connections.connectors.base.target import Action, Intent
 from connections.connectors.sql.database import Database
 from connections.connectors.sql.stored import Right
 
@@ -21,12 +21,15 @@ _BY_ACTION = {
 _OWN_TABLES = (f"{RESERVED_PREFIX}tables", f"{RESERVED_PREFIX}receipts")
 
 
-def check_rights(database: Database, work_schema: str, loads: Sequence[tuple[TableName, Action]]) -> str:
+def check_rights(database: Database, work_schema: str, loads: Sequence[Intent]) -> str:
     """Only names from the connection's and the jobs' own definitions are shown."""
     needs: dict[TableName, set[Right]] = defaultdict(set)
-    for table, action in loads:
+    for table, action, key in loads:
         needs[table] |= _ALWAYS | _BY_ACTION[action]
-    for schema in {work_schema or table.schema for table, _ in loads} or {work_schema or None}:
+        stored = action.needs_key and database.joins_need_index and database.describe(database.locate(table))
+        if stored and not stored.has_index(list(map(database.fold, key))):
+            needs[table].add(Right.INDEX)
+    for schema in {work_schema or table.schema for table, *_ in loads} or {work_schema or None}:
         for name in _OWN_TABLES:
             needs[TableName(schema, name)] |= {*_ALWAYS, Right.UPDATE}
 

@@ -46,7 +46,9 @@ class Shaping:
     def annotate(self) -> None:
         """No row depends on an index or a comment, so a user who may not make them gets a warning."""
         for names in self._change.indexes:
-            with self._optional(f"The index on {', '.join(names)} could not be made."):
+            is_key = all(column.in_key for column in self._change.written if column.name in names)
+            is_needed = is_key and self._database.joins_need_index and self._change.state.load.action.needs_key
+            with self._optional(f"The index on {', '.join(names)} could not be made.", is_needed):
                 self._database.create_index(self._table, [self._columns[name] for name in names])
         for wanted in self._change.written:
             if wanted.comment not in ("", self._columns[wanted.name].comment):
@@ -67,7 +69,7 @@ class Shaping:
                     database.drop_column(self._table, column.name)
 
     @contextmanager
-    def _optional(self, warning: str) -> Iterator[None]:
+    def _optional(self, warning: str, is_needed: bool = False) -> Iterator[None]:
         try:
             with self._database.savepoint(StepError) if self._database.transactional_ddl else nullcontext():
                 yield
@@ -75,4 +77,8 @@ class Shaping:
             raise
         except StepError as error:
             cause = "The user may not change the table." if error.stage == "permission" else str(error)
+            if is_needed:
+                raise StepError(
+                    f"{warning} {cause} Without it, the load could take hours.", detail=error.detail
+                ) from None
             self.warnings.append(f"{warning} {cause}")

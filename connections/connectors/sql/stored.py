@@ -1,5 +1,6 @@
 """Tables as a database's catalogue describes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -39,14 +40,22 @@ class StoredTable:
     needed_by: list[str] = field(default_factory=list)
     indexes: list[tuple[str, ...]] = field(default_factory=list)
 
+    def has_index(self, columns: Sequence[str]) -> bool:
+        """One that begins with these, in any order."""
+        return any(set(index[: len(columns)]) == set(columns) for index in self.indexes)
+
 
 class Right(Enum):
-    """What a load must be allowed. CREATE is about the table's schema, and STAGE about a `Stage`."""
+    """What a load must be allowed. CREATE is about the table's schema, and STAGE about a `Stage`.
+
+    INDEX is asked for only where `joins_need_index`.
+    """
 
     SELECT = auto()
     INSERT = auto()
     UPDATE = auto()
     DELETE = auto()
+    INDEX = auto()
     DROP = auto()
     CREATE = auto()
     STAGE = auto()

@@ -70,6 +70,11 @@ class TableState:
                 f'The table "{self.table}" is loaded by another project. Choose another table, or set '
                 "adopt_table: true on the job to take it over."
             )
+        if self.has_rows and self._recorded.project:
+            raise Safeguard(
+                f'The table "{self.table}" has been made again, or has lost the mark that etlportal gave it, so its '
+                "rows may not be this project's. Set adopt_table: true on the job to let it change them."
+            )
         if self.has_rows:
             raise Safeguard(
                 f'The table "{self.table}" has rows that this project never loaded. Choose another table, '

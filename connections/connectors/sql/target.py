@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from connections.connectors.base.control import Control, within
 from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, TransientError
 from connections.connectors.base.names import TableName
-from connections.connectors.base.target import Action, Counts, Layout, Publication, Target, TargetColumn
+from connections.connectors.base.target import Action, Counts, Intent, Layout, Publication, Target, TargetColumn
 from connections.connectors.sql.change import ORIGIN, Change
 from connections.connectors.sql.database import Database
 from connections.connectors.sql.ledger import Ledger
@@ -27,7 +27,7 @@ class SqlTarget(Target):
     database_class: ClassVar[type[Database]]
 
     @classmethod
-    def probe(cls, connection: Any, folder: Path, control: Control, loads: Sequence[tuple[TableName, Action]]) -> str:
+    def probe(cls, connection: Any, folder: Path, control: Control, loads: Sequence[Intent]) -> str:
         with closing(cls.database_class(connection, folder, control, "etlportal test", writing=False)) as database:
             return check_rights(database, connection.work_schema, loads)
 
@@ -72,6 +72,9 @@ class SqlTarget(Target):
 
     def prepare(self, columns: list[TargetColumn]) -> Layout:
         with self._open(writing=False) as (database, ledger, table):
+            # With no lock, it may see half of what another load is just doing.
+            with suppress(StepError):
+                return Change(TableState(database, ledger, self.load, table), columns).layout
             return Change(TableState(database, ledger, self.load, table), columns).layout
 
     @contextmanager

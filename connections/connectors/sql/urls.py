@@ -60,6 +60,9 @@ def split_url(url: str, schemes: str, default_port: int, form: str) -> UrlParts:
             user = option.value
         else:
             options.append(option)
+    # Otherwise a password would be stored and shown as a part of something else, and an option for TLS be lost.
+    if any(re.search(r"[;&?]\w+=", text) for text in (match["database"], *kept)):
+        raise ValueError("The URL's options must follow one ?, with & between them.")
     if not database:
         raise ValueError(f"The URL names no database. {form}")
     if any("\0" in value for value in (user, password, database, *(option.value for option in options))):

@@ -277,6 +277,12 @@ def test_a_renamed_column_stops_the_step_and_a_removed_one_is_reported(portal, w
     assert portal.load(warehouse, N, [[3]])["warnings"] == ["The table has columns that the mapping leaves empty: old."]
 
 
+def test_a_default_of_null_does_not_hide_a_renamed_column(portal, warehouse):
+    warehouse.sql("CREATE TABLE readings (old VARCHAR(9) DEFAULT NULL)")
+    portal.load(warehouse, {"old": "STRING"}, [["a"]])
+    assert 'leaves out "old"' in portal.load(warehouse, {"new": "STRING"}, [["a"]])["error"].lower()
+
+
 def test_a_failed_step_does_not_delete_what_an_earlier_one_loaded(portal, warehouse):
     second = portal.job({"n": "BOOLEAN"}, [], {"action": "KEEP", "delete_table_after_fail": True}, name="second")
     second["mapping"] = [{"column": "flag", "from": "n", "type": "BOOLEAN"}]

@@ -10,6 +10,7 @@ import pytest
 from connections.connectors.sql.swap import Swap
 from connections.diagnosis import connection_test
 from connections.models import Connection
+from jobs.engine import pipeline
 from tests.executions.test_interruptions import run_again
 from tests.harness import counts, wait_until
 
@@ -57,6 +58,28 @@ def test_an_instant_stays_one_when_its_comment_changes(portal, mariadb):
             action="KEEP",
         )
     assert (mariadb.column(), mariadb.comment("n")) == ([datetime(2024, 7, 1, 10)] * 3, "Last seen [etlportal: UTC]")
+
+
+def test_an_instant_that_has_lost_its_comment_is_not_doubled_as_wall_time(portal, mariadb):
+    portal.load(mariadb, {"n": "TIMESTAMP"}, [["2024-07-01T12:00+02"]], {"key": ["n"]}, action="MERGE")
+    mariadb.sql("ALTER TABLE readings MODIFY n DATETIME(6) NOT NULL")
+    assert "held instants" in portal.step()["error"]
+    assert mariadb.column() == [datetime(2024, 7, 1, 10)]
+
+
+def test_a_short_prefix_is_no_index_of_the_key(portal, mariadb):
+    mariadb.sql("CREATE TABLE readings (n VARCHAR(40), INDEX (n(4)))")
+    portal.load(mariadb, {"n": "STRING"}, [["LAB-1"]], {"key": ["n"]}, action="MERGE")
+    assert (portal.step()["status"], len(mariadb.indexes())) == ("succeeded", 2)
+
+
+def test_a_table_that_is_being_read_is_marked_only_afterwards(portal, mariadb, monkeypatch):
+    monkeypatch.setattr("connections.connectors.sql.database.TABLE_LOCK_SECONDS", 1)
+    for name, value in {"FAST_SOURCE_ROWS": 1, "_BATCH_ROWS": 1}.items():
+        monkeypatch.setattr(pipeline, name, value)
+    mariadb.sql("CREATE TABLE readings SELECT CAST(seq AS SIGNED) AS n FROM seq_1_to_40000")
+    portal.define(mariadb, {"source": "warehouse", "query": "SELECT n FROM readings", "adopt_table": True})
+    assert counts(portal.step()) == ("succeeded", 40_000, 40_000, 0)
 
 
 def test_a_comment_leaves_the_rest_of_an_existing_column_alone(portal, mariadb):
@@ -139,7 +162,7 @@ def test_the_least_grants_are_enough_and_the_test_names_what_is_missing(portal, 
         mariadb, job, steps=[{"job": "job", "parameter_set": each["name"], "name": each["name"]} for each in sets]
     )
     assert connection_test(connection=Connection.objects.get(name="warehouse")).message.endswith(
-        'it lacks UPDATE, DELETE, CREATE TEMPORARY TABLES, REFERENCES on the schema for the table "readings"; '
+        'it lacks UPDATE, DELETE, INDEX, CREATE TEMPORARY TABLES, REFERENCES on the schema for the table "readings"; '
         f'CREATE, DROP, ALTER, INDEX, SELECT, INSERT, UPDATE, DELETE for the schema "work_{schema}".'
     )
     mariadb.sql(f"CREATE ROLE r{user}")
@@ -148,9 +171,8 @@ def test_the_least_grants_are_enough_and_the_test_names_what_is_missing(portal, 
     mariadb.sql(f"GRANT ALL ON `work\\_{schema}`.* TO r{user}")
     mariadb.sql(f"GRANT UPDATE, DELETE ON readings TO {user}")
     mariadb.sql(f"GRANT CREATE TEMPORARY TABLES ON {schema}.* TO {user}")
-    assert portal.run()["steps"][1]["warnings"] == [
-        "The index on n could not be made. The user may not change the table."
-    ]
+    assert "The index on n could not be made. The user may not" in portal.run()["steps"][1]["error"]
+    mariadb.sql("CREATE INDEX by_hand ON readings (n)")
     assert "REFERENCES" in portal.run()["steps"][0]["error"]
     mariadb.sql(f"GRANT REFERENCES ON {schema}.* TO {user}")
     assert connection_test(connection=Connection.objects.get(name="warehouse")).ok

@@ -51,7 +51,17 @@ def test_moves_the_password_out_and_notices_weaker_tls():
 
 @pytest.mark.parametrize(
     "ending",
-    ["", "b?sslMode=planted", "b?useSSL=planted", "b?trustCertificateKeyStoreUrl=planted", "b?localSocket=/planted"],
+    [
+        "",
+        "b?sslMode=planted",
+        "b?useSSL=planted",
+        "b?trustCertificateKeyStoreUrl=planted",
+        "b?localSocket=/planted",
+        "b?serverTimezone=UTC;useSSL=true",
+        "b;password=planted",
+        "b&password=planted",
+        "b?user=u?password=planted",
+    ],
 )
 def test_refuses_urls_without_repeating_them(ending):
     with pytest.raises(InvalidDefinition, match=r"URL|sslMode") as error:

@@ -6,6 +6,8 @@ import psycopg
 import pytest
 
 from connections.connectors.sql.postgresql.url import parse_url
+from connections.diagnosis import connection_test
+from connections.models import Connection
 from tests.harness import counts, exactly
 
 N = {"n": "INTEGER"}
@@ -201,3 +203,32 @@ def test_refuses_urls_without_repeating_them(url):
     with pytest.raises(ValueError, match=r"URL|Expected|sslmode") as error:
         parse_url(url)
     assert "planted" not in str(error.value)
+
+
+def test_merge_gives_an_identity_column_its_mapped_values(portal, postgres):
+    postgres.sql("CREATE TABLE readings (n bigint GENERATED ALWAYS AS IDENTITY)")
+    for n in (7, 9):
+        portal.load(postgres, N, [[n]], {"key": ["n"]}, action="MERGE")
+    assert postgres.column() == [7, 9]
+
+
+def test_wall_times_that_a_clock_change_repeats_do_not_decide_which_row_is_the_latest(portal, postgres):
+    postgres.sql("CREATE TABLE readings (n bigint, seen timestamp)")
+    rows = [[1, "2024-10-27T00:45Z"], [2, "2024-10-27T01:15Z"], [3, "2050-07-01T00:00Z"]]
+    job = {"key": ["n"], "keep_latest_by": "seen"}
+    portal.load(postgres, {**N, "seen": "TIMESTAMP"}, rows, job, action="MERGE", error_limit=1)
+    assert (postgres.column(), "clock change repeats" in portal.reasons()[0][0][1]) == ([1, 3], True)
+
+
+def test_the_connections_test_names_the_grants_that_a_jobs_table_lacks(portal, postgres):
+    user = f"{postgres.database}_user"
+    postgres.sql(
+        f"CREATE USER {user} PASSWORD 'pw'; CREATE SCHEMA work AUTHORIZATION {user};"
+        f"CREATE TABLE readings (id serial, n bigint); GRANT SELECT, INSERT ON readings TO {user};"
+        f"REVOKE TEMPORARY ON DATABASE {postgres.database} FROM PUBLIC"
+    )
+    postgres.connection |= {"username": user, "password": "pw", "work_schema": "work"}
+    portal.define(postgres, portal.job(N, [], {"action": "MERGE"}, key=["n"]))
+    assert connection_test(connection=Connection.objects.get(name="warehouse")).message.endswith(
+        'it lacks UPDATE, TEMPORARY on the database, USAGE on its sequences for the table "readings".'
+    )

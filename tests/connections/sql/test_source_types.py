@@ -1,6 +1,6 @@
 """Each database's own types and ways, read as a source."""
 
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
@@ -16,7 +16,7 @@ ID = "0f000000-0000-0000-0000-00000000000a"
 
 def read(portal, source, target, query, values=None, procedures=False, **job):
     sets = [{"name": "default", "values": values or {}, "error_limit": job.pop("error_limit", 0)}]
-    portal.source = source.connection | {"name": "cdr", "allow_procedures": procedures}
+    portal.source = source.connection | {"name": "cdr"} | ({"allow_procedures": True} if procedures else {})
     portal.define(target, {"query": query, "parameter_sets": sets, **job})
     return portal.step()
 
@@ -127,6 +127,86 @@ def test_a_time_parameter_means_the_same_to_both_of_mysqls_types(portal, mariadb
         mariadb.sql(f"INSERT INTO seen VALUES ('2024-{month}-01 12:00', '2024-{month}-01 {hour}:00')")
         query = "SELECT wall FROM seen WHERE wall = :at AND instant = :at"
         assert read(portal, mariadb, mariadb, query, {"at": f"2024-{month}-01T{hour}:00:00Z"})["rows_loaded"] == 1
+
+
+@pytest.mark.parametrize("zone", ["Europe/Ljubljana", "Europe/Vienna"], ids=["unknown zone", "known zone"])
+def test_mysqls_timestamps_are_seen_in_the_projects_zone_or_the_step_fails(portal, mariadb, postgres, zone):
+    # The same clock changes under another name, in the server's own tables.
+    mariadb.sql("REPLACE INTO mysql.time_zone VALUES (9999, 'N')")
+    mariadb.sql("REPLACE INTO mysql.time_zone_name VALUES ('Europe/Vienna', 9999)")
+    mariadb.sql(
+        "REPLACE INTO mysql.time_zone_transition_type VALUES (9999, 0, 3600, 0, 'CET'), (9999, 1, 7200, 1, 'CEST')"
+    )
+    for year in range(2020, datetime.now().year + 2):
+        for month in (3, 10):
+            last = datetime(year, month, 31, 1, tzinfo=UTC)
+            change = (last - timedelta(last.isoweekday() % 7)).timestamp()
+            mariadb.sql(f"REPLACE INTO mysql.time_zone_transition VALUES (9999, {change}, {month == 3})")
+    instants = ["2024-01-31 23:30", "2024-06-30 22:30", "2024-07-01 22:30", "2024-10-27 00:30", "2024-10-27 01:30"]
+    mariadb.sql("CREATE TABLE seen (n INT, instant TIMESTAMP(6) NULL)")
+    mariadb.sql(f"INSERT INTO seen VALUES {', '.join(map(str, enumerate(instants)))}")
+
+    def selected(condition, **values):
+        portal.source = mariadb.connection | {"name": "cdr"}
+        job = {
+            "query": f"SELECT * FROM seen WHERE {condition}",
+            "parameter_sets": [{"name": "default", "values": values}],
+        }
+        assert (
+            portal.apply(portal.project_file(postgres, job) | {"project": {"slug": "ward", "time_zone": zone}}).code
+            == 0
+        )
+        return "fails" if "does not know the time zone" in (portal.step()["error"] or "") else postgres.column()
+
+    assert selected("true") == [0, 1, 2, 3, 4]
+    assert [f"{each:%Y-%m-%d %H:%M}" for each in postgres.column("instant")] == instants
+    assert selected("instant >= :a AND instant < :b", a="2024-07-01", b="2024-07-02") == [1]
+    found = [selected("instant >= :a AND instant < '2024-07-01'", a="2024-02-01"), selected("DAY(instant) = 1")]
+    assert found == ([[0], [0, 1]] if zone == "Europe/Vienna" else ["fails", "fails"])
+
+
+def test_mysql_neither_rounds_a_float_nor_ends_a_recursion_unnoticed(portal, mariadb):
+    mariadb.sql("CREATE TABLE measured SELECT CAST(seq + 1234567.5 AS FLOAT) AS f FROM seq_1_to_4")
+    for query in ("SELECT SQL_NO_CACHE f FROM measured", "SELECT f FROM measured ORDER BY f OFFSET 2 ROWS"):
+        assert "would round the FLOAT" in read(portal, mariadb, mariadb, query)["error"]
+    counting = "SELECT 1 UNION ALL SELECT f + 1 FROM c WHERE f < 3000 AND CONCAT(f, 'mg') > 0"
+    assert (
+        "cut a value or the result"
+        in read(portal, mariadb, mariadb, f"WITH RECURSIVE c(f) AS ({counting}) SELECT f FROM c")["error"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "values", "found"),
+    [
+        (
+            "SELECT count(*) AS n, date_trunc(:u, now()) FROM (VALUES (now())) t(at) GROUP BY date_trunc(:u, now())",
+            {"u": "day"},
+            1,
+        ),
+        (
+            "SELECT length(:a || left(x, :n)) AS n FROM (VALUES ('abc')) t(x) GROUP BY left(x, :n)",
+            {"a": "a", "n": 2},
+            3,
+        ),
+        ("SELECT (timestamp '2024-07-01 12:00' < :at)::int AS n", {"at": "2024-07-01T11:00:00Z"}, 1),
+        ("SELECT extract(day FROM :at - interval '1 day')::int AS n", {"at": "2024-07-02T23:00:00Z"}, 2),
+        (
+            "SELECT (text 'a' > :at)::int + extract(hour FROM :at::timestamp)::int AS n",
+            {"at": "2024-07-01T11:00:00Z"},
+            14,
+        ),
+    ],
+)
+def test_postgresql_takes_parameters_wherever_a_value_could_stand(portal, postgres, query, values, found):
+    step = read(portal, postgres, postgres, query, values, mapping=[{"column": "n", "type": "INTEGER"}])
+    assert (step["error"], postgres.column()) == (None, [found])
+
+
+def test_sqlite_compares_a_time_with_both_kinds_of_timestamp(portal, sqlite):
+    portal.load(sqlite, {"at": "TIMESTAMP", "wall": "LOCAL_TIMESTAMP"}, [["2024-07-01T10:00Z"] * 2], {"table": "seen"})
+    query = "SELECT 1 AS n FROM seen WHERE at = :at AND wall = wall_time(:at)"
+    assert read(portal, sqlite, sqlite, query, {"at": "2024-07-01T11:00:00+01:00"}, mapping=[])["rows_loaded"] == 1
 
 
 def test_a_value_that_mysql_cuts_short_fails_the_step(portal, mariadb):

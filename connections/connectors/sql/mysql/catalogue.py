@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # A table has no lasting number, so its comment holds one.
 MARK = "etlportal:"
 
+# An index on fewer characters may tell no keys apart.
+_USEFUL_PREFIX = 32
 _THIS = "table_schema = {0} AND table_name = {1}"
 TABLE = f"SELECT table_type, engine, table_comment FROM information_schema.tables WHERE {_THIS}"
 _COLUMNS = f"""
@@ -25,7 +27,8 @@ _COLUMNS = f"""
     FROM information_schema.columns WHERE {_THIS} ORDER BY ordinal_position
 """
 _INDEXES = f"""
-    SELECT index_name, column_name FROM information_schema.statistics
+    SELECT index_name, IF(non_unique AND sub_part < {_USEFUL_PREFIX}, NULL, column_name)
+    FROM information_schema.statistics
     WHERE {_THIS} AND index_type IN ('BTREE', 'HASH') ORDER BY index_name, seq_in_index
 """
 _REFERRING = """

@@ -46,7 +46,8 @@ _SESSION = f"""
     SET sql_mode = 'STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION',
         time_zone = '+00:00', lock_wait_timeout = {{}}, wait_timeout = 2000000, net_write_timeout = {_A_YEAR},
         foreign_key_checks = 1, unique_checks = 1, sql_safe_updates = 0, sql_notes = 1, sql_quote_show_create = 1,
-        sql_select_limit = 18446744073709551615, group_concat_max_len = 1073741824, completion_type = 0
+        sql_select_limit = 18446744073709551615, group_concat_max_len = 1073741824, completion_type = 0,
+        max_error_count = 65535
 """
 
 
@@ -61,6 +62,7 @@ class MySql(Database):
     writes_unseen = True
     transactional_ddl = False
     index_characters = _INDEX_CHARACTERS
+    joins_need_index = True
     now_sql = "UTC_TIMESTAMP(6)"
 
     def __init__(

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import timezone
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
@@ -16,9 +16,10 @@ from connections.connectors.base.batch import arrow_type
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.source import Values
 from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.sql.mysql.clock import bindable, check_fixed_clock, set_clock, written
 from connections.connectors.sql.mysql.connecting import WHOLE_NUMBERS
 from connections.connectors.sql.query import Select
-from connections.connectors.sql.results import Result, ResultColumn, fetched_arrays, moment_in
+from connections.connectors.sql.results import Result, ResultColumn, fetched_arrays
 
 if TYPE_CHECKING:
     from connections.connectors.sql.mysql.database import MySql
@@ -40,56 +41,60 @@ _PARSED = (Kind.INTEGER, Kind.DOUBLE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
 _BYTES_A_CHARACTER = 4
 # The server only warns that it has cut a value or the result: GROUP_CONCAT, a long value, recursion, rows examined.
 _CUT_SHORT = {1260, 1301, 1931, 4186}
-
-
-def set_clock(database: MySql, zone: ZoneInfo, values: Iterable[Any] = ()) -> timezone:
-    """A server need not know any zone by name. The session gets the offset of the parameters' times, or of now."""
-    offsets = {moment.astimezone(zone).utcoffset() for moment in filter(None, map(moment_in, values))}
-    offset = offsets.pop() if len(offsets) == 1 else datetime.now(zone).utcoffset()
-    minutes = min(max((offset or timedelta()) // timedelta(minutes=1), -12 * 60), 13 * 60)  # all that 5.7 takes
-    clock = timezone(timedelta(minutes=minutes))
-    database.execute("SET time_zone = {}", _written(clock))
-    return clock
-
-
-def bindable(value: Any, zone: ZoneInfo) -> Any:
-    """MySQL would drop a time's offset, so it gets the wall time."""
-    moment = moment_in(value)
-    return moment.astimezone(zone).replace(tzinfo=None).isoformat(" ") if moment else value
+_MOST_WARNINGS = 65_535
+_ANY_SCALE = 31
+_IN_FULL = {
+    FIELD_TYPE.FLOAT: "{0} + 0E0",
+    # In UTC. A zero date stays one.
+    FIELD_TYPE.TIMESTAMP: "COALESCE(CAST('1970-01-01' + INTERVAL NULLIF(UNIX_TIMESTAMP({0}), 0) * 1000000 MICROSECOND "
+    "AS CHAR), CAST({0} AS CHAR))",
+}
 
 
 def select(database: MySql, query: Select, values: Values, zone: ZoneInfo) -> Result:
     sql, flat = query.bound(values, lambda _: "?")
-    clock = set_clock(database, zone, flat)
+    times = [*flat, *(token.unquoted for token in query.tokens if token.kind == "string")]
+    if clock := set_clock(database, zone, times):
+        check_fixed_clock(database, query, zone, times)
     variables = [f"@etlportal_{number}" for number in range(len(flat))]
     if flat:
         database.execute("SET " + ", ".join(f"{name} = {{}}" for name in variables), *(bindable(v, zone) for v in flat))
     run = f"EXECUTE etlportal{' USING ' * bool(flat)}{', '.join(variables)}"
 
-    singles: list[bool] = []
     database.execute("PREPARE etlportal FROM {}", sql)  # for its mistakes to be reported as the user wrote them
-    # The server writes a FLOAT with six digits, which may be fewer than it has.
-    with suppress(_NotAsSubquery):
+    keywords = {token.keyword for token in query.tokens}
+    described: Sequence[tuple] = ()
+    # MariaDB ignores a subquery's OFFSET if it has no limit.
+    if "OFFSET" not in keywords or keywords & {"LIMIT", "FETCH"}:
         described = _described(database, f"SELECT * FROM ({sql}\n) AS q LIMIT 0", run)
-        singles = [field[1] == FIELD_TYPE.FLOAT for field in described]
-    if any(singles):
+    rewritten = {
+        n: field[1]
+        for n, field in enumerate(described)
+        if _is_rounded(field) or (field[1] == FIELD_TYPE.TIMESTAMP and not clock)
+    }
+    if rewritten:
         names = (database.quote(field[0]) for field in described)
-        cells = (
-            f"{name} + 0E0 AS {name}" if is_single else name for name, is_single in zip(names, singles, strict=True)
-        )
+        cells = (_IN_FULL.get(rewritten.get(n, -1), "{0}").format(name) + f" AS {name}" for n, name in enumerate(names))
         sql = f"SELECT {', '.join(cells)} FROM ({sql}\n) AS q"
     database.execute("PREPARE etlportal FROM {}", sql)
     with database.statement():
         database.connection.query(run.encode())
         stream = open_stream(database)
-    return streamed(database, stream, clock, lambda: None, singles)
+
+    def finish() -> None:
+        if "RECURSIVE" in keywords and database.connection.warning_count() >= _MOST_WARNINGS:
+            raise StepError(f"{database.who} gave too many warnings to tell whether it has cut the recursion short.")
+
+    return streamed(database, stream, clock, finish, rewritten)
 
 
-class _NotAsSubquery(Exception):
-    pass
+def _is_rounded(field: tuple) -> bool:
+    """The server writes a FLOAT with six digits, which may be fewer than it has."""
+    return bool(field[1] == FIELD_TYPE.FLOAT and field[5] >= _ANY_SCALE)
 
 
 def _described(database: MySql, sql: str, run: str) -> Sequence[tuple]:
+    """Nothing for a query that cannot be a subquery."""
     try:
         database.execute("PREPARE etlportal FROM {}", sql)
         with database.statement():
@@ -98,7 +103,7 @@ def _described(database: MySql, sql: str, run: str) -> Sequence[tuple]:
     except TransientError:
         raise
     except StepError:
-        raise _NotAsSubquery from None
+        return ()
     return described
 
 
@@ -113,10 +118,17 @@ def open_stream(database: MySql) -> Any:
 
 
 def streamed(
-    database: MySql, stream: Any, clock: timezone, finish: Callable[[], None], singles: Sequence[bool] = ()
+    database: MySql, stream: Any, clock: timezone | None, finish: Callable[[], None], rewritten: Mapping[int, int] = {}
 ) -> Result:
-    """`finish` takes whatever follows the rows."""
+    """`finish` takes whatever follows the rows. `rewritten` has the own types of the columns read `_IN_FULL`."""
     fields = stream.describe()
+    if rounded := next(filter(_is_rounded, fields), None):
+        raise StepError(
+            f'{database.who} would round the FLOAT "{rounded[0]}" to six digits. Select it with + 0E0 added.'
+        )
+    fields = [(field[0], rewritten.get(n, field[1]), *field[2:]) for n, field in enumerate(fields)]
+    # With none, it is wall time in the project's zone, and an hour that a clock change repeats is rejected.
+    offsets = ["Z" if n in rewritten else written(clock) if clock else "" for n in range(len(fields))]
     columns = [
         ResultColumn(field[0], _type(field, flags, converter is bytes))
         for field, flags, converter in zip(fields, stream.field_flags(), stream.converter, strict=True)
@@ -132,11 +144,10 @@ def streamed(
             return []
         cells = pa.array(rows, pa.list_(pa.binary(), len(columns))).values
         return [
-            _finished(cells.take(pa.arange(n, len(cells), len(columns))), column, code, clock)
-            for n, (column, code) in enumerate(zip(columns, codes, strict=True))
+            _finished(cells.take(pa.arange(n, len(cells), len(columns))), column, fields[n][1], offsets[n])
+            for n, column in enumerate(columns)
         ]
 
-    codes = [FIELD_TYPE.FLOAT if singles and singles[n] else field[1] for n, field in enumerate(fields)]
     return fetched_arrays(columns, fetch)
 
 
@@ -153,7 +164,7 @@ def _type(field: tuple, flags: int, is_binary: bool) -> ColumnType:
     return ColumnType(Kind.STRING, length=length // _BYTES_A_CHARACTER or None if is_sized else None)
 
 
-def _finished(values: pa.Array, column: ResultColumn, code: int, clock: timezone) -> pa.Array:
+def _finished(values: pa.Array, column: ResultColumn, code: int, offset: str) -> pa.Array:
     assert column.type is not None
     kind = column.type.kind
     if kind is Kind.BINARY:
@@ -167,11 +178,7 @@ def _finished(values: pa.Array, column: ResultColumn, code: int, clock: timezone
     if code == FIELD_TYPE.FLOAT:  # as it was written, and not with the digits that widening would add
         values = values.cast(pa.float32()).cast(pa.string())
     if kind is Kind.TIMESTAMP:
-        values = pc.binary_join_element_wise(values, _written(clock), "")
+        values = pc.binary_join_element_wise(values, offset, "")
     with suppress(pa.ArrowInvalid):  # such as 0000-00-00, which the converter then rejects
         return values.cast(arrow_type(column.type)) if kind in _PARSED else values
     return values
-
-
-def _written(clock: timezone) -> str:
-    return datetime(2000, 1, 1, tzinfo=clock).isoformat()[-6:]

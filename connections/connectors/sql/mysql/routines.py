@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from connections.connectors.base.names import TableName
 from connections.connectors.base.procedure import RETURN_VALUE, Mode, Outcome, Parameter, Plain, Routine, bare
 from connections.connectors.sql.mysql import reading
+from connections.connectors.sql.mysql.clock import bindable, set_clock
 from connections.connectors.sql.results import Result, as_plain
 from connections.connectors.sql.routines import check_returned, no_rows
 
@@ -52,7 +53,7 @@ def find(database: MySql, name: TableName) -> list[Routine]:
 def call(
     database: MySql, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo, on_notice: Callable[[str], None]
 ) -> Outcome:
-    reading.set_clock(database, zone, inputs.values())
+    set_clock(database, zone, inputs.values())
     for stream in _results(database, routine, inputs, zone):
         with database.statement():
             for row in stream.fetch_row(_MESSAGE_ROWS):
@@ -64,7 +65,7 @@ def call(
 
 
 def call_for_rows(database: MySql, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> Result:
-    clock = reading.set_clock(database, zone, inputs.values())
+    clock = set_clock(database, zone, inputs.values())
     results = _results(database, routine, inputs, zone)
 
     def finish() -> None:
@@ -80,7 +81,7 @@ def call_for_rows(database: MySql, routine: Routine, inputs: Mapping[str, Plain]
 def _results(database: MySql, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> Iterator[Any]:
     """What is left of each result set is skipped. Every argument is a variable, for outputs to land in."""
     for number, each in enumerate(routine.parameters):
-        database.execute(f"SET @etlportal_{number} = {{}}", reading.bindable(inputs.get(bare(each.name)), zone))
+        database.execute(f"SET @etlportal_{number} = {{}}", bindable(inputs.get(bare(each.name)), zone))
     variables = [f"@etlportal_{number}" for number in range(len(routine.parameters))]
     start = f"SET {variables.pop(0)} =" if routine.is_function else "CALL"
     with database.statement():

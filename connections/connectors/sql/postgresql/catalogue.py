@@ -18,7 +18,9 @@ _COLUMNS = """
            CASE WHEN base.typtype = 'e' THEN 'text' ELSE base.typname::text END,
            CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END,
            a.attnotnull OR t.typnotnull,
-           a.atthasdef OR t.typdefault IS NOT NULL OR coalesce(to_json(a) ->> 'attidentity', '') <> '',
+           EXISTS (SELECT 1 FROM pg_attrdef d WHERE (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+                   AND pg_get_expr(d.adbin, d.adrelid) NOT LIKE 'NULL::%')
+           OR t.typdefault IS NOT NULL OR coalesce(to_json(a) ->> 'attidentity', '') <> '',
            coalesce(col_description(a.attrelid, a.attnum), ''),
            base.typname = 'citext' OR a.attcollation NOT IN (0, base.typcollation)
     FROM pg_attribute a
@@ -47,6 +49,11 @@ _IN_SCHEMA = """
     SELECT coalesce(
         (SELECT has_schema_privilege(oid, {1}) FROM pg_namespace WHERE nspname::text = {0}),
         has_database_privilege(current_database(), 'CREATE'))
+"""
+_MAY_COUNT = """
+    SELECT coalesce(bool_and(has_sequence_privilege(s.oid, 'USAGE')), true)
+    FROM pg_attrdef a JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid
+    JOIN pg_class s ON s.oid = d.refobjid AND s.relkind = 'S' WHERE a.adrelid = {}::oid
 """
 _PLAIN_TYPES = {
     "text": ColumnType(Kind.STRING),
@@ -112,6 +119,8 @@ def lacking(database: Database, table: TableName, rights: Collection[Right]) -> 
             questions["ownership"] = ("SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = {}::oid", oid)
         else:
             questions[right.name] = ("SELECT has_table_privilege({}::oid, {})", oid, right.name)
+    if Right.INSERT in rights:
+        questions["USAGE on its sequences"] = (_MAY_COUNT, oid)
     return [grant for grant, question in questions.items() if database.query(*question) != [(True,)]]
 
 

@@ -37,6 +37,13 @@ _SESSION = {"standard_conforming_strings": "on", "datestyle": "ISO", "extra_floa
 class _Stage(Stage):
     update_sql = "UPDATE {table} t SET {assignments} FROM {stage} s WHERE {match}"
     delete_sql = "DELETE FROM {table} t USING {stage} s WHERE {match}"
+    database: "Postgres"
+
+    def change(self, template: str, **pieces: str) -> int:
+        # As COPY does, give an identity column the mapped value. 9.6 has none.
+        if self.database.connection.info.server_version >= 100_000:
+            template = template.replace("({names}) SELECT", "({names}) OVERRIDING SYSTEM VALUE SELECT")
+        return super().change(template, **pieces)
 
     def fill(self, encoded: Any) -> None:
         name = self.database.qualify(self.name)
@@ -170,7 +177,7 @@ class Postgres(Database):
         self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
     def select(self, query: Select, values: Values, zone: ZoneInfo) -> Result:
-        return reading.select(self, query, values)
+        return reading.select(self, query, values, zone)
 
     def routines(self, name: TableName) -> list[Routine]:
         return routines.find(self, name)

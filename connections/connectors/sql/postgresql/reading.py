@@ -7,7 +7,9 @@ import re
 import selectors
 import time
 from collections.abc import Generator, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 import psycopg
 import pyarrow as pa
@@ -23,13 +25,13 @@ from connections.connectors.base.source import Values
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.sql.postgresql.catalogue import column_type
 from connections.connectors.sql.query import Select
-from connections.connectors.sql.results import BATCH_BYTES, Result, ResultColumn, as_words
+from connections.connectors.sql.results import BATCH_BYTES, Result, ResultColumn, as_words, moment_in
 
 if TYPE_CHECKING:
     from connections.connectors.sql.postgresql.database import Postgres
 
 _BATCH_SECONDS = 0.5
-_UNKNOWN, _BOOLEAN, _BIGINT, _INTEGER, _TEXT, _NUMERIC = 0, 16, 20, 23, 25, 1700
+_UNKNOWN, _BOOLEAN, _BIGINT, _INTEGER, _TEXT, _INSTANT, _NUMERIC = 0, 16, 20, 23, 25, 1184, 1700
 _TYPES = """
     SELECT t.typname::text, t.typcategory = 'A' OR t.typtype = 'c', format_type(t.oid, -1)
     FROM unnest({}::text::oid[]) WITH ORDINALITY asked(id, place) JOIN pg_type t ON t.oid = asked.id ORDER BY place
@@ -45,14 +47,16 @@ _PARSED = (Kind.INTEGER, Kind.DOUBLE, Kind.BOOLEAN, Kind.DATE, Kind.TIME, Kind.T
 _NULLS = {"null_values": [""], "strings_can_be_null": True, "quoted_strings_can_be_null": False}
 
 
-def select(database: Postgres, query: Select, values: Values) -> Result:
+def select(database: Postgres, query: Select, values: Values, zone: ZoneInfo) -> Result:
     """COPY takes no parameters, so each is bound into a setting, which the query reads in the type it needs."""
-    sql, flat = query.bound(values, "${}".format)
-    described = _describe(database, sql, flat)
-    for number, value in enumerate(flat, start=1):
-        database.query("SELECT set_config({}, {}, true)", f"etlportal.p{number}", as_words(value))
-    taking = _types(database, [described.param_type(number) for number in range(len(flat))])
-    sql, _ = query.bound(values, lambda n: f"(pg_catalog.current_setting('etlportal.p{n}')::{taking[n - 1][2]})")
+    described, numbers, bound = _prepare(database, query, values)
+    taking = _types(database, [described.param_type(number) for number in range(len(bound))])
+    for number, (value, (type_name, _, _)) in enumerate(zip(bound, taking, strict=True), start=1):
+        moment = moment_in(value) if type_name in ("timestamp", "date") else None  # these would drop its offset
+        text = as_words(moment.astimezone(zone) if moment else value)
+        database.query("SELECT set_config({}, {}, true)", f"etlportal.p{number}", text)
+    settings = [f"(pg_catalog.current_setting('etlportal.p{n}')::{taking[n - 1][2]})" for n in numbers]
+    sql, _ = query.bound(values, lambda n: settings[n - 1])
 
     types = _types(database, [described.ftype(number) for number in range(described.nfields)])
     columns, cells = columns_of(described, types), []
@@ -94,22 +98,43 @@ def _types(database: Postgres, oids: list[int]) -> list[tuple]:
     return database.query(_TYPES, "{" + ",".join(map(str, oids)) + "}") if oids else []
 
 
-def _describe(database: Postgres, sql: str, values: list[Any]) -> PGresult:
-    """Text has the type that its place asks for, or is text where that asks for none."""
-    oids = list(map(_type_of, values))
+def _prepare(database: Postgres, query: Select, values: Values) -> tuple[PGresult, list[int], list[Any]]:
+    """Its description, the number that each marker has got, and the values by those numbers.
+
+    With a number of its own, each use of a parameter finds its own type. But GROUP BY must see that two are the same.
+    A time is an instant, unless it stands beside text.
+    """
+    _, flat = query.bound(values, str)
+    first_error = None
     with database.cursor():
-        line = database.connection.pgconn
-        _checked(line.exec_(b"SAVEPOINT etlportal"))
-        while True:
+        _checked(database.connection.pgconn.exec_(b"SAVEPOINT etlportal"))
+        for shares, as_instants in product((False, True), (True, False)):
+            keys = [(type(value), value) if shares else n for n, value in enumerate(flat)]
+            bound = dict(zip(keys, flat, strict=True))
+            places = {key: number for number, key in enumerate(bound, start=1)}
+            numbers = [places[key] for key in keys]
+            sql, _ = query.bound(values, lambda n: f"${numbers[n - 1]}")  # noqa: B023
+            oids = [_INSTANT if as_instants and moment_in(value) else _type_of(value) for value in bound.values()]
             try:
-                _checked(line.prepare(b"", sql.encode(), oids))
-                return _checked(line.describe_prepared(b""))
-            except psycopg.errors.IndeterminateDatatype as error:
-                named = re.search(r"\$(\d+)", error.diag.message_primary or "")
-                if not named or oids[int(named[1]) - 1 :][:1] != [_UNKNOWN]:
-                    raise
-                oids[int(named[1]) - 1] = _TEXT
-                _checked(line.exec_(b"ROLLBACK TO SAVEPOINT etlportal"))
+                return _describe(database.connection.pgconn, sql, oids), numbers, list(bound.values())
+            except psycopg.ProgrammingError as error:
+                first_error = first_error or error
+        assert first_error is not None
+        raise first_error
+
+
+def _describe(line: PGconn, sql: str, oids: list[int]) -> PGresult:
+    """Text has the type that its place asks for, or is text where that asks for none."""
+    while True:
+        try:
+            _checked(line.exec_(b"ROLLBACK TO SAVEPOINT etlportal"))
+            _checked(line.prepare(b"", sql.encode(), oids))
+            return _checked(line.describe_prepared(b""))
+        except psycopg.errors.IndeterminateDatatype as error:
+            named = re.search(r"\$(\d+)", error.diag.message_primary or "")
+            if not named or oids[int(named[1]) - 1 :][:1] != [_UNKNOWN]:
+                raise
+            oids[int(named[1]) - 1] = _TEXT
 
 
 def _type_of(value: Any) -> int:

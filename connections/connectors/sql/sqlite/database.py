@@ -17,7 +17,7 @@ from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.source import Values
-from connections.connectors.base.target import Action
+from connections.connectors.base.target import Intent
 from connections.connectors.base.types import Kind
 from connections.connectors.sql.database import Database, RowsRefused
 from connections.connectors.sql.query import Select
@@ -137,7 +137,7 @@ class Sqlite(Database):
         if found != [("table",)]:
             raise StepError(f'"{table}" is not a plain table (it may be a view). Choose another name.')
         is_collated = self._is_defined_with(table, "COLLATE")
-        sql = 'SELECT name, type, "notnull", dflt_value IS NOT NULL, pk FROM pragma_table_info({})'
+        sql = """SELECT name, type, "notnull", upper(dflt_value) <> 'NULL', pk FROM pragma_table_info({})"""
         columns = {
             self.fold(name): StoredColumn(
                 name,
@@ -218,7 +218,7 @@ class Sqlite(Database):
         self.query("SELECT COUNT(*) FROM sqlite_master")
 
     def select(self, query: Select, values: Values, zone: ZoneInfo) -> Result:
-        return reading.select(self, query, values)
+        return reading.select(self, query, values, zone)
 
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
@@ -279,9 +279,7 @@ class SqliteTarget(SqlTarget):
     database_class = Sqlite
 
     @classmethod
-    def probe(
-        cls, connection: SqliteConnection, folder: Path, control: Control, loads: Sequence[tuple[TableName, Action]]
-    ) -> str:
+    def probe(cls, connection: SqliteConnection, folder: Path, control: Control, loads: Sequence[Intent]) -> str:
         who, path = f'The database of "{connection.name}"', connection.path_in(folder)
         # SQLite also makes its journal beside the file.
         nearest = next(parent for parent in path.parents if os.path.exists(parent))

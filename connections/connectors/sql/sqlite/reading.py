@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sqlite3
 from datetime import UTC
+from functools import partial
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from connections.connectors.base.source import Values
 from connections.connectors.base.types import ColumnType, Kind
@@ -25,10 +27,11 @@ _KINDS = {
 }
 
 
-def select(database: Sqlite, query: Select, values: Values) -> Result:
+def select(database: Sqlite, query: Select, values: Values, zone: ZoneInfo) -> Result:
     sql, flat = query.bound(values, lambda _: "?")
     connection = database.connection
     with database.statement():
+        connection.create_function("wall_time", 1, partial(_wall_time, zone=zone), deterministic=True)
         # Only a view tells the types that the columns were declared with.
         connection.execute(f"CREATE TEMPORARY VIEW etlportal_query AS {query.bound(values, lambda _: 'NULL')[0]}")
         declared = [name for (name,) in connection.execute("SELECT type FROM pragma_table_info('etlportal_query')")]
@@ -62,3 +65,9 @@ def _bindable(value: Any) -> Any:
     if moment := moment_in(value):
         return moment.astimezone(UTC).isoformat(" ", "microseconds")
     return str(value) if isinstance(value, int) and abs(value) >= 2**63 else value
+
+
+def _wall_time(value: Any, zone: ZoneInfo) -> Any:
+    """For comparing a time with a LOCAL_TIMESTAMP."""
+    moment = moment_in(value)
+    return moment.astimezone(zone).replace(tzinfo=None).isoformat(" ", "microseconds") if moment else value
