@@ -9,12 +9,14 @@ from connections.connectors.base.batch import pack, unpack
 from connections.connectors.base.errors import TransientError
 from connections.connectors.base.spool import Spool
 
-_IDS_AT_ONCE = 250_000
+_IDS_AT_ONCE = 500_000
 _SAMPLE_EVERY = 1000
+_TWICE = "The server gave a resource twice in one search. Run the step again."
 
 
 class RepeatWatch:
-    def __init__(self) -> None:
+    def __init__(self, runs: int) -> None:
+        self._has_several_runs = runs > 1
         self._spool = Spool(in_memory=2**22)
         self._count = 0
         self._sample: list[str] = []
@@ -22,12 +24,14 @@ class RepeatWatch:
     def add(self, ids: pa.Array, times: pa.Array, run: int) -> None:
         self._sample += ids[-self._count % _SAMPLE_EVERY :: _SAMPLE_EVERY].to_pylist()
         self._count += len(ids)
-        self._spool.append(pack(pa.table({"id": ids, "time": times, "run": pa.repeat(run, len(ids))})))
+        origin = {"time": times, "run": pa.repeat(run, len(ids))} if self._has_several_runs else {}
+        self._spool.append(pack(pa.table({"id": ids, **origin})))
 
     def check(self) -> int:
         """Returns how many resources came in several runs, in the same version."""
         if not self._count:
             return 0
+        # They are looked at in ranges of equal size, whose bounds come from the sample.
         step = max(_IDS_AT_ONCE // _SAMPLE_EVERY, 1)
         bounds = [None, *sorted(self._sample)[step::step], None]
         return sum(self._shared(self._between(low, high)) for low, high in pairwise(bounds))
@@ -43,6 +47,8 @@ class RepeatWatch:
     def _shared(self, seen: pa.Table) -> int:
         if len(pc.unique(seen["id"])) == len(seen):
             return 0
+        if not self._has_several_runs:
+            raise TransientError(_TWICE)
         by_id = seen.group_by("id").aggregate([("run", "count"), ("run", "count_distinct"), ("time", "count_distinct")])
         if pc.max(by_id["time_count_distinct"]).as_py() > 1:
             raise TransientError(
@@ -50,7 +56,7 @@ class RepeatWatch:
                 "Run the step again."
             )
         if by_id["run_count"] != by_id["run_count_distinct"]:
-            raise TransientError("The server gave a resource twice in one search. Run the step again.")
+            raise TransientError(_TWICE)
         return int(pc.sum(pc.greater(by_id["run_count"], 1)).as_py())
 
     def close(self) -> None:

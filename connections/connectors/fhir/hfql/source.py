@@ -69,7 +69,7 @@ class HfqlSource(Source):
         statement, columns = parse(query), self.describe(query, runs).columns
         if self.connection.hfql_check == "none":
             self.warn("With hfql_check: none, rows may be missing if the server ended its search early.")
-        with closing(RepeatWatch()) as watch:
+        with closing(RepeatWatch(len(runs))) as watch:
             for run, values in enumerate(runs):
                 pickers: dict[int, ColumnPicker] = {}
                 for page in read_ahead([self._reader.all_rows(statement, values)], self.control):

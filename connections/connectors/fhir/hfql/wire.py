@@ -117,8 +117,7 @@ class HfqlServer:
         head = _HEAD.match(body)
         if not head and not b"1,".startswith(body[:2]):
             raise StepError(f"{self.name} did not answer in HFQL's format.", detail=self._client.explanation_in(body))
-        # Arrow would take half a cell for a whole one.
-        if not head or not body.endswith(b"\n") or body.count(b'"') % 2:
+        if not head or not body.endswith(b"\n"):
             cause = ", as it does once a search has expired" if first and not head else ""
             raise TransientError(f"{self.name} ended its answer too soon{cause}.")
         statement = first.statement if first else (head[2] or b"").replace(b'""', b'"').decode(errors="replace")
@@ -150,6 +149,9 @@ class HfqlServer:
             raise StepError(f"{self.name} sent rows that are not CSV in UTF-8.", detail=str(error)) from None
         arrays = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
         offsets = arrays[0]
+        # A cut can fall after a line break inside a cell, and Arrow would take half the cell for a whole one.
+        if (misfits or (arrays[-1][-1].as_py() or "").endswith("\n")) and bytes(text).count(b'"') % 2:
+            raise TransientError(f"{self.name} ended its answer too soon.")
         # An error is a row of one cell at the offset -1. Sorting gives it another offset.
         if misfits:
             raise self._failure(_last_cell(misfits[0]))

@@ -181,6 +181,12 @@ def test_a_body_cut_at_any_byte_is_asked_for_again(fhir):
         fhir.rows("SELECT gender FROM Patient")
 
 
+def test_half_of_the_last_cell_is_not_taken_for_all_of_it(fhir):
+    fhir.put("a", gender="x\ny")
+    fhir.once(searches, lambda answer: Reply(200, answer().body.removesuffix(b'y"\n')))
+    assert [row[2] for row in fhir.rows("SELECT id, meta.lastUpdated, gender FROM Patient")] == ["x\ny"]
+
+
 def test_a_connection_that_breaks_is_tried_again(fhir):
     ids = fhir.patients(6)
     fhir.once(continues, lambda answer: Reply(200, answer().body, cut_off=True))
