@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from connections.connectors.base.procedure import bare
 from connections.connectors.registry import inspect_query
 from executions import leases
+from executions.batches import why_turned_away
 from executions.definitions import FrozenPlan
 from executions.models import UNFINISHED, Event, Execution, Plan, Status, StepRun
 from executions.queue import wake_workers
 from executions.reruns import steps_carry_over
-from executions.states import release
+from executions.states import release, turn_away
 from executions.step_definitions import ProcedureStep
 from projects.audit import audit_record
 from projects.editing import Conflict, project_lock
@@ -72,6 +73,9 @@ def execution_rerun(*, execution: Execution, actor: str, foreground: bool = Fals
         raise Conflict("The plan has been deleted.")
     if execution.steps.filter(unsettled=True).exists():
         raise Conflict("It is not yet known whether a step was committed, so a rerun could double its rows.")
+    # Now rather than in their turn, by when a reset could let them run before the rerun.
+    for waiting in _later_loads(execution).filter(status=Status.QUEUED):
+        turn_away(waiting)
     if number := overtaking(execution):
         raise Conflict(f"Execution {number} of this plan came later, and a rerun could double or undo its rows.")
     return execution_start(
@@ -86,9 +90,13 @@ def execution_rerun(*, execution: Execution, actor: str, foreground: bool = Fals
 
 
 def overtaking(execution: Execution) -> int | None:
-    """A later load of its plan that has begun or is waiting."""
-    later = Execution.objects.filter(lane=execution.lane, pk__gt=execution.pk, dry_run=False)
-    return later.filter(Q(status__in=UNFINISHED) | Q(started_at__isnull=False)).values_list("pk", flat=True).first()
+    """A later load of its plan that has begun or is going to."""
+    later = _later_loads(execution).filter(Q(status__in=UNFINISHED) | Q(started_at__isnull=False))
+    return next((each.pk for each in later[: MOST_QUEUED + 1] if not why_turned_away(each)), None)
+
+
+def _later_loads(execution: Execution) -> QuerySet[Execution]:
+    return Execution.objects.filter(lane=execution.lane, pk__gt=execution.pk, dry_run=False).defer("definition")
 
 
 @transaction.atomic

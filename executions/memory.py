@@ -30,7 +30,7 @@ def remembered_for(run: StepRun, names: list[str]) -> dict[str, Plain]:
         return {}
     if not Plan.objects.filter(pk=run.execution.lane).exists():
         raise StepError("The plan has been deleted, and with it the values that this step remembers.")
-    if pending := _pending(run.execution.lane).filter(run__name=run.name).first():
+    if pending := _given(run.execution.lane).filter(run__name=run.name, run__unsettled=True).first():
         raise StepError(
             f"It is not yet known whether this step was committed in execution {pending.run.execution_id}, so it "
             "could start from the wrong remembered values. It runs again once that is settled, or they are reset."
@@ -64,24 +64,24 @@ def remembered_show(*, plan: Plan, actor: str) -> list[Remembered]:
 
 @transaction.atomic
 def remembered_reset(*, plan: Plan, actor: str, step: str | None = None) -> None:
-    """Of one step, or of all. It includes those whose commit is not yet settled."""
+    """Of one step, or of all. It includes those whose commit is not yet settled, and gives up an undelivered batch."""
     project_lock(plan.project)
     if plan.executions.filter(status__in=UNFINISHED, started_at__isnull=False, dry_run=False).exists():
         raise Conflict("The plan is running, and could bring the values back. Wait for it to end, or stop it.")
-    stored, pending = plan.remembered.all(), _pending(plan.pk)
-    known = {each.step for each in stored} | {each.run.name for each in pending}
+    stored, given = plan.remembered.all(), _given(plan.pk)
+    known = {each.step for each in stored} | {each.run.name for each in given}
     known |= {name for name, _ in plan.definition().remembering}
     if step is not None and step not in known:
         raise InvalidDefinition(
             [Problem(("step",), f'No step "{step}" remembers a value.{one_of(step, sorted(known))}')]
         )
     if step is not None:
-        stored, pending = stored.filter(step=step), pending.filter(run__name=step)
+        stored, given = stored.filter(step=step), given.filter(run__name=step)
     stored.delete()
-    pending.update(to_remember=False)
+    given.update(to_remember=False)
     subject = plan.subject if step is None else f'the step "{step}" of {plan.subject}'
     audit_record(project=plan.project, actor=actor, action="reset the remembered values of", subject=subject)
 
 
-def _pending(lane: int) -> QuerySet[StepOutput]:
-    return StepOutput.objects.filter(run__execution__lane=lane, run__unsettled=True, to_remember=True)
+def _given(lane: int) -> QuerySet[StepOutput]:
+    return StepOutput.objects.filter(run__execution__lane=lane, to_remember=True)

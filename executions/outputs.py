@@ -23,7 +23,7 @@ def outputs_keep(*, run: StepRun, outputs: dict[str, Plain], to_remember: list[s
 
 def outputs_carry_over(*, earlier: StepRun, rerun: StepRun) -> None:
     for kept in earlier.outputs.all():
-        rerun.outputs.create(parameter=kept.parameter, sealed=kept.sealed)
+        rerun.outputs.create(parameter=kept.parameter, sealed=kept.sealed, to_remember=kept.to_remember)
 
 
 def outputs_discard(ended: Execution) -> None:

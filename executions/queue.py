@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from executions import leases
 from executions.models import UNFINISHED, Execution, Status
-from executions.states import move
+from executions.states import move, turn_away
 from projects.editing import project_lock_if_free
 
 # For a project that is locked. After it, the keeper's next wake-up tries again.
@@ -60,7 +60,7 @@ def claim(execution: Execution) -> bool:
     """Of all processes that try, one succeeds."""
     if execution.status != Status.QUEUED or not startable().filter(pk=execution.pk).exists():
         return False
-    if not move(execution, Status.RUNNING, retry_at=None, **leases.fresh_lease()):
+    if turn_away(execution) or not move(execution, Status.RUNNING, retry_at=None, **leases.fresh_lease()):
         return False
     execution.refresh_from_db()
     return True

@@ -5,7 +5,7 @@ from typing import Any
 
 from connections.connectors.base.target import Action
 from executions.definitions import Effect, FrozenPlan
-from executions.models import LOADED, Execution, Status, StepKind, StepRun
+from executions.models import Execution, Status, StepKind
 from executions.outputs import outputs_carry_over
 from projects.editing import Conflict
 
@@ -18,7 +18,7 @@ _OUT_OF_ORDER = "It is not called again after the steps before it. If it depends
 
 def steps_carry_over(*, earlier: Execution, rerun: Execution, frozen: FrozenPlan) -> None:
     """Raises `Conflict` if no choice of steps gives the rows that the whole plan would."""
-    done = {step.name: step for step in earlier.steps.all() if _is_done(step)}
+    done = {step.name: step for step in earlier.steps.all() if step.is_done}
     if not done:
         return
     then, now = earlier.frozen().effects(), frozen.effects()
@@ -39,11 +39,6 @@ def steps_carry_over(*, earlier: Execution, rerun: Execution, frozen: FrozenPlan
         step.warnings = [_OUT_OF_ORDER] if has_begun and step.kind == StepKind.PROCEDURE else []
         step.save()
         outputs_carry_over(earlier=old, rerun=step)
-
-
-def _is_done(step: StepRun) -> bool:
-    """A procedure that its own input has skipped counts too, or the loads after it would be repeated."""
-    return step.status in LOADED or step.carried_over or (step.status == Status.SKIPPED and bool(step.started_at))
 
 
 def _needs_no_rerun(effects: dict[str, Effect], done: Collection[str]) -> set[str]:

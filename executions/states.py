@@ -6,10 +6,11 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from connections.connectors.base.target import Counts
+from executions.batches import why_turned_away
 from executions.leases import NO_LEASE
 from executions.memory import outputs_remember
 from executions.models import LOADED, UNFINISHED, Event, Execution, Status, StepKind, StepRun
@@ -32,6 +33,9 @@ def move(run: Execution | StepRun, status: Status, logged: str = "", /, **fields
         fields["started_at"] = timezone.now()
     elif status not in UNFINISHED and run.finished_at is None:
         fields["finished_at"] = timezone.now()
+    if isinstance(run, StepRun):
+        # The execution's row first, as everywhere: InnoDB would lock it later, for the event's foreign key.
+        Execution.objects.filter(pk=run.execution_id).update(stop_requested=F("stop_requested"))
     if not run.if_unchanged().update(status=status, **fields):
         return False
     if isinstance(run, Execution):
@@ -74,6 +78,16 @@ def step_retry(run: StepRun, error: str) -> bool:
         note = f"{error} Retry {run.retries + 1} of {plan.retries} follows in {delay} s."
         step_requeue(run, note, retries=run.retries + 1, error=error)
     return True
+
+
+@transaction.atomic
+def turn_away(execution: Execution) -> bool:
+    """Fails one that is queued and must not begin. As it never starts, it is in the way of no rerun."""
+    error = why_turned_away(execution)
+    if error and move(execution, Status.FAILED, error=error, **NO_LEASE):
+        for step in execution.steps.filter(status=Status.QUEUED):
+            move(step, Status.SKIPPED)
+    return bool(error)
 
 
 def next_step(execution: Execution) -> StepRun | None:

@@ -7,8 +7,15 @@ from connections.connectors.base.procedure import bare
 from etlportal.labkey.dialect import Dialect
 from etlportal.labkey.elements import Element, Level
 from etlportal.labkey.filters import Parameters
-from etlportal.labkey.queries import HOLD, Query
+from etlportal.labkey.queries import Query
+from jobs.engine.holds import HOLD
+from jobs.engine.parameter_values import OutputReference
 from jobs.engine.procedure_definitions import comparable
+
+_UNLISTED = (
+    "LabKey kept every INOUT value for the next run, and filled in some, such as transformRunId and debug. If the "
+    "procedure has parameters that the file omits, add them to the step. A dry run names them."
+)
 
 
 class Procedures:
@@ -23,8 +30,7 @@ class Procedures:
     def step(self, procedure: Element, is_first: bool) -> dict[str, Any]:
         parameters = [self._parameter(each, is_first) for each in procedure.each("parameter")]
         self._share_globals(procedure)
-        message = "LabKey kept every INOUT value for the next run. List those that the file omits, with remember."
-        procedure.note(Level.CHECK, message)
+        procedure.note(Level.CHECK, _UNLISTED)
         return {
             "procedure": _name(procedure).written,
             "connection": self._dialect.connection.name,
@@ -53,7 +59,9 @@ class Procedures:
 
     def _parameter(self, element: Element, is_first: bool) -> dict[str, Any]:
         name, value = element.required("name"), self._value(element)
-        parameter: dict[str, Any] = {"name": name, "remember": not element.flag("override", False)}
+        # A value of its own would stand in for the earlier step's output from the second run on.
+        keeps_own = not element.flag("override", False) and not OutputReference.of(value)
+        parameter: dict[str, Any] = {"name": name, "remember": keeps_own}
         if value is not None:
             parameter["value"] = value
         if (no_work := element.value("noWorkValue")) is None:

@@ -8,9 +8,7 @@ from typing import Any
 from etlportal.labkey.dialect import Dialect
 from etlportal.labkey.elements import Element, Level
 from etlportal.labkey.filters import Parameters, conditions
-
-# A parameter that has no value, or that no procedure has, fails its step before anything is read or changed.
-HOLD = "delete_once_reviewed"
+from jobs.engine.holds import HOLD
 
 _WHOLE_NUMBERS = {"int", "integer", "bigint", "smallint", "tinyint", "long"}
 _TEXTS = {"", "varchar", "char", "longvarchar", "string"}

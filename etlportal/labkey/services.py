@@ -6,11 +6,11 @@ from django.db import transaction
 from connections.connectors.base.errors import StepError
 from etlportal.labkey.dialect import Dialect
 from etlportal.labkey.elements import Level, Note
-from etlportal.labkey.queries import HOLD
 from etlportal.labkey.reader import read_etl
 from etlportal.labkey.translation import Translation, translate
 from etlportal.project_files.apply import Applied, project_apply
 from etlportal.project_files.definition import FORMAT, ProjectFile
+from jobs.engine.holds import HOLD
 from projects.audit import audit_record
 from projects.editing import Conflict, project_lock
 from projects.models import Project

@@ -9,9 +9,10 @@ from etlportal.labkey.dialect import Dialect
 from etlportal.labkey.elements import Element, Level
 from etlportal.labkey.incremental import Incremental
 from etlportal.labkey.procedures import Procedures
-from etlportal.labkey.queries import HOLD, Query, Reshaping, constants_of, select
+from etlportal.labkey.queries import Query, Reshaping, constants_of, select
 from executions.definitions import why_no_procedures
 from jobs.engine.definitions import DEFAULT_SET
+from jobs.engine.holds import HOLD
 
 # No source has this column, so the job fails until somebody names the real ones.
 UNKNOWN_KEY = "choose_the_key"

@@ -44,6 +44,8 @@ def _take_turn(execution: Execution, leaving: threading.Event, tell: Callable[[s
             if claim(execution):
                 execution_advance(execution=execution, is_leaving=leaving.is_set)
                 continue
+            if execution.status == Status.FAILED:  # it was turned away
+                break
             if not has_told:
                 tell("Waiting to retry." if execution.retry_at else "Waiting for an earlier execution of this plan.")
                 has_told = True

@@ -32,7 +32,8 @@ class ProcedureAttempt(Attempt):
     def before_commit(self, has_receipt: bool) -> None:
         close_old_connections()
         outputs, parameters = self._report.outputs, self._step.by_name
-        to_remember = [name for name in self._step.remembered if not parameters[name].means_no_work(outputs[name])]
+        given = [name for name in self._step.remembered if name in outputs]
+        to_remember = [name for name in given if not parameters[name].means_no_work(outputs[name])]
         outputs_keep(run=self._run, outputs=outputs, to_remember=to_remember)
         self._keep_report()
         if self._step.transaction:  # without one the work is done, and it is too late to stop
@@ -84,7 +85,7 @@ class ProcedureAttempt(Attempt):
         report = self._report
         outputs = {name: v[:MAX_VALUE_CHARACTERS] if isinstance(v, str) else v for name, v in report.outputs.items()}
         details_keep(run=self._run, details=Details(server_text, notices=list(report.notices), outputs=outputs))
-        self.save_progress(output_names=report.output_names)
+        self.save_progress(output_names=report.output_names, warnings=report.warnings)
 
     def _succeed(self) -> None:
         if self._run.execution.dry_run:

@@ -169,6 +169,11 @@ class StepRun(Run):
         return bool(self.no_work_output) and (self.status == Status.SUCCEEDED or self.carried_over)
 
     @property
+    def is_done(self) -> bool:
+        """A procedure that its own input has skipped counts too: nothing is left for it to do."""
+        return self.status in LOADED or self.carried_over or (self.status == Status.SKIPPED and bool(self.started_at))
+
+    @property
     def may_be_repeated(self) -> bool:
         """Unasked, after a try that has not succeeded."""
         return self.exposure != Exposure.WITHOUT_RECEIPT

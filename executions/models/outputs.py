@@ -35,6 +35,7 @@ class StepOutput(Sealed):
     """
 
     run = models.ForeignKey("executions.StepRun", models.CASCADE, related_name="outputs")
+    # A reset takes it back.
     to_remember = models.BooleanField(default=False)
 
     def __str__(self) -> str:

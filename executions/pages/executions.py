@@ -6,6 +6,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
+from executions.batches import why_turned_away
 from executions.details import details_show, details_title
 from executions.dispatch import execution_rerun, execution_stop, overtaking
 from executions.models import UNFINISHED, Execution, LogLine, Status, StepRun
@@ -119,7 +120,7 @@ class Report(ProjectPage):
 
     def _can_rerun(self, execution: Execution) -> bool:
         has_failed = execution.status in (Status.FAILED, Status.STOPPED) and not execution.dry_run
-        return bool(has_failed and execution.plan_id and not overtaking(execution))
+        return bool(has_failed and execution.plan_id and not overtaking(execution) and not why_turned_away(execution))
 
 
 class Rejects(ProjectPage):

@@ -44,7 +44,6 @@ class Overview(ProjectPage):
         kinds = [connection.kind for connection in self.project.connections.all()]
         return {
             "source": any(kind.source for kind in kinds),
-            "target": any(kind.target for kind in kinds),
             "job": self.project.jobs.first(),
             "plan": self.project.plans.first(),
         }

@@ -98,7 +98,10 @@ class ResetRemembered(PlanAction):
         return f'Reset what the step "{step}" remembers?' if step else f"Reset all that {row.subject} remembers?"
 
     def consequences(self, row: Plan) -> list[str]:
-        return ["The next run starts again from the values in the plan, and may repeat work. This cannot be undone."]
+        return [
+            "The next run starts again from the values in the plan, and may repeat work. This cannot be undone.",
+            "The plan no longer waits for the rerun of a batch that a failed execution has left undelivered.",
+        ]
 
     def act(self, row: Plan) -> HttpResponse:
         remembered_reset(plan=row, actor=self.actor, step=self.request.GET.get("step"))

@@ -11,6 +11,7 @@ from connections.connectors.base.errors import StepError
 from connections.connectors.base.procedure import Plain, bare
 from connections.connectors.base.source import QueryShape, Values
 from jobs.engine.definitions import ParameterSetDefinition
+from jobs.engine.holds import refuse_held_query
 from jobs.engine.parameter_values import OutputReference
 from jobs.engine.procedure_definitions import ProcedureParameter
 from jobs.engine.relative_times import is_relative, resolve_relative
@@ -70,6 +71,7 @@ def resolve(
     parameter_set: ParameterSetDefinition, shape: QueryShape, overrides: Mapping[str, str], now: datetime
 ) -> list[Values]:
     """One set of values for each time that the query is to run."""
+    refuse_held_query(shape.parameters)
     runs: dict[str, Values] = {}
     for stored in parameter_set.runs:
         given = {
@@ -95,6 +97,7 @@ def resolve(
 
 def resolve_given(given: Mapping[str, Any], shape: QueryShape, now: datetime) -> Values:
     """For values that come with one request instead of from a stored set. They are checked as a set's are."""
+    refuse_held_query(shape.parameters)
     try:
         parameter_set = ParameterSetDefinition.parse({"name": "given", "values": dict(given)})
     except InvalidDefinition as error:

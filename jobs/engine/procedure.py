@@ -1,7 +1,7 @@
 """Runs one procedure step: checks it against the catalogue, calls it, judges what it returned, and commits."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -24,6 +24,7 @@ from connections.connectors.base.procedure import (
 from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Counts
 from connections.connectors.registry import kind_named
+from jobs.engine.holds import refuse_held_call
 from jobs.engine.parameters import OutputLookup, Skipped, resolve_inputs
 from jobs.engine.procedure_definitions import ProcedureDefinition, comparable
 from jobs.engine.report import MAX_VALUE_CHARACTERS
@@ -76,6 +77,7 @@ class CallReport:
     outputs: dict[str, Plain] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     notice_count: int = 0
+    warnings: list[str] = field(default_factory=list)
     return_code: int | None = None
     # The output that has said that there is no work.
     no_work_output: str = ""
@@ -101,6 +103,7 @@ def run_procedure(step: CallStep, control: Control, report: CallReport, checkpoi
     _enter("checking", report, control)
     routine = routine_of(definition, caller, step.overrides)
     report.output_names = _names(routine, Mode.OUT, Mode.INOUT)
+    report.warnings = list(_not_carried_on(step, routine))
     inputs = _inputs(step, routine)
     if step.dry_run:
         return
@@ -118,16 +121,25 @@ def run_procedure(step: CallStep, control: Control, report: CallReport, checkpoi
 
 def routine_of(definition: ProcedureDefinition, caller: Caller, overridden: Collection[str] = ()) -> Routine:
     """Raises `StepError` unless the catalogue agrees with the definition."""
+    refuse_held_call(definition.by_name)
     given = {name: each.has_value for name, each in definition.by_name.items()}
     if filled := [name for name in map(bare, overridden) if given.get(name) is False]:
         # An override is for every step, so it may well share its name with an output.
         inputs = {name for routine in caller.overloads() for name in _names(routine, Mode.IN, Mode.INOUT)}
         given |= {name: name in inputs for name in filled}
-    routine = caller.check(given)
-    for name in definition.remembered:
-        if name in _names(routine, Mode.IN):
-            raise StepError(f'"{definition.by_name[name].name}" is an IN parameter, so it has no output to remember.')
-    return routine
+    return caller.check(given)
+
+
+def _not_carried_on(step: CallStep, routine: Routine) -> Iterator[str]:
+    """These are only warnings, as an imported step is written without the catalogue."""
+    for each in routine.parameters:
+        name = bare(each.name)
+        is_known = name in step.definition.by_name or name.replace("_", "") in (_STATUS, _MESSAGE, *_COUNTS)
+        if each.mode is Mode.IN and name in step.definition.remembered:
+            yield f'"{each.name}" is an IN parameter, so remember has no effect on it.'
+        elif each.mode is Mode.INOUT and not is_known and step.dry_run:
+            start = "from its default" if each.has_default else "as null"
+            yield f'The INOUT parameter "{each.name}" starts {start} at each run. To carry it on, add it with remember.'
 
 
 def _names(routine: Routine, *modes: Mode) -> list[str]:
@@ -142,7 +154,8 @@ def _enter(phase: str, report: CallReport, control: Control) -> None:
 def _inputs(step: CallStep, routine: Routine) -> dict[str, Plain]:
     takes_input = _names(routine, Mode.IN, Mode.INOUT)
     parameters = {name: each for name, each in step.definition.by_name.items() if name in takes_input}
-    inputs = resolve_inputs(parameters, step.remembered, step.overrides, step.now, step.outputs)
+    remembered = {name: value for name, value in step.remembered.items() if name in _names(routine, Mode.INOUT)}
+    inputs = resolve_inputs(parameters, remembered, step.overrides, step.now, step.outputs)
     for name, value in inputs.items():
         if parameters[name].means_no_work(value):
             raise Skipped(f'It was not called, because the input "{parameters[name].name}" is its no_work_value.')

@@ -5,6 +5,7 @@ ETLPORTAL_TEST_DATABASE_URL=… pytest tests/etlportal/on_a_server.py
 
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
@@ -22,11 +23,12 @@ from redis import Redis
 from connections.models import Connection
 from executions import leases, presence
 from executions.dispatch import execution_start
-from executions.models import Execution, Plan, Schedule, Service
+from executions.models import Execution, Plan, Schedule, Service, Status
 from executions.queue import claim, claim_for_worker
 from executions.retention import history_purge
 from executions.runner import execution_advance
 from executions.scheduling.firing import schedules_fire
+from executions.states import move
 from projects.editing import project_lock, project_lock_if_free
 from projects.members import group_role_set, user_groups_set
 from projects.models import Project, Role
@@ -140,6 +142,18 @@ def test_a_conditional_update_goes_through_the_primary_key(portal, sqlite):
         cursor.execute(f"EXPLAIN {queries[0]['sql']}")
         plan = dict(zip([column[0] for column in cursor.description], cursor.fetchone(), strict=True))
     assert plan["possible_keys"] == "PRIMARY"
+
+
+def test_a_step_that_moves_during_a_takeover_waits_for_it(portal, sqlite):
+    execution = execution_start(plan=define(portal, sqlite), actor="test", foreground=True)
+    old_holders, new_holders = execution.steps.get(), execution.steps.get()
+    with ThreadPoolExecutor() as pool:
+        with transaction.atomic():
+            assert leases.take_over(execution)
+            late = pool.submit(elsewhere, lambda: move(old_holders, Status.RUNNING))
+            time.sleep(0.5)
+            assert move(new_holders, Status.FAILED)
+        assert late.result() is False
 
 
 def test_a_locked_project_holds_up_neither_its_running_load_nor_other_projects(portal, sqlite, mailbox, settings):

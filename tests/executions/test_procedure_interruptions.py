@@ -113,13 +113,27 @@ def test_outputs_take_effect_when_the_receipt_is_found(portal, database, relay):
     assert database.calls == ["10", "11", "took 11", "took 12"]
 
 
-def test_a_remembering_step_waits_for_its_last_run_to_be_settled_or_reset(portal, database, relay):
-    execution = queue()
+def test_a_batch_whose_commit_is_in_doubt_can_still_be_delivered_after_the_next_run(portal, database, relay):
+    first, execution = Execution.objects.get(), queue()
     work_off()
-    assert "not yet known whether this step was committed" in execution.steps.first().error
-    remembered_reset(plan=Plan.objects.get(), actor="test")
-    portal.run()
-    assert database.calls == ["10", "10", "took 11"]
+    execution.refresh_from_db()
+    assert f'In execution {first.pk} the step "advance" may have moved' in execution.error
+    assert (portal.run("--rerun", first.pk)["status"], database.calls) == ("succeeded", ["10", "took 11"])
+
+
+def test_a_remembering_step_waits_for_its_last_run_to_be_settled_or_reset(portal, database):
+    database.procedure("advance", "INOUT batch int", logs("batch"), batch="batch + 1")
+    with through_a_relay(database) as relay:
+        portal.define(database, steps=[COUNTER])
+        relay.cuts = relay.stays_down = True
+        portal.run()
+        relay.cuts = relay.is_down = False
+        execution = queue()
+        work_off()
+        assert "not yet known whether this step was committed" in execution.steps.get().error
+        remembered_reset(plan=Plan.objects.get(), actor="test")
+        portal.run()
+    assert database.calls == ["10", "10"]
 
 
 def test_a_call_whose_process_is_killed_is_ended_and_reported(embedded, database):

@@ -243,9 +243,9 @@ def test_a_dry_run_checks_the_catalogue_and_calls_nothing(portal, database):
     ]
     portal.define(database, steps=steps, stop_on_failure=False)
     execution = portal.run("--dry-run")
-    assert statuses(execution) == ("failed", ["succeeded", "skipped", "failed", "failed", "failed"])
+    assert statuses(execution) == ("failed", ["succeeded", "skipped", "failed", "succeeded", "failed"])
     assert execution["steps"][1]["note"] == 'It needs the output "batch" of "give", and a dry run calls no procedure.'
-    assert execution["steps"][3]["error"] == '"n" is an IN parameter, so it has no output to remember.'
+    assert execution["steps"][3]["warnings"] == ['"n" is an IN parameter, so remember has no effect on it.']
     assert (database.calls, database.warehouse.tables()) == ([], ["calls"])
 
 
@@ -293,7 +293,9 @@ def test_a_functions_result_is_an_output(portal, database):
     assert (portal.run()["status"], database.calls) == ("succeeded", ["4"])
 
 
+@on_both
 def test_the_databases_own_count_stands_in_for_those_of_outputs(portal, database):
-    database.procedure("two", "", "INSERT INTO calls VALUES ('a'), ('b')")
+    message = "RAISE NOTICE 'begun'" if database.is_postgres else "SELECT 'begun'"
+    database.procedure("two", "", message, "INSERT INTO calls VALUES ('a'), ('b')")
     portal.define(database, steps=[call("two")])
-    assert told(portal.step(), "rows_affected", "rows_loaded") == (2, 0)
+    assert told(portal.step(), "rows_affected", "rows_loaded", "notices") == (2, 0, 1)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from etlportal.labkey.queries import HOLD
 from jobs.engine.definitions import JobDefinition
+from jobs.engine.holds import HOLD
 from jobs.services import job_save
 from tests.etlportal.labkey.conftest import KEY, MODIFIED_SINCE, call, copy, etl, where
 
@@ -56,6 +56,20 @@ def test_an_etl_checks_for_work_merges_and_calls_a_procedure(importer, clinic, p
     assert clinic.rows("id, unit") == [(1, "B"), (2, "5%_[!"), (3, "B"), (4, "C")]
     assert clinic.rows("DISTINCT site, via") == [(7, "LabKey")]
     assert clinic.rows(table="summaries") == [(4, 3), (5, 4)]
+
+
+def test_an_imported_call_runs_whether_its_parameters_are_in_or_inout(importer, clinic, portal):
+    clinic.sql("""CREATE TABLE seen (n INTEGER, mark TEXT);
+        CREATE FUNCTION work(n INTEGER, INOUT mark TEXT, INOUT since DATE, INOUT rowsInserted INTEGER) AS $$
+        BEGIN INSERT INTO seen VALUES (n, mark); mark := 'later'; END $$ LANGUAGE plpgsql""")
+    importer.load(etl(call('name="N" value="4"', 'name="Mark" value="first"', name="Work")))
+    assert portal.step("--dry-run")["warnings"] == [
+        '"n" is an IN parameter, so remember has no effect on it.',
+        'The INOUT parameter "since" starts as null at each run. To carry it on, add it with remember.',
+    ]
+    importer.enable()
+    assert [portal.step()["status"] for _ in range(2)] == ["succeeded", "succeeded"]
+    assert clinic.rows(table="seen") == [(4, "first"), (4, "later")]
 
 
 FILTERS = {
@@ -116,7 +130,9 @@ def test_names_and_descriptions_stay_names_and_comments(importer, clinic, portal
 def test_a_held_plan_changes_nothing_until_it_is_released_and_then_doubles_nothing(importer, clinic, portal):
     importer.load(etl(copy("append"), more=MODIFIED_SINCE))
     importer.enable()
-    assert HOLD in portal.step()["error"]
+    assert portal.step()["error"] == (
+        f"The job is held for review. Decide the points in its query's comments, then delete the line with :{HOLD}."
+    )
     assert portal.step("--param", f"{HOLD}=true")["status"] == "failed"
     assert clinic.tables() == ["visits"]
     release(importer)
@@ -128,7 +144,7 @@ def test_a_held_procedure_is_not_called(importer, clinic, portal):
     clinic.sql("CREATE FUNCTION refresh() RETURNS void AS 'DELETE FROM visits' LANGUAGE sql")
     importer.load(etl(call(), copy("merge")))
     importer.enable()
-    assert HOLD in portal.run()["steps"][0]["error"]
+    assert portal.run()["steps"][0]["error"].endswith(f"in its description, then delete its parameter {HOLD}.")
     assert clinic.column("id", "visits") == [1, 2, 3, 10]
 
 

@@ -94,7 +94,7 @@ def test_parameters_are_remembered_overridden_and_shared_as_in_labkey(importer):
             {"name": "found", "value": "0", "no_work_value": "-1"},
             {"name": HOLD},
         ],
-        [{"name": "Batch", "value": {"output": "batch"}, "remember": True}, {"name": HOLD}],
+        [{"name": "Batch", "value": {"output": "batch"}}, {"name": HOLD}],
     ]
 
 

@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo
 from connections.connectors.base.errors import QueryError, StepError, TransientError
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.procedure import RETURN_VALUE, Mode, Outcome, Parameter, Plain, Routine, bare
+from connections.connectors.sql.arguments import argument, unfit
 from connections.connectors.sql.database import RowsRefused
 from connections.connectors.sql.mssql import reading
-from connections.connectors.sql.mssql.arguments import argument, unfit
 from connections.connectors.sql.mssql.catalogue import BASE_TYPE
 from connections.connectors.sql.mssql.options import LEXICON
 from connections.connectors.sql.mssql.session import Session
@@ -131,7 +131,7 @@ def _variables(
         if changed := _changed(variable, each.declared):
             setting += f"; IF {changed} {failing}"
         statements.append(f"BEGIN TRY {setting} END TRY BEGIN CATCH {failing} END CATCH")
-        values += [argument(value, each, zone)] * setting.count("?")
+        values += [argument(value, each, column_type(each.declared), zone)] * setting.count("?")
     return statements, values, variables
 
 

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
+import pyarrow as pa
+
 from connections.connectors.base.names import TableName
 from connections.connectors.base.procedure import RETURN_VALUE, Mode, Outcome, Parameter, Plain, Routine, bare
-from connections.connectors.sql.mysql import reading
-from connections.connectors.sql.mysql.clock import bindable, set_clock
-from connections.connectors.sql.results import Result, as_plain
+from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.sql.arguments import argument, unfit
+from connections.connectors.sql.mysql import reading, types
+from connections.connectors.sql.mysql.clock import set_clock
+from connections.connectors.sql.results import Result, as_plain, as_words
 from connections.connectors.sql.routines import check_returned, no_rows
 
 if TYPE_CHECKING:
@@ -54,11 +60,14 @@ def call(
     database: MySql, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo, on_notice: Callable[[str], None]
 ) -> Outcome:
     set_clock(database, zone, inputs.values())
+    affected = None
     for stream in _results(database, routine, inputs, zone):
+        if stream is None:
+            affected = None if routine.is_function else database.connection.affected_rows()
+            continue
         with database.statement():
             for row in stream.fetch_row(_MESSAGE_ROWS):
                 on_notice(", ".join("NULL" if cell is None else cell.decode(errors="replace") for cell in row))
-    affected = None if routine.is_function else database.connection.affected_rows()
     for _, text in database.warnings():
         on_notice(text)
     return Outcome(_outputs(database, routine), rows_affected=affected)
@@ -66,7 +75,7 @@ def call(
 
 def call_for_rows(database: MySql, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> Result:
     clock = set_clock(database, zone, inputs.values())
-    results = _results(database, routine, inputs, zone)
+    results = filter(None, _results(database, routine, inputs, zone))
 
     def finish() -> None:
         deque(results, maxlen=0)
@@ -79,9 +88,16 @@ def call_for_rows(database: MySql, routine: Routine, inputs: Mapping[str, Plain]
 
 
 def _results(database: MySql, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> Iterator[Any]:
-    """What is left of each result set is skipped. Every argument is a variable, for outputs to land in."""
+    """Each result set, of which what is left is skipped, and then None while the call's own count can be read.
+
+    Every argument is a variable, for outputs to land in.
+    """
     for number, each in enumerate(routine.parameters):
-        database.execute(f"SET @etlportal_{number} = {{}}", bindable(inputs.get(bare(each.name)), zone))
+        value = _argument(inputs.get(bare(each.name)), each, zone)
+        written = "FROM_BASE64({})" if isinstance(value, bytes) else "{}"
+        database.execute(
+            f"SET @etlportal_{number} = {written}", value if isinstance(value, int | None) else as_words(value)
+        )
     variables = [f"@etlportal_{number}" for number in range(len(routine.parameters))]
     start = f"SET {variables.pop(0)} =" if routine.is_function else "CALL"
     with database.statement():
@@ -89,13 +105,26 @@ def _results(database: MySql, routine: Routine, inputs: Mapping[str, Plain], zon
     while True:
         with database.statement():
             stream = reading.open_stream(database)
-        if stream:
-            yield stream
+        yield stream
         with database.statement():
             while stream and stream.fetch_row(1000):  # unlike `discard`, this reports a failure among the rows
                 pass
             if database.connection.next_result():
                 return
+
+
+def _argument(value: Plain, parameter: Parameter, zone: ZoneInfo) -> Any:
+    if value is None:
+        return None
+    base = re.split(r"\W", parameter.declared)[0]
+    wanted = ColumnType(Kind.BINARY) if base == "binary" else types.column_type(base, parameter.declared, "")
+    if wanted and wanted.kind is Kind.INTEGER:  # the server checks its range, which can be unsigned
+        wanted = ColumnType(Kind.DECIMAL, precision=20)
+    elif wanted and wanted.kind is Kind.TIMESTAMP:
+        wanted = replace(wanted, kind=Kind.LOCAL_TIMESTAMP)
+    elif wanted and wanted.length and len(as_words(value)) > wanted.length:
+        raise unfit(parameter)
+    return argument(value, parameter, wanted, zone)
 
 
 def _outputs(database: MySql, routine: Routine) -> dict[str, Plain]:
@@ -109,7 +138,12 @@ def _outputs(database: MySql, routine: Routine) -> dict[str, Plain]:
 
 
 def _typed(value: Any, declared: str) -> Plain:
-    if value is not None and declared.startswith(("float", "double")):
+    if value is None:
+        return None
+    if declared.startswith("float"):  # without the digits that widening has added
+        return float(pa.scalar(float(value), pa.float32()).cast(pa.string()).as_py())
+    if declared.startswith("double"):
         return float(value)
-    # A variable holds a date or a time as bytes.
-    return value.decode() if isinstance(value, bytes) and declared.startswith(("date", "time")) else as_plain(value)
+    if declared.startswith(("date", "time")):  # a variable holds them as text or bytes
+        return (value.decode() if isinstance(value, bytes) else as_words(value)).replace(" ", "T")
+    return as_plain(value)

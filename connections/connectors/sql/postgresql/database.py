@@ -189,10 +189,10 @@ class Postgres(Database):
     def call(
         self, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo, on_notice: Callable[[str], None]
     ) -> Outcome:
-        return routines.call(self, routine, inputs, on_notice)
+        return routines.call(self, routine, inputs, zone, on_notice)
 
     def call_for_rows(self, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> Result:
-        return routines.call_for_rows(self, routine, inputs)
+        return routines.call_for_rows(self, routine, inputs, zone)
 
     @property
     def is_in_transaction(self) -> bool:

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from psycopg.errors import Diagnostic
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.procedure import RETURN_VALUE, Mode, Outcome, Parameter, Plain, Routine, bare
+from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.sql.arguments import argument
 from connections.connectors.sql.postgresql.reading import python_rows
-from connections.connectors.sql.results import Result, as_plain, as_words, fetched
+from connections.connectors.sql.results import Result, as_plain, as_words, fetched, moment_in
 from connections.connectors.sql.routines import check_returned, no_rows
 
 if TYPE_CHECKING:
@@ -37,6 +40,12 @@ _ROWS_CHANGED = """
 _MODES = {"i": Mode.IN, "v": Mode.IN, "o": Mode.OUT, "b": Mode.INOUT}
 _VARIADIC = "VARIADIC "
 _CURSOR = "refcursor"
+_READ_HERE = {
+    "bytea": ColumnType(Kind.BINARY),
+    **{name: ColumnType(Kind.INTEGER, bits=bits) for name, bits in (("smallint", 16), ("integer", 32), ("bigint", 64))},
+}
+# The server would drop a time's offset.
+_ZONELESS = {"date": ColumnType(Kind.DATE), "timestamp without time zone": ColumnType(Kind.LOCAL_TIMESTAMP)}
 
 
 def find(database: Postgres, name: TableName) -> list[Routine]:
@@ -62,7 +71,7 @@ def find(database: Postgres, name: TableName) -> list[Routine]:
 
 
 def call(
-    database: Postgres, routine: Routine, inputs: Mapping[str, Plain], on_notice: Callable[[str], None]
+    database: Postgres, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo, on_notice: Callable[[str], None]
 ) -> Outcome:
     def pass_on(notice: Diagnostic) -> None:
         on_notice(f"{notice.severity}: {notice.message_primary}")
@@ -70,11 +79,12 @@ def call(
     database.connection.add_notice_handler(pass_on)
     # The server counts the changed rows only for as long as a transaction lasts.
     before = database.query(_ROWS_CHANGED)[0][0] if database.is_in_transaction else None
-    outputs = _outputs(database, routine, inputs)
+    outputs = _outputs(database, routine, _readied(routine, inputs, zone))
     return Outcome(outputs, rows_affected=None if before is None else database.query(_ROWS_CHANGED)[0][0] - before)
 
 
-def call_for_rows(database: Postgres, routine: Routine, inputs: Mapping[str, Plain]) -> Result:
+def call_for_rows(database: Postgres, routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> Result:
+    inputs = _readied(routine, inputs, zone)
     cursor: Any = "etlportal_rows"
     if routine.returns_rows:
         invocation, values = _invocation(database, routine, inputs)
@@ -92,6 +102,18 @@ def call_for_rows(database: Postgres, routine: Routine, inputs: Mapping[str, Pla
     return fetched(
         columns, lambda most: waiting.pop() if waiting else python_rows(database, f"FETCH {most} FROM {name}")[1]
     )
+
+
+def _readied(routine: Routine, inputs: Mapping[str, Plain], zone: ZoneInfo) -> dict[str, Plain]:
+    """The server reads any other text exactly, or refuses it."""
+    readied = dict(inputs)
+    for each in routine.parameters:
+        value = inputs.get(bare(each.name))
+        wanted = (_ZONELESS if moment_in(value) else _READ_HERE).get(each.declared)
+        if wanted and value is not None:
+            typed = argument(value, each, wanted, zone)
+            readied[bare(each.name)] = f"\\x{typed.hex()}" if isinstance(typed, bytes) else as_words(typed)
+    return readied
 
 
 def _outputs(database: Postgres, routine: Routine, inputs: Mapping[str, Plain]) -> dict[str, Plain]:

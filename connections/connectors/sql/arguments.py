@@ -1,4 +1,4 @@
-"""Readies a value for a routine's parameter, which SQL Server would cut or round without an error."""
+"""Readies a value for a routine's parameter, which a server would cut or round without an error."""
 
 import base64
 import math
@@ -11,15 +11,14 @@ from zoneinfo import ZoneInfo
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.procedure import Parameter, Plain
 from connections.connectors.base.types import ColumnType, Kind
-from connections.connectors.sql.mssql.types import column_type
 from connections.connectors.sql.results import as_words
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-def argument(value: Plain, parameter: Parameter, zone: ZoneInfo) -> Any:
+def argument(value: Plain, parameter: Parameter, wanted: ColumnType | None, zone: ZoneInfo) -> Any:
     try:
-        return _converted(as_words(value), column_type(parameter.declared) or ColumnType(Kind.STRING), zone)
+        return _converted(as_words(value), wanted or ColumnType(Kind.STRING), zone)
     except (ValueError, ArithmeticError, KeyError):
         raise unfit(parameter) from None
 
@@ -48,17 +47,23 @@ def _converted(text: str, wanted: ColumnType, zone: ZoneInfo) -> Any:
         case Kind.BINARY:
             return base64.b64decode(text, validate=True)
         case Kind.TIME:
-            return time.fromisoformat(text).isoformat()
+            return _whole(time.fromisoformat(text), wanted).isoformat()
         case Kind.DATE | Kind.TIMESTAMP | Kind.LOCAL_TIMESTAMP:
             moment = datetime.fromisoformat(text)
             local = moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
             if wanted.kind is Kind.DATE:
                 return local.date()
-            return local if wanted.kind is Kind.TIMESTAMP else local.replace(tzinfo=None)
+            return _whole(local if wanted.kind is Kind.TIMESTAMP else local.replace(tzinfo=None), wanted)
     return text
 
 
+def _whole(moment: time | datetime, wanted: ColumnType) -> time | datetime:
+    if moment.microsecond % 10 ** max(6 - wanted.fraction_digits, 0):
+        raise ValueError
+    return moment
+
+
 def _exact(text: str, precision: int | None, scale: int) -> Decimal:
-    if not (number := Decimal(text)).is_finite():
+    if not (number := Decimal(_BOOLEANS.get(text.lower(), text))).is_finite():
         raise ValueError
     return number.quantize(Decimal(1).scaleb(-scale), context=Context(precision, traps=[Inexact, InvalidOperation]))
