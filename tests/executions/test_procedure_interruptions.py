@@ -79,6 +79,15 @@ def test_a_passing_fault_is_retried_only_in_a_transaction(portal, database, tran
     assert (step["status"], step["retries"], IN_DOUBT in step["error"]) == ("failed", retries, not transaction)
 
 
+@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+def test_a_failure_says_when_a_table_could_not_be_rolled_back(portal, database):
+    database.sql("ALTER TABLE calls ENGINE = MyISAM")
+    database.procedure("crash", "", logs("'kept'"), database.failure("no"))
+    portal.define(database, steps=[call("crash")])
+    assert portal.step()["error"].endswith(f"a table that cannot be rolled back. {IN_DOUBT}")
+    assert database.calls == ["kept"]
+
+
 def test_a_queued_step_is_refused_once_procedures_are_no_longer_allowed(portal, database):
     database.procedure("work", "", logs("'work'"))
     portal.define(database, steps=[call("work")])

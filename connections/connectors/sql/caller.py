@@ -56,6 +56,12 @@ class SqlCaller(Caller):
             try:
                 outcome = database.call(routine, routines.completed(routine, inputs), zone, on_notice)
                 yield _Call(outcome, database if transaction else None, receipts)
+            except StepError as error:
+                database.rollback()
+                if transaction and database.has_rolled_back_in_part:
+                    message = f"{error} It has written to a table that cannot be rolled back."
+                    raise NoReceipt(message, detail=error.detail) from None
+                raise
             finally:
                 database.rollback()
 

@@ -68,6 +68,8 @@ class Database(ABC):
         self.who = f'The database of "{connection.name}"'
         self.control = control
         self.session_name = session_name
+        # Whether the server has said that a rollback left some changes in place.
+        self.has_rolled_back_in_part = False
         control.check()
 
     # Spelling, which needs no connection.

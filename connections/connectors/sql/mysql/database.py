@@ -191,6 +191,8 @@ class MySql(Database):
         for sql in self._ending("ROLLBACK"):
             with suppress(MySQLdb.Error):
                 self.connection.query(sql)
+                # Its one warning is that a table has no transactions.
+                self.has_rolled_back_in_part |= bool(self.connection.warning_count())
 
     def _ending(self, verb: str, manner: str = "") -> list[str]:
         return [f"XA END {self._call_id}", f"XA {verb} {self._call_id}{manner}"] if self._call_id else [verb]
