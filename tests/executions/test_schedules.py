@@ -160,7 +160,14 @@ def test_the_admin_schedules_and_unschedules_a_plan(define, admin_client):
     define()
     plan = Plan.objects.get()
     screen = f"/admin/executions/plan/{plan.pk}/"
-    form = {"name": "plan", "enabled": "on", "retries": 0, "retry_delay_seconds": 60, **rows("steps")}
+    form = {
+        "name": "plan",
+        "enabled": "on",
+        "retries": 0,
+        "retry_delay_seconds": 60,
+        **rows("steps"),
+        **rows("steps-2"),
+    }
     refused = admin_client.post(f"{screen}change/", form | {"schedule_cron": "30 3 * * *", "notify": "a@b.org\nc"})
     assert list(refused.context["adminform"].form.errors) == ["schedule_cron", "notify"]
     admin_client.post(f"{screen}change/", form | {"schedule_cron": "0  30 3 * * ?", "notify": "a@b.org;\r\nc@b.org"})
