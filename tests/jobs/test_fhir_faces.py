@@ -1,6 +1,7 @@
 """Views and HFQL in the project file, the API, the admin and the editor."""
 
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -73,6 +74,15 @@ def test_a_view_is_mapped_by_its_types_and_loaded(portal, postgres, server):
         ("born", "DATE"),
     ]
     assert [[id, born.isoformat()] for id, born in postgres.rows()] == women(server) != []
+
+
+def test_the_manual_s_example_loads_a_table(portal, sqlite, server):
+    page = (Path(__file__).parents[2] / "docs" / "views.md").read_text()
+    [job] = yaml.safe_load(page.partition("```yaml")[2].partition("```")[0])["jobs"]
+    portal.define(sqlite, job | {"source": "cdr"})
+    assert portal.step()["status"] == "succeeded"
+    weights = [each["valueQuantity"]["value"] for each in server.repository.resources.of_type("Observation")]
+    assert sqlite.column("weight", "weights") == sorted(weights) != []
 
 
 def test_a_resource_that_cannot_be_read_is_a_reject_that_names_it(portal, sqlite, server):
