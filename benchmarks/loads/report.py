@@ -21,7 +21,7 @@ HEADINGS = [
     "Reload, s",
     "CPU, s (first / reload)",
     "Peak RSS, MB",
-    "Speed against the fastest dlt (first / reload)",
+    "Speed against the fastest peer (first / reload)",
 ]
 
 
@@ -35,7 +35,9 @@ def report(results: Results, *, route: Route, rows: int, servers: list[str]) -> 
     versions = [f"Python {platform.python_version()}", *servers]
     if "etlportal" in results:
         versions.append(f"etlportal {version('etlportal')} (PyArrow {version('pyarrow')})")
-    if _peers(results):
+    if "fhirpathpy" in results:
+        versions.append(f"pysof {version('pysof')}, fhirpathpy {peers.version('fhirpathpy', 'fhirpathpy')}")
+    elif _peers(results):
         versions.append(f"dlt {peers.version('dlt')} (PyArrow {peers.version('pyarrow')})")
     return "\n".join(
         [
@@ -50,7 +52,7 @@ def report(results: Results, *, route: Route, rows: int, servers: list[str]) -> 
 
 
 def _peers(results: Results) -> list[str]:
-    return [name for name in results if name.startswith("dlt")]
+    return [name for name in results if name.startswith(("dlt", "fhirpathpy"))]
 
 
 def _row(label: str, name: str, results: Results) -> list[str]:

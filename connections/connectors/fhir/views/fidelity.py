@@ -56,9 +56,11 @@ class Reading:
             return True
         if type(sent) is dict:
             found = echo if type(echo) is dict else {}
-            return all(
-                self._element_is_kept(name, value, found, echo_of) for name, value in sent.items() if self._inside(name)
-            )
+            for name, value in sent.items():
+                is_in_doubt = value != found.get(name) and self._inside(name)
+                if is_in_doubt and not self._element_is_kept(name, value, found, echo_of):
+                    return False
+            return True
         if type(sent) is list:
             items = echo if type(echo) is list else [] if echo is None else [echo]
             if len(items) != len(sent):
