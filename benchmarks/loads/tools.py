@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import peers
 from benchmarks.measure import Command, measure
 
-from . import hfql_server
+from . import hfql_server, search_server
 from .databases import Database, MariaDB, PostgreSQL
 from .dataset import Dataset
 from .page_server import page_server
@@ -46,11 +46,13 @@ class Pages:
     label: str
     serve: Callable[[Dataset], AbstractContextManager[str]]
     connection_type: str
-    query: str
+    # Or a view.
+    query: str | dict
 
 
 AQL = Pages("AQL", page_server, "openehr", QUERY)
 HFQL = Pages("HFQL", hfql_server.hfql_server, "fhir", hfql_server.QUERY)
+VIEW = Pages("A FHIR view", search_server.search_server, "fhir", search_server.VIEW)
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def prepare_etlportal(setup: Setup, pages: Pages = AQL) -> Command:
             {
                 "name": "blood-pressure",
                 "source": "source",
-                "query": query,
+                "view" if isinstance(query, dict) else "query": query,
                 "target": "warehouse",
                 "table": TABLE,
                 "mapping": [{"column": column.name, "type": column.type} for column in COLUMNS],
@@ -112,6 +114,13 @@ def prepare_dlt(reader: str, setup: Setup) -> Command:
     )
 
 
+def prepare_fhirpathpy(setup: Setup) -> Command:
+    paths = zip(COLUMNS, search_server.PATHS, strict=True)
+    columns = json.dumps([(column.name, POSTGRESQL_TYPES[column.type], path) for column, path in paths])
+    arguments = [str(setup.source), setup.target.url, TABLE, columns]
+    return Command([peers.python("fhirpathpy"), "-P", HERE / "load_with_fhirpathpy.py", *arguments], setup.folder)
+
+
 def prepare_copy(setup: Setup) -> Command:
     columns = ", ".join(f"{column.name} {POSTGRESQL_TYPES[column.type]}" for column in COLUMNS)
     arguments = [setup.target.url, TABLE, columns, setup.dataset.copy_file]
@@ -130,6 +139,15 @@ ROUTES = {
     "aql-mariadb": Route(None, MariaDB, _tools("msgspec")),
     "hfql-postgresql": Route(
         None, PostgreSQL, _tools("hfql", etlportal=Tool("etlportal", partial(prepare_etlportal, pages=HFQL))), HFQL
+    ),
+    "view-postgresql": Route(
+        None,
+        PostgreSQL,
+        {
+            "etlportal": Tool("etlportal", partial(prepare_etlportal, pages=VIEW)),
+            "fhirpathpy": Tool("Compiled fhirpathpy", prepare_fhirpathpy),
+        },
+        VIEW,
     ),
     "postgresql-postgresql": Route(PostgreSQL, PostgreSQL, _tools("connectorx", "adbc")),
     "mariadb-postgresql": Route(MariaDB, PostgreSQL, _tools("connectorx")),
