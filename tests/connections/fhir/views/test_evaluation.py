@@ -210,6 +210,17 @@ def test_a_mistake_is_found_at_its_place_with_no_request(quick, written, place, 
 CROSSED = selecting(*({"forEach": "name.given", **column(f"c{n}", "$this")} for n in range(6)))
 
 
+def test_several_processes_share_the_pages(fhir, monkeypatch):
+    monkeypatch.setattr(source, "_MOST_PROCESSES", 2)
+    monkeypatch.setattr(source.os, "cpu_count", lambda: 2)
+    fhir.options["page_size"] = 300
+    fhir.hold(*[{}] * 1000)
+    assert fhir.ids() == sorted(f"r{number}" for number in range(1000))
+    fhir.resources.put({"resourceType": "Patient", "id": "r700", **NAMES})
+    with pytest.raises(StepError, match="could not be evaluated"):
+        fhir.read(view(one="name.single().family"))
+
+
 def test_a_repeat_that_never_ends_fails_the_read_alone(fhir):
     fhir.hold(NAMES)
     with pytest.raises(StepError, match="ran out of memory, or its evaluation broke down"):
