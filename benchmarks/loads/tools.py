@@ -92,7 +92,8 @@ def prepare_etlportal(setup: Setup, pages: Pages = AQL) -> Command:
     project_file = setup.folder / "project.json"
     project_file.write_text(json.dumps(project, indent=2))
     script = Path(sys.executable).with_name("etlportal")
-    environment = {"ETLPORTAL_HOME": str(setup.folder / "home")}
+    # The warm-up may compile our libraries, which uv leaves undone and pip has done for the peer's.
+    environment = {"ETLPORTAL_HOME": str(setup.folder / "home"), "PYTHONDONTWRITEBYTECODE": ""}
     # As pip does when it installs a wheel, the peer's included.
     for package in ("etlportal", "projects", "connections", "jobs", "executions", "notifications"):
         compileall.compile_dir(HERE.parents[1] / package, quiet=1)
