@@ -7,7 +7,9 @@ BIN := .venv/bin
 demo: .venv/requirements.installed
 	ETLPORTAL_HOME="$${ETLPORTAL_HOME:-$(CURDIR)/.demo}" $(BIN)/etlportal demo --port $(PORT)
 
+# The tests start many processes, each of which would compile the source anew under PYTHONDONTWRITEBYTECODE.
 test: lint
+	$(BIN)/python -m compileall -q etlportal projects connections jobs executions notifications
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: programs .venv/requirements-dev.installed

@@ -1,3 +1,4 @@
+import gc
 import os
 import pkgutil
 import shutil
@@ -18,6 +19,8 @@ from tests.mailbox import Mailbox
 from tests.warehouses.mysql import MySqlWarehouse
 from tests.warehouses.postgresql import PostgresWarehouse
 from tests.warehouses.sqlite import SqliteWarehouse
+
+gc.set_threshold(200_000)  # as the command does
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
