@@ -41,8 +41,12 @@ def bind(mapping: Sequence[MappedColumn], shape: QueryShape) -> list[BoundColumn
         parent, _, last = address.rpartition("/")
         objects = [address, f"{address}/value", *([parent] if last in MAIN_FIELDS else [])]
         keeps_units, keeps_status = (
-            any(f"{each}/{name}" in addresses or f"{each}/{name}".startswith(kept_whole) for each in objects)
-            for name in ("units", "magnitude_status")
+            any(
+                f"{each}/{name}" in addresses or f"{each}/{name}".startswith(kept_whole)
+                for each in objects
+                for name in names
+            )
+            for names in (shape.unit_fields, ["magnitude_status"])
         )
         measured = bool(mapped.unit or not keeps_units or not keeps_status)
         bound.append(BoundColumn(mapped, Pick(position, fields, kind, measured), keeps_units, keeps_status))

@@ -49,6 +49,8 @@ class QueryShape:
     known_fields: frozenset[str] = frozenset()
     is_open: bool = False
     ignores_case: bool = False
+    # Whoever maps one of these beside a magnitude keeps its units.
+    unit_fields: tuple[str, ...] = ("units",)
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ class ColumnPicker:
             if pick.fields or pick.kind is not Kind.STRING:
                 by_item.setdefault(pick.fields[:end], []).append(pick)
         self._items = [_ItemPicker(*each) for each in by_item.items()]
+        self._unit_pickers: dict[Pick, ColumnPicker] = {}
 
     def take(self, texts: pa.Array) -> dict[Pick, Cells]:
         texts = _repaired(texts) if self._holds_lists else texts
@@ -74,9 +75,23 @@ class ColumnPicker:
             with suppress(msgspec.DecodeError, Mismatch, RecursionError):
                 body = _as_list(texts)
                 taken |= {pick: cells for item in self._items for pick, cells in item.take(body, len(texts))}
-                return self._without_bounds(texts, taken)
+                return self._with_units(texts, self._without_bounds(texts, taken))
         taken |= zip(inside, pick_one_by_one(whole_cells(texts, self._holds_lists), inside), strict=True)
-        return self._without_bounds(texts, taken)
+        return self._with_units(texts, self._without_bounds(texts, taken))
+
+    def _with_units(self, texts: pa.Array, taken: dict[Pick, Cells]) -> dict[Pick, Cells]:
+        """Of a Quantity: its code, or else its unit as people write it."""
+        measured = [pick for pick in self._picks if pick.measured and pick.kind.is_number]
+        if measured:
+            texts = pc.if_else(pc.match_substring_regex(texts, '"(code|unit)"'), texts, None)
+        for pick in measured if texts.null_count < len(texts) else ():
+            quantity = pick.fields[:-1] if pick.fields[-1:] == ("value",) else pick.fields
+            beside = [Pick(pick.position, (*quantity, name)) for name in ("code", "unit")]
+            if pick not in self._unit_pickers:
+                self._unit_pickers[pick] = ColumnPicker(beside, self._holds_lists)
+            found = self._unit_pickers[pick].take(texts)
+            taken[pick] = replace(taken[pick], units=pc.coalesce(*(found[each].values for each in beside)))
+        return taken
 
     def _without_bounds(self, texts: pa.Array, taken: dict[Pick, Cells]) -> dict[Pick, Cells]:
         """A Quantity's comparator changes what its value means."""

@@ -36,7 +36,7 @@ def inspect(text: str, connection: FhirConnection) -> QueryShape:
     statement = parse(text)
     named = zip(statement.column_names, statement.columns, strict=True)
     columns = tuple(SourceColumn(name, column.expression) for name, column in named if column.expression != "*")
-    return QueryShape(columns, statement.parameters, is_open=statement.has_star)
+    return QueryShape(columns, statement.parameters, is_open=statement.has_star, unit_fields=("code", "unit"))
 
 
 class _Parser:

@@ -119,3 +119,23 @@ def test_the_demo_needs_no_extra():
         "import connections.connectors.fhir.hfql.source"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "beside", "outcome"),
+    [
+        ({}, [], "mixed units ([lb_av], kg)"),
+        ({"unit": "kg"}, [], [70]),
+        ({}, [{"column": "unit", "from": "n.unit"}], [70, 154]),
+    ],
+)
+def test_a_quantity_keeps_its_unit(portal, fhir, sqlite, options, beside, outcome):
+    fhir.put("a", "Observation", valueQuantity={"value": 70, "unit": "kg"})
+    fhir.put("b", "Observation", valueQuantity={"value": 154, "unit": "pounds", "code": "[lb_av]"})
+    mapping = [{"column": "n", "type": "DOUBLE", **options}, *beside]
+    sets = [{"name": "default", "error_limit": 1}]
+    portal.define(
+        sqlite, {"query": "SELECT valueQuantity AS n FROM Observation", "mapping": mapping, "parameter_sets": sets}
+    )
+    error = portal.step()["error"]
+    assert outcome in error if isinstance(outcome, str) else sqlite.column() == outcome
