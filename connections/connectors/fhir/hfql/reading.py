@@ -1,15 +1,17 @@
 """Reads every row of a statement once, or fails."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 
 import pyarrow.compute as pc
 
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.source import Values
 from connections.connectors.fhir.hfql.syntax import Column, Statement
-from connections.connectors.fhir.hfql.tally import Tally, count
-from connections.connectors.fhir.hfql.wire import MAX_FETCH, HfqlServer, Page
+from connections.connectors.fhir.hfql.tally import UNCHECKED_ADVICE, CountFails, Tally, count
+from connections.connectors.fhir.hfql.wire import MAX_FETCH, HfqlServer, NotContinued, Page
 from connections.connectors.fhir.hfql.writing import limit_of, write
 from connections.connectors.fhir.options import FhirConnection
 
@@ -29,9 +31,10 @@ def for_table(statement: Statement) -> Statement:
 
 
 class Reader:
-    def __init__(self, server: HfqlServer, connection: FhirConnection) -> None:
+    def __init__(self, server: HfqlServer, connection: FhirConnection, warn: Callable[[str], None]) -> None:
         self._server = server
         self._connection = connection
+        self._warn = cache(warn)  # once for all runs
 
     def first_rows(self, statement: Statement, values: Values, most: int) -> list[Page]:
         """At least one page, with no proof that nothing is missing."""
@@ -39,41 +42,45 @@ class Reader:
         # Sorting makes a row of an error, which only its width gives away.
         text = write(identified(statement) if statement.order_by else statement, values)
         is_one_page = statement.order_by or statement.is_counted
-        pages = list(
-            _up_to(most, self._server.pages(text, min(most, MAX_FETCH if is_one_page else self._connection.page_size)))
-        )
+        fetch = min(most, MAX_FETCH if is_one_page else self._connection.page_size)
+        pages = list(_up_to(most, _until_refused(self._server.pages(text, fetch))))
         if statement.where and not statement.is_counted and sum(map(len, pages)) < most:
-            count(self._server, statement, values)  # or a mistake in WHERE would look like a lack of rows
+            with suppress(CountFails):
+                count(self._server, statement, values)  # or a mistake in WHERE would look like a lack of rows
         return pages
 
     def all_rows(self, statement: Statement, values: Values) -> Iterator[Page]:
         statement, limit = identified(for_table(statement)), limit_of(statement, values)
         if statement.is_counted:
-            return _up_to(limit, [self._counts(statement, values)])
+            return _up_to(limit, list(self._groups(statement, values)))
         if statement.order_by:
             return _up_to(limit, list(self._resources(statement, values, MAX_FETCH)))
         fetch = min(self._connection.page_size, limit or MAX_FETCH)
         if limit and self._is_checked and self._has_at_least(limit, statement, values, fetch):
-            return self._exactly(limit, self._distinct(write(statement, values), fetch))
+            return self._exactly(limit, _until_refused(self._distinct(write(statement, values), fetch)))
         return _up_to(limit, self._resources(statement, values, fetch))
 
     @property
     def _is_checked(self) -> bool:
         return self._connection.hfql_check != "none"
 
-    def _counts(self, statement: Statement, values: Values) -> Page:
-        """Groups come in one answer, which cannot be continued or counted. Only a second can show that it was cut."""
-        text = write(statement, values)
-        before = len(self._server.first_page(text, MAX_FETCH)) if self._is_checked else 0
-        page = self._server.first_page(text, MAX_FETCH)
-        if len(page) < before:
-            raise TransientError(f"{self._server.name} gave {before:,} groups and then {len(page):,}.")
-        return page
+    def _twice(self, pages: Callable[[], Iterable[Page]], noun: str) -> Iterator[Page]:
+        """For what cannot be counted. Only a second answer can show that the first was cut."""
+        before, came = sum(map(len, pages())), 0
+        for page in pages():
+            came += len(page)
+            yield page
+        if came < before:
+            raise TransientError(f"{self._server.name} gave {before:,} {noun} and then {came:,}. Run the step again.")
+
+    def _groups(self, statement: Statement, values: Values) -> Iterator[Page]:
+        pages = partial(self._uncounted, statement, values, MAX_FETCH)
+        return self._twice(pages, "groups") if self._is_checked else pages()
 
     def _has_at_least(self, rows: int, statement: Statement, values: Values, fetch: int) -> bool:
         """Spares the server a count of millions for a LIMIT of a few."""
         pages = self._distinct(write(replace(statement, columns=(Column(ID),)), values), fetch)
-        return sum(map(len, _up_to(rows, pages))) == rows
+        return sum(map(len, _up_to(rows, _until_refused(pages)))) == rows
 
     def _exactly(self, rows: int, pages: Iterable[Page]) -> Iterator[Page]:
         missing = rows
@@ -84,29 +91,57 @@ class Reader:
             raise TransientError(f"{self._server.name} gave {rows:,} rows and then only {rows - missing:,}.")
 
     def _resources(self, statement: Statement, values: Values, fetch: int) -> Iterator[Page]:
-        allow_updates = self._connection.hfql_check == "allow_updates"
-        tally = Tally(self._server, statement, values, allow_updates) if self._is_checked else None
-        for page in self._distinct(write(statement, values), fetch):
-            if tally:
-                tally.add(page.column(TIME))
-            elif len(page) == fetch and not page.search_id and not statement.order_by:
-                raise StepError(f"{self._server.name} gave a full page, and no way to ask for the next.")
+        if not self._is_checked:
+            yield from self._uncounted(statement, values, fetch)
+            return
+        tally = Tally(self._server, statement, values, self._connection.hfql_check == "allow_updates", self._warn)
+        if tally.total is None:
+            yield from self._twice(partial(self._uncounted, statement, values, fetch), "rows")
+            self._warn(
+                f"{self._server.name} gives no count, so the query was read twice instead. "
+                "A search that it cuts short each time would go unnoticed."
+            )
+            return
+        for page in _until_refused(self._distinct(write(statement, values), fetch)):
+            tally.add(len(page), page.column(TIME))
             yield page
-        if tally:
-            tally.check()
+        tally.check()
+
+    def _uncounted(self, statement: Statement, values: Values, fetch: int) -> Iterator[Page]:
+        """With no count, the end must be beyond doubt."""
+        text = write(statement, values)
+        try:
+            for page in self._server.pages(text, fetch) if statement.is_counted else self._distinct(text, fetch):
+                if len(page) == fetch and not page.search_id and (statement.is_counted or not statement.order_by):
+                    raise StepError(
+                        f"{self._server.name} gave a full page, and no way to ask for the next. "
+                        "Narrow the query with WHERE, or raise the connection's page_size if that is below 10000."
+                    )
+                yield page
+        except NotContinued as error:
+            if self._is_checked:
+                raise StepError(
+                    f"{error} With no count, it cannot be told whether rows are missing. {UNCHECKED_ADVICE}",
+                    detail=error.detail,
+                ) from None
 
     def _distinct(self, text: str, fetch: int) -> Iterator[Page]:
         """Offsets fall behind where HAPI leaves out a deleted resource, so a page can repeat the last one's end."""
         last = None
         for page in self._server.pages(text, fetch):
             ids = page.column(ID)
-            if ids.null_count:
+            if ids is not None and ids.null_count:
                 raise StepError(f"{self._server.name} gave a resource with no id.")
-            if last is not None and pc.index(last, ids[0]).as_py() >= 0:
+            if ids is not None and last is not None and pc.index(last, ids[0]).as_py() >= 0:
                 new = pc.invert(pc.is_in(ids, last))
                 page = replace(page, offsets=page.offsets.filter(new), cells=[each.filter(new) for each in page.cells])
             last = ids
             yield page
+
+
+def _until_refused(pages: Iterable[Page]) -> Iterator[Page]:
+    with suppress(NotContinued):
+        yield from pages
 
 
 def _up_to(most: int | None, pages: Iterable[Page]) -> Iterator[Page]:

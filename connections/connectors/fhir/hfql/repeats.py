@@ -21,9 +21,10 @@ class RepeatWatch:
         self._count = 0
         self._sample: list[str] = []
 
-    def add(self, ids: pa.Array, times: pa.Array, run: int) -> None:
+    def add(self, ids: pa.Array, times: pa.Array | None, run: int) -> None:
         self._sample += ids[-self._count % _SAMPLE_EVERY :: _SAMPLE_EVERY].to_pylist()
         self._count += len(ids)
+        times = pa.nulls(len(ids), pa.string()) if times is None else times
         origin = {"time": times, "run": pa.repeat(run, len(ids))} if self._has_several_runs else {}
         self._spool.append(pack(pa.table({"id": ids, **origin})))
 

@@ -8,7 +8,7 @@ from typing import Any
 from connections.connectors.base.batch import Cells, SourceBatch
 from connections.connectors.base.cells import plain
 from connections.connectors.base.control import Control, read_ahead
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.source import (
     Pick,
     QueryShape,
@@ -42,17 +42,21 @@ class HfqlSource(Source):
         super().__init__(connection, surroundings, control, warn)
         self._client = FhirClient(connection, control)
         self._server = HfqlServer(self._client)
-        self._reader = Reader(self._server, connection)
+        self._reader = Reader(self._server, connection, warn)
         self._described: dict[str, tuple[SourceColumn, ...]] = {}
 
     def close(self) -> None:
         self._client.close()
 
     def probe(self) -> str:
-        self._client.require_fhir()
         try:
             self._server.tables()
-        except NoHfql:
+        except StepError as error:
+            if isinstance(error, TransientError):
+                raise
+            self._client.require_fhir()
+            if not isinstance(error, NoHfql):
+                raise
             return f"{self._server.name} is a FHIR server without HFQL, so its jobs need a view."
         return f"{self._server.name} is a FHIR server with HFQL."
 
@@ -74,8 +78,11 @@ class HfqlSource(Source):
                 pickers: dict[int, ColumnPicker] = {}
                 for page in read_ahead([self._reader.all_rows(statement, values)], self.control):
                     if not pickers:
-                        if _columns(statement, page, identified(statement)) != columns:
-                            raise StepError(f"{self._server.name} gave other columns than the query has.")
+                        if (given := _columns(statement, page))[: len(columns)] != columns:
+                            raise StepError(
+                                f"{self._server.name} gave other columns than the query has. Name each with AS.",
+                                detail=f"It gave: {', '.join(column.name for column in given)}",
+                            )
                         pickers = _pickers(picks, _types(statement, page))
                     if not len(page):
                         continue
@@ -104,7 +111,7 @@ class HfqlSource(Source):
         for values in runs:
             if wanted := most - sum(map(len, pages)):
                 pages += self._reader.first_rows(statement, values, wanted)
-        columns = _columns(statement, pages[0], identified(statement) if statement.order_by else statement)
+        columns = _columns(statement, pages[0])
         types = _types(statement, pages[0])[: len(columns)]
         samples: list[list[Any]] = [
             [cell for page in pages for cell in whole_cells(page.cells[n], server_type == "JSON")]
@@ -113,9 +120,10 @@ class HfqlSource(Source):
         return Sample(columns, plain(list(zip(*samples, strict=True))), suggest_mapping(columns, types, samples))
 
 
-def _columns(statement: Statement, page: Page, sent: Statement | None = None) -> tuple[SourceColumn, ...]:
-    """The query's own columns, without those that were added in `sent`."""
-    own = page.columns[: len(page.columns) - len((sent or statement).columns) + len(statement.columns)]
+def _columns(statement: Statement, page: Page) -> tuple[SourceColumn, ...]:
+    """The query's own columns, without those that were added to it."""
+    added = {column.alias for column in identified(statement).columns[len(statement.columns) :]}
+    own = [column for column in page.columns if column.alias not in added]
     # The server's expressions hold the values of parameters.
     written = dict(zip(statement.column_names, (column.expression for column in statement.columns), strict=True))
     return tuple(SourceColumn(column.alias, written.get(column.alias, column.clause)) for column in own)

@@ -20,7 +20,7 @@ from connections.connectors.fhir.server import FhirClient
 MAX_FETCH = 10_000
 
 _PAGE_BYTES = 8 * 2**20
-_HEAD = re.compile(rb'(?:\xef\xbb\xbf)?1,[^\n]*\n"?([^,"\n]*)"?,-?[0-9]+,(?:"([^\n]*)")?\r?\n')
+_HEAD = re.compile(rb'(?:\xef\xbb\xbf)?1,[^\n]*\n"?([^,"\n]*)"?,-?[0-9]+,(?:"((?:[^"]|"")*+)")?\r?\n')
 _VALUE_FIELDS = {"action": "valueCode", "offset": "valueInteger", "fetchSize": "valueInteger"}
 _CEILING = re.compile(r"Can not (ORDER BY|group on)")
 _LACKS_HFQL = (400, 404, 405, 501)
@@ -28,6 +28,14 @@ _LACKS_HFQL = (400, 404, 405, 501)
 
 class NoHfql(StepError):
     """The server does not know the operation."""
+
+
+class Failed(StepError):
+    """The server has reported an error in place of a row."""
+
+
+class NotContinued(StepError):
+    """After a page that was not full, and so may have been the last, the server would not go on."""
 
 
 class ServerColumn(msgspec.Struct, frozen=True, rename="camel"):
@@ -54,11 +62,12 @@ class Page:
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def column(self, clause: str) -> pa.Array:
+    def column(self, clause: str) -> pa.Array | None:
+        """None where the server has left it out or empty."""
         for column, cells in zip(self.columns, self.cells, strict=True):
-            if column.clause == clause:
+            if column.clause == clause and cells.null_count < len(cells):
                 return cells
-        raise StepError(f"The server's answer lacks the column {clause}, which it was asked for.")
+        return None
 
 
 class HfqlServer:
@@ -77,20 +86,37 @@ class HfqlServer:
 
         HAPI ends a page in silence when it fails to fetch resources, so a short page is not taken for the last.
         """
-        page = first = self.first_page(text, fetch)
+        page = first = self.first_page(text, size := fetch)
         yield first
         while len(page) and first.search_id:
             offset = page.offsets[-1].as_py() + 1
+            was_full, size = len(page) >= size, max(1, min(fetch, _PAGE_BYTES * len(page) // page.byte_count))
             request = {
                 "action": "searchContinuation",
                 "continuation": first.search_id,
                 "statement": first.statement,
                 "offset": offset,
-                "fetchSize": max(1, min(fetch, _PAGE_BYTES * len(page) // page.byte_count)),
+                "fetchSize": size,
             }
-            if len(page := self._ask(request, first)):
+            try:
+                page = self._ask(request, first)
+            except HttpError as error:
+                if not was_full and error.status in (*_LACKS_HFQL, 410):
+                    raise NotContinued(
+                        f"{self.name} answered {error.status} when asked for more rows.", detail=error.detail
+                    ) from None
+                if error.status in (404, 410):
+                    raise TransientError(
+                        f"{self.name} no longer has the search, which has expired. Run the step again.",
+                        detail=error.detail,
+                    ) from None
+                raise
+            if len(page):
                 if page.offsets[0].as_py() < offset:
-                    raise StepError(f"{self.name} did not continue where it was asked to.")
+                    may_be_end = not was_full and page.offsets[-1].as_py() < offset
+                    raise (NotContinued if may_be_end else StepError)(
+                        f"{self.name} did not continue where it was asked to."
+                    )
                 yield page
 
     def _ask(self, request: dict[str, str | int], first: Page | None) -> Page:
@@ -99,10 +125,6 @@ class HfqlServer:
         try:
             return self._client.post_json("/$hfql-execute", payload, partial(self._read, first))
         except HttpError as error:
-            if first and error.status in (404, 410):
-                raise TransientError(
-                    f"{self.name} no longer has the search, which has expired. Run the step again.", detail=error.detail
-                ) from None
             if not first and error.status in _LACKS_HFQL:
                 raise NoHfql(
                     f"{self.name} answered {error.status} to $hfql-execute. Check the connection's url. "
@@ -166,7 +188,7 @@ class HfqlServer:
             cause = f"sorts or groups at most {MAX_FETCH:,} rows, and the query has more. Narrow it with WHERE"
         else:
             cause = "could not run the query"
-        return StepError(f"{self.name} {cause}.", detail=said[:10_000])
+        return Failed(f"{self.name} {cause}.", detail=said[:10_000])
 
 
 def _last_cell(row: str) -> str:

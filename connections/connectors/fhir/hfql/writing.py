@@ -19,10 +19,10 @@ from connections.connectors.fhir.hfql.syntax import (
     Statement,
     Term,
 )
+from connections.connectors.fhir.prefixes import is_comparison
 
 _NEEDS_ESCAPE = re.compile(r"[^A-Za-z0-9 ._:/@+\-\x80-\U0010ffff]")
 _ID_OR_TIME = re.compile(r"[A-Za-z0-9.:/+-]+")
-_SEARCH_PREFIX = re.compile(r"(eq|ne|gt|lt|ge|le|sa|eb|ap)-?[0-9]|[<>=~]")
 
 
 def write(statement: Statement, values: Values) -> str:
@@ -142,6 +142,6 @@ def _search_text(marked: str, text: str, could_be_prefix: bool) -> str:
         raise _refusal(marked, r"has \, | or $, which a search would not take as text. Write 'system|' + $code")
     if not all(map(str.strip, text.split(","))):
         raise _refusal(marked, "has a comma with nothing beside it, which a search would drop")
-    if could_be_prefix and _SEARCH_PREFIX.match(text):
+    if could_be_prefix and is_comparison(text):
         raise _refusal(marked, "begins like a comparison, which a search would obey. Write 'ge' + $value")
     return text.replace(",", r"\,").replace("'", r"\'")

@@ -58,7 +58,7 @@ class Pager:
     def _proven(self, pairs: Pairs, seen: Seen, number: int) -> Iterator[list[Found]]:
         began = datetime.now(UTC)
         expected = self._searcher.count(self._type, pairs)
-        came = older = pages = 0
+        came = older = undated = pages = 0
         for page in self._once(self._searcher.pages(self._type, pairs, self._size), seen, number):
             if not pages:
                 began = min(began, page.made or began)
@@ -67,14 +67,22 @@ class Pager:
             came += len(page.found)
             settled = began - _MARGIN
             older += sum(each.updated is None or each.updated < settled for each in page.found)
+            undated += sum(each.updated is None for each in page.found)
             yield page.found
         if expected is None:
             self._warn(f"{self._searcher.server} gives no total, so a search that it cut short would go unnoticed.")
         # Nothing can move within one page.
         if (came if pages == 1 else older) >= (expected or 0) and (pages == 1 or expected is not None):
             return
+        # A search by time would leave out the resources that have none.
+        unchanged = pairs if undated else [*pairs, ("_lastUpdated", f"lt{began.isoformat(timespec='milliseconds')}")]
         try:
-            is_whole = self._has_all_unchanged(pairs, began, seen, number)
+            listed, counted, have_all_come = self._list_again(unchanged, seen, number)
+            is_whole = have_all_come and listed >= counted
+            if is_whole and not undated and came < (expected or 0):
+                # A shortfall that repeats itself is not due to changes, whatever times the missing ones have.
+                listed, counted, have_all_come = self._list_again(pairs, seen, number)
+                is_whole = not have_all_come or listed >= counted
         except (HttpError, Ignored):  # it cannot search by the time of change
             is_whole = came >= (expected or 0)
             self._warn(f"{self._searcher.server} cannot list unchanged resources, so only their number was checked.")
@@ -86,16 +94,16 @@ class Pager:
                 "narrow the search, or add _sort: _id to it."
             )
 
-    def _has_all_unchanged(self, pairs: Pairs, began: datetime, seen: Seen, number: int) -> bool:
-        unchanged = [*pairs, ("_lastUpdated", f"lt{began.isoformat(timespec='milliseconds')}")]
-        expected, listed = self._searcher.count(self._type, unchanged), 0
-        pages = self._searcher.pages(self._type, unchanged, self._size, only_ids=True)
+    def _list_again(self, pairs: Pairs, seen: Seen, number: int) -> tuple[int, int, bool]:
+        """How many ids are listed, how many the server counts, and whether all of them came. It ends at a new one."""
+        expected, listed = self._searcher.count(self._type, pairs), 0
+        pages = self._searcher.pages(self._type, pairs, self._size, only_ids=True)
         for page in self._once(pages, seen, next(self._side_passes)):
             expected = page.total if expected is None else expected
             listed += len(page.found)
             if not all(seen.has(each.id, number) for each in page.found):
-                return False
-        return listed >= (expected or 0)
+                return listed, expected or 0, False
+        return listed, expected or 0, True
 
     def _once(self, pages: Iterable[Page], seen: Seen, number: int) -> Iterator[Page]:
         """With only the resources that are new, each in the version that came first."""

@@ -85,7 +85,7 @@ class Page:
 
 
 class Searcher(FhirClient):
-    headers = {"Prefer": "handling=strict"}
+    headers = FhirClient.headers | {"Prefer": "handling=strict"}
 
     def __init__(self, connection: FhirConnection, control: Control, warn: Callable[[str], None]) -> None:
         super().__init__(connection, control)

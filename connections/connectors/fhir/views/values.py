@@ -11,10 +11,12 @@ from typing import Any
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import Values
+from connections.connectors.fhir.prefixes import is_comparison
 
 MAX_ALTERNATIVES = 1000
 
 _PARAMETER = re.compile(r"\$\$|\$([A-Za-z_]\w*)", re.ASCII)
+_LEADING_PARAMETER = re.compile(r"(?:^|(?<!\\),)\$([A-Za-z_]\w*)", re.ASCII)
 # They change what a page holds, or how many pages there are.
 _NOT_FOR_NARROWING = """
     _contained _containedType _count _elements _format _getpages _getpagesoffset _include _maxresults _offset _page
@@ -87,6 +89,14 @@ def search_terms(name: str, written: Any) -> list[str]:
 
 
 def search_pairs(search: dict[str, list[str]], values: Values) -> list[tuple[str, str]]:
+    for name, terms in search.items():
+        leading = [found for term in terms for found in _LEADING_PARAMETER.findall(term) if name != "_id"]
+        for parameter in leading:
+            if any(map(is_comparison, _escaped(parameter, values[parameter]))):
+                raise StepError(
+                    f"The parameter {parameter} begins like a comparison, which a search would obey. "
+                    f"Write the comparison in the view, as in ge${parameter}."
+                )
     return [(name, ",".join(_alternatives(term, values))) for name, terms in search.items() for term in terms]
 
 

@@ -47,7 +47,7 @@ def test_a_value_is_written_for_its_place(term, value, expected):
         ("id IN search_match('family', $v)", "planted\\", "would not take as text"),
         ("id IN search_match('identifier', $v)", "planted|", "would not take as text"),
         ("id IN search_match('family', $v)", ",planted", "comma with nothing"),
-        ("id IN search_match('date', $v)", "ne2025planted", "begins like a comparison"),
+        ("id IN search_match('date', $v)", "ne2025,planted", "begins like a comparison"),
         ("id IN search_match('date', '2024,' + $v)", ">planted", "begins like a comparison"),
         ("id IN search_match('code', $v + '|' + $v)", ["planted", "b"], "second list"),
         ("id = $v", "planted,b", "no id or time"),
@@ -82,3 +82,8 @@ def test_limit_takes_a_whole_number(fhir):
     assert fhir.ids("LIMIT $n", {"n": 2}) == ["p00", "p01"]
     with pytest.raises(StepError, match="whole number"):
         fhir.ids("LIMIT $n", {"n": "2 ORDER BY id"})
+
+
+def test_an_id_that_begins_like_a_comparison_is_a_value(fhir):
+    fhir.put("a", name=[{"family": "eb3f09"}])
+    assert fhir.ids("WHERE id IN search_match('family', $id)", {"id": "eb3f09"}) == ["a"]

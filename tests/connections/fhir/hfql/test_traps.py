@@ -248,7 +248,6 @@ def test_groups_come_whole_whatever_the_page_size(fhir):
         (lambda body: body.replace(b"p01", b"planted\xff"), "not CSV in UTF-8"),
         (lambda body: body.replace(b"\n1,", b"\n0,"), "out of order"),
         (lambda body: body.replace(b"p01", b""), "no id"),
-        (lambda body: body.replace(b"2024-01", b"planted"), "no usable meta.lastUpdated"),
         (lambda body: body.replace(b'alias"":""id', b'alias"":""planted'), "other columns"),
     ],
 )

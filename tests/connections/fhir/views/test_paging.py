@@ -218,3 +218,9 @@ def test_runs_that_overlap_are_warned_of_and_never_give_two_versions(fhir):
     fhir.faults.before_query = lambda number, _: fhir.resources.put(update) if number == second_run else None
     with pytest.raises(TransientError, match="in both versions"):
         fhir.ids(more, *runs)
+
+
+def test_a_parameter_cannot_bring_its_own_comparison(fhir):
+    with pytest.raises(StepError, match="The parameter day begins like a comparison"):
+        fhir.ids({"search": {"_lastUpdated": "$day"}}, {"day": "ne2020-01-01"})
+    assert fhir.ids({"search": {"gender": "$code"}}, {"code": ["eb3f09", "male"]}) == ["r0", "r3", "r6"]
