@@ -207,12 +207,11 @@ class _Parser:
                 raise self._error(ordered, "ORDER BY takes the name of a selected column.")
 
     def _check_terms(self) -> None:
+        is_rearranged = any(isinstance(term, Condition) for _, term in self._terms[:-1])
         for left, term in self._terms:
             if not isinstance(term, Condition):
                 continue
-            if left is not self._terms[-1][0]:
-                raise self._error(
-                    left, "HAPI takes such a condition only as the last one. Move it, or join several as (a and b)."
-                )
+            if is_rearranged and {"or", "xor", "implies"} & set(term.tokens):
+                raise self._error(left, "Beside AND, this or could be read in two ways. Use brackets.")
             if own_path(left.text, self._resource) == "id" and set(term.tokens[1:2]) & set(_COMPARISONS):
                 raise self._error(left, "HAPI would take this comparison of id for =. Put it in brackets.")

@@ -22,6 +22,7 @@ from connections.connectors.fhir.hfql.syntax import (
 from connections.connectors.fhir.prefixes import is_comparison
 
 _NEEDS_ESCAPE = re.compile(r"[^A-Za-z0-9 ._:/@+\-\x80-\U0010ffff]")
+_PREFIXES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "!=": "ne"}
 _ID_OR_TIME = re.compile(r"[A-Za-z0-9.:/+-]+")
 
 
@@ -30,11 +31,30 @@ def write(statement: Statement, values: Values) -> str:
     clauses = {
         "SELECT": ", ".join(_column(column, values) for column in statement.columns),
         "FROM": statement.resource,
-        "WHERE": " AND ".join(_term(term, statement, values) for term in statement.where),
+        "WHERE": " AND ".join(_term(term, statement, values) for term in _arranged(statement)),
         "GROUP BY": ", ".join(statement.group_by),
         "ORDER BY": ", ".join(map(" ".join, statement.order_by)),
     }
     return " ".join(f"{keyword} {text}" for keyword, text in clauses.items() if text)
+
+
+def _arranged(statement: Statement) -> list[Term]:
+    """HAPI reads a FHIRPath condition to the end of WHERE, so it takes only one, as the last term."""
+    if not any(isinstance(term, Condition) for term in statement.where[:-1]):
+        return list(statement.where)
+    terms: list[Term] = []
+    conditions = []
+    for term in statement.where:
+        match term:
+            case Condition(tokens=(path, operator, value)) if (
+                statement.is_searched(path) and operator in _PREFIXES and (value[0] == "'" or _is_parameter(value))
+            ):
+                terms.append(SearchMatch("_lastUpdated", (f"'{_PREFIXES[operator]}'", value)))
+            case Condition():
+                conditions.append(f"({' '.join(term.tokens)})")
+            case _:
+                terms.append(term)
+    return [*terms, Condition((f"({' and '.join(conditions)})",))] if conditions else terms
 
 
 def limit_of(statement: Statement, values: Values) -> int | None:

@@ -1,4 +1,5 @@
 import re
+from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given
@@ -87,3 +88,12 @@ def test_limit_takes_a_whole_number(fhir):
 def test_an_id_that_begins_like_a_comparison_is_a_value(fhir):
     fhir.put("a", name=[{"family": "eb3f09"}])
     assert fhir.ids("WHERE id IN search_match('family', $id)", {"id": "eb3f09"}) == ["a"]
+
+
+def test_conditions_can_stand_anywhere_in_where(fhir):
+    ids, year = fhir.patients(6), {"since": "2024-01-01T00:00:00Z", "until": "2025-01-01T00:00:00Z"}
+    fhir.put("later", at=datetime(2025, 6, 1, tzinfo=UTC))
+    assert fhir.ids("WHERE meta.lastUpdated >= $since AND meta.lastUpdated < $until", year) == ids
+    rest = "WHERE name.family > $low AND active = true AND name.family < 'Patient 04'"
+    assert fhir.ids(rest, {"low": "Patient 00"}) == ["p02"]
+    assert fhir.queries[-1].endswith("(true) AND ((name.family > 'Patient 00') and (name.family < 'Patient 04'))")

@@ -70,7 +70,7 @@ def test_aliases_are_written_in_the_form_that_hapi_reads():
         ("SELECT id FROM Patient WHERE gender != ^'a\\' or \\'b'", "drops the backslash"),
         ("SELECT id FROM Patient WHERE birthDate > ^@2000", "goes in brackets"),
         ("SELECT id FROM Patient WHERE ^name IN search_match('a', 'b')", "id IN search_match"),
-        ("SELECT id FROM Patient WHERE ^name.exists() AND active = true", "only as the last"),
+        ("SELECT id FROM Patient WHERE ^name.exists() or active AND active = true", "in two ways"),
         ("SELECT id FROM Patient WHERE ^Patient.id != 'a'", "would take this comparison"),
         ("SELECT gender FROM Patient GROUP BY ^gender", "ignores GROUP BY"),
         ("SELECT count(*), ^gender FROM Patient", "must be in GROUP BY"),
