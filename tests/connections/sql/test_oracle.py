@@ -216,9 +216,9 @@ def test_the_grants_that_are_lacking(oracle, database):
     oracle.sql("INSERT INTO session_roles VALUES ('LOADER')")
     for grantee, privilege in [("LOADER", "SELECT"), ("DWH", "INSERT"), ("SOMEBODY", "DELETE")]:
         oracle.sql(f"INSERT INTO all_tab_privs VALUES ('{grantee}', 'OTHER', 'READINGS', '{privilege}')")
-    lacks = database.lacking(TableName("other", "readings"), set(Right) - {Right.CREATE})
+    lacks = database.lacking(TableName("other", "readings"), set(Right) - {Right.INDEX} - {Right.CREATE})
     assert lacks == ["UPDATE", "DELETE", "DROP ANY TABLE", "CREATE TABLE"]
-    lacks = database.lacking(TableName("dwh", "readings"), set(Right))
+    lacks = database.lacking(TableName("dwh", "readings"), set(Right) - {Right.INDEX})
     assert lacks == ["CREATE TABLE", "a quota on the default tablespace"]
 
 
