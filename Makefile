@@ -10,7 +10,7 @@ demo: .venv/requirements.installed
 # The tests start many processes, each of which would compile the source anew under PYTHONDONTWRITEBYTECODE.
 test: lint
 	$(BIN)/python -m compileall -q etlportal projects connections jobs executions notifications
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: programs .venv/requirements-dev.installed
 	$(BIN)/ruff check .
