@@ -193,8 +193,14 @@ class Database(ABC):
 
     # The catalogue.
 
+    def locate(self, table: TableName) -> TableName:
+        if not (schema := table.schema or self.default_schema()):
+            message = f"{self.who} has no default schema for this user. Write the table as schema.table."
+            raise StepError(message, stage="permission")
+        return TableName(schema, table.name)
+
     @abstractmethod
-    def locate(self, table: TableName) -> TableName: ...
+    def default_schema(self) -> str | None: ...
 
     @abstractmethod
     def exists(self, table: TableName) -> bool: ...

@@ -153,13 +153,8 @@ class MsSql(Database):
             ):
                 self.session.run(f"KILL {number:d}")
 
-    def locate(self, table: TableName) -> TableName:
-        schema = table.schema or self.query("SELECT SCHEMA_NAME()")[0][0]
-        if schema is None:
-            raise StepError(
-                f"{self.who} has no default schema for this user. Write the table as schema.table.", stage="permission"
-            )
-        return TableName(schema, table.name)
+    def default_schema(self) -> str | None:
+        return cast(str | None, self.query("SELECT SCHEMA_NAME()")[0][0])
 
     def exists(self, table: TableName) -> bool:
         return self.query("SELECT OBJECT_ID({})", self.qualify(table)) != [(None,)]

@@ -197,8 +197,8 @@ class MySql(Database):
     def _ending(self, verb: str, manner: str = "") -> list[str]:
         return [f"XA END {self._call_id}", f"XA {verb} {self._call_id}{manner}"] if self._call_id else [verb]
 
-    def locate(self, table: TableName) -> TableName:
-        return TableName(table.schema or parse_url(self._definition.url).parts.database, table.name)
+    def default_schema(self) -> str | None:
+        return parse_url(self._definition.url).parts.database
 
     def exists(self, table: TableName) -> bool:
         return self.identity(table) is not None

@@ -120,8 +120,8 @@ class Oracle(Database):
     def lacking(self, table: TableName, rights: Collection[Right]) -> list[str]:
         return catalogue.lacking(self, table, rights)
 
-    def locate(self, table: TableName) -> TableName:
-        return TableName(table.schema or written(self.schema), table.name)
+    def default_schema(self) -> str | None:
+        return written(self.schema)
 
     def exists(self, table: TableName) -> bool:
         return bool(catalogue.objects(self, table))

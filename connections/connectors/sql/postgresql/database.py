@@ -5,14 +5,13 @@ import socket
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 import psycopg
 import pyarrow as pa
 
 from connections.connectors.base.control import Control, stoppable
-from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.procedure import Outcome, Plain, Routine
 from connections.connectors.base.source import Values
@@ -92,13 +91,8 @@ class Postgres(Database):
     def lacking(self, table: TableName, rights: Collection[Right]) -> list[str]:
         return catalogue.lacking(self, table, rights)
 
-    def locate(self, table: TableName) -> TableName:
-        schema = table.schema or self.query("SELECT current_schema()::text")[0][0]
-        if schema is None:
-            raise StepError(
-                f"{self.who} has no default schema for this user. Write the table as schema.table.", stage="permission"
-            )
-        return TableName(schema, table.name)
+    def default_schema(self) -> str | None:
+        return cast(str | None, self.query("SELECT current_schema()::text")[0][0])
 
     def exists(self, table: TableName) -> bool:
         return bool(self.query(catalogue.RELATION, table.schema, table.name))

@@ -120,6 +120,9 @@ class Sqlite(Database):
     def fold(self, name: str) -> str:
         return name.encode().lower().decode()
 
+    def default_schema(self) -> None:
+        """SQLite has no schemas."""
+
     def locate(self, table: TableName) -> TableName:
         return table
 
