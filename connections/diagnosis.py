@@ -54,8 +54,8 @@ def _diagnose(connection: Connection) -> Diagnosis:
 def _loads(connection: Connection, definition: ConnectionDefinition) -> list[Intent] | None:
     """None where it is only read."""
     written = connection.jobs_writing.values_list("table", "parameter_sets__action", "key")
-    loads = [Intent(TableName.parse(table), Action(action), key) for table, action, key in written if action]
-    is_only_read = getattr(definition, "read_only", False) or (connection.jobs_reading.exists() and not loads)
+    loads = [Intent(TableName.parse(table), Action(action), key) for table, action, key in written if table and action]
+    is_only_read = getattr(definition, "read_only", False) or (connection.jobs_reading.exists() and not written)
     return None if is_only_read else loads
 
 
@@ -65,7 +65,7 @@ def _probe(
     kind = kind_named(definition.type)
     findings: list[str] = []
     if kind.target and loads is not None:
-        findings.append(kind.target_class.probe(definition, surroundings.folder, control, loads))
+        findings.append(kind.target_class.probe(definition, surroundings, control, loads))
     elif kind.source:
         with closing(kind.source_class(definition, surroundings, control, findings.append)) as source:
             findings.append(source.probe())

@@ -6,6 +6,7 @@ from django.db import models
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.source import Surroundings
 from connections.connectors.registry import ConnectionKind, kind_named
+from connections.permitted import permitted_folders
 from projects.encryption import WrongKey, decrypt
 from projects.models import Defined, fields_of
 from projects.problems import Problem
@@ -32,7 +33,7 @@ class Connection(Defined):
 
     @property
     def surroundings(self) -> Surroundings:
-        return Surroundings(ZoneInfo(self.project.time_zone), self.project.folder)
+        return Surroundings(ZoneInfo(self.project.time_zone), self.project.folder, permitted_folders(self.project))
 
     @property
     def job_names(self) -> list[str]:

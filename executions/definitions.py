@@ -180,7 +180,7 @@ class FrozenPlan(Definition):
                 if action.empties_table or (action is Action.REPLACE_SET and origin == other_origin):
                     message = (
                         f'The step "{step.label}" ({action}) would empty what the earlier step "{other.label}" '
-                        f'loaded into "{job.table}". Give it the action KEEP, REPLACE_SET, MERGE or REPLACE, '
+                        f'loaded into "{job.table_name}". Give it the action KEEP, REPLACE_SET, MERGE or REPLACE, '
                         "or another table."
                     )
                     problems.append(Problem(("steps", position), message))

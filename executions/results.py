@@ -19,7 +19,7 @@ def table_record(run: StepRun) -> None:
     step = frozen.job_step(run.position)
     job, parameter_set = frozen.jobs[step.job], frozen.parameter_set(step)
     connection = execution.project.connections.filter(pk=frozen.connection_ids[job.target]).first()
-    if execution.dry_run or connection is None:
+    if execution.dry_run or connection is None or job.delivery:
         return
     paths = _paths(job, inspect_query(job.text, frozen.connections[job.source]))
     columns = [[mapped.column, mapped.type, path] for mapped, path in zip(job.mapping, paths, strict=True)]

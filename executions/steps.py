@@ -10,7 +10,9 @@ from connections.connectors.base.procedure import Claim
 from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Load
 from connections.models import Connection
+from connections.permitted import permitted_folders
 from executions.definitions import FrozenPlan, origin_of, why_no_procedures
+from executions.files import store_for
 from executions.memory import remembered_for
 from executions.models import StepRun
 from executions.outputs import output_for
@@ -47,8 +49,10 @@ def destination_of(run: StepRun, frozen: FrozenPlan) -> Destination:
         origin=origin_of(frozen.slug, job.name, parameter_set.name),
         known_origins=frozenset(frozen.known_origins),
         adopt_table=job.adopt_table,
+        delivery=job.delivery,
+        as_of=_now(run, frozen),
     )
-    return Destination(_with_secrets(run, frozen, job.target), load, project.folder)
+    return Destination(_with_secrets(run, frozen, job.target), load, _surroundings(run, frozen))
 
 
 def call_step_of(run: StepRun, frozen: FrozenPlan) -> CallStep:
@@ -70,8 +74,12 @@ def callee_of(run: StepRun, frozen: FrozenPlan) -> Callee:
     step, project = frozen.procedure_step(run.position), run.execution.project
     origin = origin_of(frozen.slug, frozen.plan.name, step.label)
     claim = Claim(str(run.load_id), str(project.uuid), step.routine_name, origin, step.transaction)
-    surroundings = Surroundings(ZoneInfo(frozen.time_zone), project.folder)
-    return Callee(_with_secrets(run, frozen, step.connection), claim, surroundings)
+    return Callee(_with_secrets(run, frozen, step.connection), claim, _surroundings(run, frozen))
+
+
+def _surroundings(run: StepRun, frozen: FrozenPlan) -> Surroundings:
+    project = run.execution.project
+    return Surroundings(ZoneInfo(frozen.time_zone), project.folder, permitted_folders(project), store_for(run))
 
 
 def _now(run: StepRun, frozen: FrozenPlan) -> datetime:

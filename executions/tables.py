@@ -73,7 +73,7 @@ def _destination(table: OutputTable, actor: str, action: str) -> Destination:
         project=project, actor=actor, action=action, subject=f'the table "{table}" in {table.connection.subject}'
     )
     load = Load("reading", "", str(project.uuid), TableName.parse(table.name), Action.KEEP, "")
-    return Destination(usable_definition(table.connection), load, project.folder)
+    return Destination(usable_definition(table.connection), load, table.connection.surroundings)
 
 
 def _as_csv(names: Row, rows: Generator[Row, None, None]) -> Iterator[str]:

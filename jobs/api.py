@@ -14,7 +14,9 @@ from connections.connectors.registry import inspect_query
 from connections.models import Connection
 from jobs.definitions import TemplateDefinition
 from jobs.engine.checks import checked_text
-from jobs.engine.definitions import Extraction, JobDefinition, MappedColumn
+from jobs.engine.definitions import JobDefinition
+from jobs.engine.extraction import Extraction
+from jobs.engine.mapping import MappedColumn
 from jobs.models import Job, Template
 from jobs.previews import query_preview, step_problem
 from projects.api.base import Definitions, InProject, describes

@@ -7,7 +7,8 @@ from connections.connectors.base.target import Action
 from connections.models import Connection
 from jobs.definitions import TemplateDefinition
 from jobs.engine.checks import job_problems
-from jobs.engine.definitions import JobDefinition
+from jobs.engine.definitions import DELIVERIES, JobDefinition
+from jobs.engine.extraction import STRUCTURED
 from projects.definition import NAME_LENGTH
 from projects.editing import versions_of
 from projects.models import Defined, fields_of
@@ -17,15 +18,21 @@ from projects.writing import to_yaml
 
 class Job(Defined):
     save_service = "jobs.services:job_save"
+    # JSON as text, since the JSON types of databases reorder keys and respell numbers.
+    json_fields = (*STRUCTURED, *DELIVERIES)
 
     source = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_reading")
     query = models.TextField(blank=True, help_text="AQL, HFQL or SQL, with parameters as $name or :name.")
-    # JSON as text, since the JSON types of databases reorder keys and respell numbers.
     view = models.TextField(
         blank=True, help_text="For a FHIR server, in place of a query: a SQL-on-FHIR ViewDefinition, as YAML or JSON."
     )
+    file = models.TextField(blank=True, help_text="For files, in place of a query, as YAML or JSON: {id: labs}")
+    request = models.TextField(blank=True, help_text="For a REST API, in place of a query, as YAML or JSON.")
+    documents = models.TextField(blank=True, help_text="For MongoDB, in place of a query, as YAML or JSON.")
     target = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_writing")
-    table = models.CharField(max_length=300, help_text="table, or schema.table")
+    table = models.CharField(max_length=300, blank=True, help_text="table, or schema.table")
+    output = models.TextField(blank=True, help_text="For files, in place of a table, as YAML or JSON.")
+    send = models.TextField(blank=True, help_text="For a REST API, in place of a table, as YAML or JSON.")
     adopt_table = models.BooleanField(
         default=False, help_text="Lets the job change rows that this project never loaded."
     )
@@ -47,7 +54,7 @@ class Job(Defined):
         return JobDefinition.parse(
             {
                 **fields_of(self, "name", "query", "table", "adopt_table", "key", "keep_latest_by"),
-                "view": json.loads(self.view) if self.view else None,
+                **{name: json.loads(text) for name, text in fields_of(self, *self.json_fields).items() if text},
                 "source": self.source.name,
                 "target": self.target.name,
                 "mapping": [column.written() for column in self.mapping.all()],

@@ -13,7 +13,7 @@ from connections.connectors.registry import inspect_query
 from connections.models import Connection
 from connections.services import usable_definition
 from jobs.engine.checks import query_problem
-from jobs.engine.definitions import MappedColumn
+from jobs.engine.mapping import MappedColumn
 from jobs.engine.parameters import resolve_given
 from projects.audit import audit_record
 from projects.problems import Problem

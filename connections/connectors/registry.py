@@ -21,7 +21,8 @@ ENTRY_POINT_GROUP = "etlportal.connections"
 class ConnectionKind:
     """`inspector` names a function from a query's text, in its `language`, and its connection to a `QueryShape`.
 
-    `extra` names the optional dependency that brings its `driver` module.
+    A job tells a source what to read in one of the fields that it `asks`, and a target where to write in its
+    `delivery`. `extra` names the optional dependency that brings its `driver` module.
     """
 
     name: str
@@ -33,7 +34,8 @@ class ConnectionKind:
     receiver: str | None = None
     caller: str | None = None
     language: str = ""
-    takes_views: bool = False
+    asks: tuple[str, ...] = ("query",)
+    delivery: str = "table"
     extra: str = ""
     driver: str = ""
 
@@ -75,6 +77,7 @@ def missing_extra(what: str, extra: str, detail: str = "") -> StepError:
 
 
 _OPENEHR, _SQL = "connections.connectors.openehr", "connections.connectors.sql"
+_FILES, _REST, _MONGODB = (f"connections.connectors.{name}" for name in ("files", "rest", "mongodb"))
 
 
 def _database(name: str, label: str, prefix: str, **more: Any) -> ConnectionKind:
@@ -86,6 +89,19 @@ def _database(name: str, label: str, prefix: str, **more: Any) -> ConnectionKind
         inspector=f"{_SQL}.query:inspect",
         target=f"{_SQL}.{name}.database:{prefix}Target",
         language="SQL",
+        **parts | more,
+    )
+
+
+def _files(name: str, label: str, prefix: str, **more: Any) -> ConnectionKind:
+    parts: dict[str, Any] = {"source": f"{_FILES}.source:FileSource", "target": f"{_FILES}.target:FileTarget"}
+    return ConnectionKind(
+        name,
+        label,
+        f"{_FILES}.options:{prefix}Connection",
+        inspector=f"{_FILES}.selection:inspect",
+        asks=("file",),
+        delivery="output",
         **parts | more,
     )
 
@@ -116,13 +132,38 @@ _BUILT_IN = {
             source="connections.connectors.fhir.source:FhirSource",
             inspector="connections.connectors.fhir.languages:inspect",
             language="HFQL",
-            takes_views=True,
+            asks=("view", "query"),
         ),
         _database("postgresql", "PostgreSQL", "Postgres"),
         _database("mysql", "MySQL or MariaDB", "MySql", extra="mysql", driver="MySQLdb"),
         _database("mssql", "SQL Server", "MsSql", extra="mssql", driver="mssql_python"),
         _database("oracle", "Oracle", "Oracle", extra="oracle", driver="oracledb"),
         _database("sqlite", "Embedded SQLite", "Sqlite", caller=None),
+        _files("upload", "Uploaded files", "Upload", target=None),
+        _files("folder", "Server folder", "Folder"),
+        _files("sftp", "SFTP", "Sftp", extra="sftp", driver="paramiko"),
+        _files("download", "Files to download", "Download", source=None),
+        ConnectionKind(
+            "rest",
+            "REST API",
+            f"{_REST}.options:RestConnection",
+            source=f"{_REST}.source:RestSource",
+            inspector=f"{_REST}.request:inspect",
+            target=f"{_REST}.target:RestTarget",
+            asks=("request",),
+            delivery="send",
+        ),
+        ConnectionKind(
+            "mongodb",
+            "MongoDB",
+            f"{_MONGODB}.options:MongoConnection",
+            source=f"{_MONGODB}.source:MongoSource",
+            inspector=f"{_MONGODB}.query:inspect",
+            target=f"{_MONGODB}.target:MongoTarget",
+            asks=("documents",),
+            extra="mongodb",
+            driver="pymongo",
+        ),
         ConnectionKind(
             "webhook",
             "Webhook",

@@ -10,7 +10,8 @@ from executions.definitions import PlanDefinition
 from executions.scheduling.definition import ScheduleDefinition
 from executions.step_definitions import JobStep, ProcedureStep
 from jobs.definitions import TemplateDefinition
-from jobs.engine.definitions import JobDefinition, MappedColumn, ParameterSetDefinition
+from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from jobs.engine.mapping import MappedColumn
 from jobs.engine.procedure_definitions import ProcedureParameter
 from projects.definition import Definition
 from projects.definitions import ProjectDefinition

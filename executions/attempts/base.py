@@ -13,7 +13,7 @@ from connections.connectors.base.control import Control
 from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped, TransientError
 from executions import leases
 from executions.definitions import FrozenPlan
-from executions.models import LogLine, Status, StepRun
+from executions.models import Exposure, LogLine, Status, StepRun
 from executions.recovery import step_settle
 from executions.states import is_asked_to_stop, move, step_requeue, step_retry, stopped
 from jobs.engine.parameters import Skipped
@@ -115,6 +115,12 @@ class Attempt(ABC):
     def _hold_lease(self) -> None:
         if not leases.renew(self._run.execution):
             raise Stopped
+
+    def _expose(self, exposure: Exposure, **more: Any) -> None:
+        # In this order, so that whoever takes the lease over sees how far the step may have got.
+        self.save_progress(exposure=exposure, **more)
+        self._run.exposure = exposure
+        self._hold_lease()
 
     def _give_way(self) -> None:
         run = self._run

@@ -11,7 +11,7 @@ from connections.diagnosis import connection_note
 from executions import leases
 from executions.attempts.base import Attempt
 from executions.details import Details, details_keep
-from executions.models import StepRun
+from executions.models import Exposure, StepRun
 from executions.states import status_of_load
 from executions.steps import destination_of, step_of
 from jobs.engine.pipeline import run_step, suggest_mapping
@@ -28,7 +28,7 @@ class JobAttempt(Attempt):
         self._report = Report()
 
     def _work(self) -> None:
-        run_step(self._mapped_step(), self._control, self._report, before_commit=self._before_commit)
+        run_step(self._mapped_step(), self._control, self._report, self._before_commit, self._before_lasting_write)
 
     def _activity(self) -> str:
         return f"{self._report.phase} ({self._report.rows_read:,} read)"
@@ -78,6 +78,10 @@ class JobAttempt(Attempt):
             if not failure or part == self._report.failed_part:
                 connection_note(number=self._frozen.connection_ids[name], failure=failure)
 
+    def _before_lasting_write(self) -> None:
+        close_old_connections()
+        self._expose(Exposure.WITHOUT_RECEIPT)
+
     def _before_commit(self) -> None:
         close_old_connections()
         # First, so that a crash cannot leave a loaded table without its rejects.
@@ -91,6 +95,8 @@ class JobAttempt(Attempt):
 
     def _after_failure(self) -> str:
         parameter_set = self._frozen.parameter_set(self._frozen.job_step(self._run.position))
+        if not self._run.may_be_repeated:
+            return self._run.aftermath
         is_asked = parameter_set and parameter_set.delete_table_after_fail and not self._run.execution.dry_run
         return self._delete_table() if is_asked else ""
 

@@ -40,11 +40,8 @@ class ProcedureAttempt(Attempt):
             self._control.check()
         self._expose(Exposure.WITH_RECEIPT if has_receipt else Exposure.WITHOUT_RECEIPT)
 
-    def _expose(self, exposure: Exposure) -> None:
-        # In this order, so that whoever takes the lease over sees how far the call may have got.
-        self.save_progress(exposure=exposure, no_work_output=self._report.no_work_output)
-        self._run.exposure = exposure
-        self._hold_lease()
+    def _expose(self, exposure: Exposure, **more: Any) -> None:
+        super()._expose(exposure, no_work_output=self._report.no_work_output)
 
     @cached_property
     def _step(self) -> ProcedureStep:

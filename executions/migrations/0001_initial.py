@@ -346,6 +346,8 @@ class Migration(migrations.Migration):
                 ("rows_replaced", models.BigIntegerField(default=0)),
                 ("failed_part", models.CharField(blank=True, max_length=20)),
                 ("seconds_by_part", models.JSONField(default=dict)),
+                ("transforms", models.JSONField(default=list)),
+                ("columns", models.JSONField(default=list)),
                 ("causes", models.JSONField(default=list)),
                 ("warnings", models.JSONField(default=list)),
                 ("unsettled", models.BooleanField(db_index=True, default=False)),

@@ -30,7 +30,7 @@ class StepKind(models.TextChoices):
 
 
 class Exposure(models.TextChoices):
-    """Whether a procedure's work may have become lasting, and whether a receipt can then tell."""
+    """Whether a step's work may have become lasting, and whether a receipt can then tell."""
 
     NONE = "none"
     WITH_RECEIPT = "with_receipt"
@@ -138,14 +138,18 @@ class StepRun(Run):
     # source, transform, load or rejects, where a failure lies in one of them.
     failed_part = models.CharField(max_length=20, blank=True)
     seconds_by_part = models.JSONField(default=dict)
+    # The rows that went into and came out of each transform, and the columns that were loaded.
+    transforms = models.JSONField(default=list)
+    columns = models.JSONField(default=list)
     causes = models.JSONField(default=list)
     warnings = models.JSONField(default=list)
     details = models.ForeignKey(StoredFile, models.SET_NULL, null=True, related_name="+")
     # The target has not yet said whether the load was committed.
     unsettled = models.BooleanField(default=False, db_index=True)
 
-    # Of a procedure. A number is None where it told none.
     exposure = models.CharField(max_length=20, choices=Exposure, default=Exposure.NONE)
+
+    # Of a procedure. A number is None where it told none.
     rows_inserted = models.BigIntegerField(null=True)
     rows_modified = models.BigIntegerField(null=True)
     rows_affected = models.BigIntegerField(null=True)
@@ -182,7 +186,10 @@ class StepRun(Run):
     def aftermath(self) -> str:
         """What a try that has not succeeded leaves behind."""
         if not self.may_be_repeated:
-            return "The procedure may have done part or all of its work, so it is not repeated automatically."
+            lasts = "The procedure may have done part or all of its work"
+            if self.kind == StepKind.JOB:
+                lasts = "What was sent cannot be taken back"
+            return f"{lasts}, so it is not repeated automatically."
         return "The table is as it was." if self.kind == StepKind.JOB else "Nothing was committed."
 
     @property

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from connections.connectors.base.source import MAIN_FIELDS, Fields, Pick, QueryShape
 from connections.connectors.base.types import Kind
-from jobs.engine.definitions import MappedColumn
+from jobs.engine.mapping import MappedColumn
 from projects.problems import InvalidDefinition, Problem, nearest, one_of
 
 _FIELD = r"\.([^.\[\]]+)|\[([0-9]{1,9})\]"

@@ -8,15 +8,23 @@ from connections.connectors.base.source import QueryShape
 from connections.connectors.fhir.views.definition import ViewError
 from connections.connectors.registry import inspect_query, kind_named
 from jobs.engine.binding import bind
-from jobs.engine.definitions import Extraction, JobDefinition
+from jobs.engine.definitions import JobDefinition
+from jobs.engine.extraction import Extraction
 from projects.problems import InvalidDefinition, Problem, one_of
 
 
 def job_problems(job: JobDefinition, source: ConnectionDefinition, target: ConnectionDefinition) -> list[Problem]:
-    problems = target.table_problems(job.table_name, [mapped.column for mapped in job.mapping])
+    names = [mapped.column for mapped in job.mapping]
+    problems = target.table_problems(job.table_name, names)
+    problems += (
+        [each.within(job.delivered_by) for each in job.delivery.problems(names)] if job.delivery and names else []
+    )
     problems += job.key_problems() if job.mapping else []
     if not kind_named(target.type).target:
         problems.append(Problem(("target",), f'"{target.name}" is of type {target.type}, which is not a target.'))
+    elif (wanted := kind_named(target.type).delivery) != job.delivered_by:
+        message = f'"{target.name}" is of type {target.type}, which takes {wanted} instead.'
+        problems.append(Problem((job.delivered_by,), message))
     if getattr(target, "read_only", False):
         problems.append(Problem(("target",), f'"{target.name}" is set to read_only, so it is not a target.'))
     if not kind_named(source.type).source:
@@ -37,11 +45,12 @@ def job_problems(job: JobDefinition, source: ConnectionDefinition, target: Conne
 
 
 def checked_text(asked: Extraction, source: ConnectionDefinition) -> str:
-    """Raises `InvalidDefinition` for a view where the source takes none, or in the place of a query."""
-    takes_views = kind_named(source.type).takes_views
-    if asked.view is not None and not takes_views:
-        raise InvalidDefinition([Problem(("view",), f'A view needs a FHIR server, which "{source.name}" is not.')])
-    if takes_views and asked.query.lstrip().startswith("{"):
+    """Raises `InvalidDefinition` where it is not asked in the way that this source takes."""
+    asks = kind_named(source.type).asks
+    if asked.asked_by not in asks:
+        message = f'"{source.name}" is of type {source.type}, which takes {" or ".join(asks)} instead.'
+        raise InvalidDefinition([Problem((asked.asked_by,), message)])
+    if "view" in asks and asked.query.lstrip().startswith("{"):
         raise InvalidDefinition([Problem(("query",), "This is not HFQL. Give a ViewDefinition as the view.")])
     return asked.text
 

@@ -1,22 +1,33 @@
 """A job as users write it, and as the engine gets it."""
 
-import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from connections.connectors.base.names import RESERVED_PREFIX, TableName
-from connections.connectors.base.source import SuggestedColumn
+from connections.connectors.base.delivery import Delivery
+from connections.connectors.base.names import TableName
 from connections.connectors.base.target import Action, TargetColumn
-from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.base.types import Kind
+from connections.connectors.files.output import FileOutput
+from connections.connectors.rest.sending import RestDelivery
+from jobs.engine.extraction import Extraction
+from jobs.engine.mapping import MAX_COLUMNS, MappedColumn
 from jobs.engine.parameter_values import query_values
-from jobs.engine.views import WrittenView, source_text
 from projects.definition import NAME_LENGTH, Definition, Name, invalid, printable, refuse_repeats
 from projects.problems import Problem, one_of
 
-MAX_COLUMNS = 1000
 MAX_KEY_COLUMNS = 16
 DEFAULT_SET = "default"
+# What stands in the place of a table, for the targets that have none.
+DELIVERIES = ("output", "send")
 
 # Databases cannot index these, or do not compare them exactly.
 _NOT_IN_A_KEY = (Kind.DOUBLE, Kind.JSON, Kind.BINARY)
@@ -30,66 +41,6 @@ def _as_list(names: Any) -> Any:
 
 def _in_capitals(text: Any) -> Any:
     return text.upper() if isinstance(text, str) else text
-
-
-class MappedColumn(Definition):
-    column: Name = Field(description="The name in the table.")
-    source: str = Field(
-        "",
-        alias="from",
-        max_length=2000,
-        description="A column of the query, then fields. Left out: `column`.",
-    )
-    type: str = Field("STRING", description="One of the column types.")
-    required: bool = Field(False, description="Rejects a row that has no value here.")
-    unit: str = Field("", max_length=100, description="Rejects a magnitude in any other unit.")
-    partial_dates: Literal["reject", "start"] = Field("reject", description="`start` reads 2019-01 as 2019-01-01.")
-    index: bool = Field(False, description="Gives the column an index.")
-    comment: Annotated[str, AfterValidator(printable)] = Field(
-        "", max_length=1000, description="Becomes the column's comment in the database."
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _rejoin_decimal(cls, data: Any) -> Any:
-        """Between braces, YAML takes the comma of an unquoted DECIMAL(10,2) for the end of the field."""
-        if isinstance(data, dict) and re.fullmatch(r"\w+ *\(\d+", str(data.get("type"))):
-            for name, value in data.items():
-                if value is None and re.fullmatch(r"\d+ *\)", name):
-                    return {**{k: v for k, v in data.items() if k != name}, "type": f"{data['type']},{name}"}
-        return data
-
-    @field_validator("column")
-    @classmethod
-    def _not_reserved(cls, name: str) -> str:
-        if name.lower().startswith(RESERVED_PREFIX):
-            raise ValueError(f"Names that begin with {RESERVED_PREFIX} are kept for etlportal's own columns.")
-        return name
-
-    @field_validator("type")
-    @classmethod
-    def _known_type(cls, text: str) -> str:
-        return str(ColumnType.parse(text))
-
-    @model_validator(mode="after")
-    def _options_suit_the_type(self) -> Self:
-        kind = self.column_type.kind
-        if self.unit and not kind.is_number:
-            raise invalid(Problem(("unit",), "A unit needs the type INTEGER, DECIMAL or DOUBLE."))
-        if self.index and kind in (Kind.JSON, Kind.BINARY):
-            raise invalid(Problem(("index",), f"A column of the type {kind} cannot have an index."))
-        if self.partial_dates == "start" and kind not in (Kind.DATE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP):
-            raise invalid(Problem(("partial_dates",), "This needs the type DATE, TIMESTAMP or LOCAL_TIMESTAMP."))
-        return self
-
-    @classmethod
-    def suggested(cls, column: SuggestedColumn) -> Self:
-        source = "" if column.source == column.name else column.source
-        return cls.parse({"column": column.name, "from": source, "type": str(column.type)})
-
-    @property
-    def column_type(self) -> ColumnType:
-        return ColumnType.parse(self.type)
 
 
 class ParameterSetDefinition(Definition):
@@ -110,36 +61,9 @@ class ParameterSetDefinition(Definition):
 
 
 def _table(text: str) -> str:
-    TableName.parse(printable(text.strip()))
+    if text.strip():
+        TableName.parse(printable(text.strip()))
     return text.strip()
-
-
-def _plain_line_ends(query: str) -> str:
-    if "\0" in query:
-        raise ValueError("The query holds a NUL character.")
-    return query.replace("\r\n", "\n").rstrip()
-
-
-Query = Annotated[str, AfterValidator(_plain_line_ends)]
-
-
-class Extraction(Definition):
-    """What is asked of a source."""
-
-    query: Query = Field("", description="AQL, HFQL or SQL, with parameters as $name or :name.")
-    view: WrittenView = Field(None, description="For a FHIR server, in place of `query`: a SQL-on-FHIR ViewDefinition.")
-
-    @model_validator(mode="after")
-    def _is_one_or_the_other(self) -> Self:
-        if self.view is not None and self.query:
-            raise invalid(Problem(("view",), "Give either a query or a view."))
-        if self.view is None and "query" not in self.model_fields_set:
-            raise invalid(Problem(("query",), "This field is required."))
-        return self
-
-    @property
-    def text(self) -> str:
-        return source_text(self.query, self.view)
 
 
 class _Reading(Definition):
@@ -151,9 +75,11 @@ class _Reading(Definition):
 
 class JobDefinition(Extraction, _Reading):
     target: Name = Field(description="A connection's name.")
-    table: Annotated[str, Field(min_length=1, max_length=300), AfterValidator(_table)] = Field(
-        description="`table` or `schema.table`."
+    table: Annotated[str, Field(max_length=300), AfterValidator(_table)] = Field(
+        "", description="`table` or `schema.table`. For MongoDB, a collection."
     )
+    output: FileOutput | None = Field(None, description="For files, in place of `table`: the file to write.")
+    send: RestDelivery | None = Field(None, description="For a REST API, in place of `table`: the requests to make.")
     adopt_table: bool = Field(False, description="Lets the job change rows that this project never loaded.")
     key: Annotated[list[Name], BeforeValidator(_as_list)] = Field(
         [], max_length=MAX_KEY_COLUMNS, description="The columns by which MERGE and REPLACE find rows. Indexed."
@@ -176,13 +102,30 @@ class JobDefinition(Extraction, _Reading):
 
     @field_validator("parameter_sets")
     @classmethod
-    def _distinct_sets(cls, sets: list[ParameterSetDefinition]) -> list[ParameterSetDefinition]:
+    def _distinct_sets(cls, sets: list[ParameterSetDefinition], info: ValidationInfo) -> list[ParameterSetDefinition]:
         refuse_repeats([each.name for each in sets], "name", "a parameter set")
+        if delivery := next(filter(None, map(info.data.get, DELIVERIES)), None):
+            usual = {"action": delivery.actions[0]}
+            sets = sets or [ParameterSetDefinition(name=DEFAULT_SET)]
+            sets = [each if "action" in each.model_fields_set else each.model_copy(update=usual) for each in sets]
         silent = [position for position, each in enumerate(sets) if "action" not in each.model_fields_set]
         if silent and len(sets) > 1:
             message = f"With several parameter sets, each must state its action: {', '.join(Action)}."
             raise invalid(*(Problem((position, "action"), message) for position in silent))
         return sets or [ParameterSetDefinition(name=DEFAULT_SET)]
+
+    @model_validator(mode="after")
+    def _goes_to_one_place(self) -> Self:
+        given = [name for name in ("table", *DELIVERIES) if getattr(self, name)]
+        if not given:
+            raise invalid(Problem(("table",), f"This field is required, or else {' or '.join(DELIVERIES)}."))
+        if len(given) > 1:
+            raise invalid(Problem((given[1],), f"Give either {given[0]} or {given[1]}."))
+        for position, each in enumerate(self.parameter_sets):
+            if self.delivery and each.action not in self.delivery.actions:
+                message = f"With {given[0]}, the action is {' or '.join(self.delivery.actions)}."
+                raise invalid(Problem(("parameter_sets", position, "action"), message))
+        return self
 
     @model_validator(mode="after")
     def _key_suits_the_actions(self) -> Self:
@@ -228,8 +171,17 @@ class JobDefinition(Extraction, _Reading):
         ]
 
     @property
+    def delivery(self) -> Delivery | None:
+        return self.output or self.send
+
+    @property
+    def delivered_by(self) -> str:
+        """The name of the field that is in use."""
+        return next((name for name in DELIVERIES if getattr(self, name)), "table")
+
+    @property
     def table_name(self) -> TableName:
-        return TableName.parse(self.table)
+        return TableName(None, self.delivery.label) if self.delivery else TableName.parse(self.table)
 
     def dump(self) -> dict[str, Any]:
         # The action decides what is deleted, so it is written even where it is the default.

@@ -142,11 +142,14 @@ class Mapper:
         identity = pa.table({"number": numbers, "record": records})
 
         arrays, reasons = [], defaultdict(list)
+        for row, cause in source.problems.items():
+            reasons[row].append(Reason(None, cause))
         for column, cells in zip(self._columns, source.cells, strict=True):
             values, causes = column.map(cells)
             arrays.append(values)
             for row, cause in causes:
-                reasons[row].append(Reason(column.name, cause))
+                if row not in source.problems:
+                    reasons[row].append(Reason(column.name, cause))
         batch = Batch(pa.table(arrays, names=self._names), identity)
         if not reasons:
             return Mapped(batch, len(source))

@@ -14,9 +14,9 @@ from connections.connectors.base.target import Action, Layout, Publication, Refu
 from connections.connectors.base.types import Kind
 from connections.connectors.registry import inspect_query, kind_named
 from jobs.engine.binding import BoundColumn, bind
-from jobs.engine.definitions import MappedColumn
 from jobs.engine.keys import KeySieve
 from jobs.engine.mapper import Mapped, Mapper, set_aside
+from jobs.engine.mapping import MappedColumn
 from jobs.engine.parameters import resolve
 from jobs.engine.report import Reason, Report
 from jobs.engine.step import Step
@@ -43,8 +43,17 @@ def suggest_mapping(step: Step, control: Control, report: Report) -> tuple[list[
     return [MappedColumn.suggested(column) for column in suggested.columns], suggested.is_settled
 
 
-def run_step(step: Step, control: Control, report: Report, before_commit: Callable[[], None]) -> None:
-    """Returns once the rows are committed. Any exception but `OutcomeUnknown` means that nothing changed."""
+def run_step(
+    step: Step,
+    control: Control,
+    report: Report,
+    before_commit: Callable[[], None],
+    before_lasting_write: Callable[[], None] = lambda: None,
+) -> None:
+    """Returns once the rows are committed.
+
+    Until `before_lasting_write` is called, any exception but `OutcomeUnknown` means that nothing changed.
+    """
     runs = resolve(step.parameter_set, inspect_query(step.job.text, step.source), step.overrides, step.now)
     if problems := step.job.key_problems():
         raise Safeguard(f"The job's {problems[0].location[0]} cannot be used. {problems[0].message}")
@@ -61,6 +70,7 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
         source = stack.enter_context(_open_source(step, control, report))
         with report.working_on("source"):
             bound = _bind(step, source.describe(step.job.text, runs), report)
+        report.on_rejects = source.note_rejects
         mapper = Mapper(bound, layout.columns, step.surroundings.zone)
         found = _timed(_regrouped(source.read(step.job.text, runs, [column.pick for column in bound])), report)
         mapped = read_ahead([map(report.working_on("transform")(mapper.map), found)], source.control, _BATCHES_AHEAD)
@@ -75,6 +85,9 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
         _enter("waiting for the table", report, control)
         with report.working_on("load"):
             publication = stack.enter_context(target.publish(columns, layout, rehearsal=step.dry_run))
+        if not (layout.rolls_back or step.dry_run):
+            before_lasting_write()
+            stack.callback(lambda: setattr(report, "rows_loaded", publication.rows_written))
         _enter("loading", report, control)
         if action is Action.REPLACE:
             with report.working_on("load"):
@@ -85,6 +98,7 @@ def run_step(step: Step, control: Control, report: Report, before_commit: Callab
         if empty := mapper.empty_columns:
             report.warn(f"No row has a value in: {', '.join(empty)}.")
         _enter("committing", report, control)
+        report.follow_up = None if step.dry_run else source.follow_up()
         before_commit()
         counts = {"rows_loaded": publication.rows_written, "rows_replaced": publication.rows_replaced}
         with report.working_on("load"):
@@ -148,6 +162,7 @@ def _account_for(mapped: Mapped, report: Report) -> None:
     report.rows_read += mapped.rows_read
     report.rows_unchanged += mapped.rows_unchanged
     if mapped.rejected:
+        report.on_rejects(mapped.rejected.rows.identity["number"].to_pylist())
         report.reject(mapped.rejected.reasons, mapped.rejected.spell_out)
 
 

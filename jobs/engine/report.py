@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.target import Counts
@@ -52,6 +52,9 @@ class Report:
     _seconds: dict[str, float] = field(default_factory=lambda: {"source": 0.0, "transform": 0.0, "load": 0.0})
     _working_since: dict[str, float] = field(default_factory=dict)
     failed_part: str = ""
+    # What the source is to do once the load is committed.
+    follow_up: Any = None
+    on_rejects: Callable[[Sequence[int | None]], None] = lambda _: None
     _kept_characters: int = 0
 
     @contextmanager

@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
-from typing import cast
-from zoneinfo import ZoneInfo
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.options import ConnectionDefinition
@@ -21,10 +18,10 @@ class Destination:
 
     connection: ConnectionDefinition
     load: Load
-    folder: Path
+    surroundings: Surroundings
 
     def open(self, control: Control) -> Target:
-        return kind_named(self.connection.type).target_class(self.connection, self.load, self.folder, control)
+        return kind_named(self.connection.type).target_class(self.connection, self.load, self.surroundings, control)
 
 
 @dataclass(frozen=True)
@@ -41,4 +38,4 @@ class Step:
 
     @property
     def surroundings(self) -> Surroundings:
-        return Surroundings(cast(ZoneInfo, self.now.tzinfo), self.destination.folder)
+        return self.destination.surroundings

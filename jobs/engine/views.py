@@ -24,7 +24,7 @@ def _checked(view: Any) -> Any:
     if not isinstance(view, dict):
         raise ValueError("Expected a ViewDefinition: a set of fields, with resource and select among them.")
     plain = _plain(view, ())
-    if len(source_text("", plain)) > MAX_CHARACTERS:
+    if len(json.dumps(plain, ensure_ascii=False)) > MAX_CHARACTERS:
         raise ValueError(f"A view has at most {MAX_CHARACTERS:,} characters.")
     return plain
 
@@ -43,11 +43,6 @@ def _plain(value: Any, place: Location) -> Any:
 
 
 WrittenView = Annotated[dict[str, Any] | None, BeforeValidator(_checked)]
-
-
-def source_text(query: str, view: dict[str, Any] | None) -> str:
-    """The one text that a source gets."""
-    return query if view is None else json.dumps(view, ensure_ascii=False)
 
 
 def typed_view(text: str) -> Document:

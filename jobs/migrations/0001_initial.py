@@ -29,7 +29,26 @@ class Migration(migrations.Migration):
                         help_text="For a FHIR server, in place of a query: a SQL-on-FHIR ViewDefinition, as YAML or JSON.",
                     ),
                 ),
-                ("table", models.CharField(help_text="table, or schema.table", max_length=300)),
+                (
+                    "file",
+                    models.TextField(
+                        blank=True, help_text="For files, in place of a query, as YAML or JSON: {id: labs}"
+                    ),
+                ),
+                (
+                    "request",
+                    models.TextField(blank=True, help_text="For a REST API, in place of a query, as YAML or JSON."),
+                ),
+                (
+                    "documents",
+                    models.TextField(blank=True, help_text="For MongoDB, in place of a query, as YAML or JSON."),
+                ),
+                ("table", models.CharField(blank=True, help_text="table, or schema.table", max_length=300)),
+                ("output", models.TextField(blank=True, help_text="For files, in place of a table, as YAML or JSON.")),
+                (
+                    "send",
+                    models.TextField(blank=True, help_text="For a REST API, in place of a table, as YAML or JSON."),
+                ),
                 (
                     "adopt_table",
                     models.BooleanField(

@@ -67,7 +67,7 @@ def language_named(name: str) -> Language:
 
 def languages_of(kind: ConnectionKind) -> list[Language]:
     """The first is the default. Few FHIR servers have HFQL."""
-    return [*([VIEW] if kind.takes_views else []), language_named(kind.language)]
+    return [*([VIEW] if "view" in kind.asks else []), language_named(kind.language)]
 
 
 def language_of(query: str) -> Language:

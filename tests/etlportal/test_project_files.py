@@ -80,7 +80,7 @@ def test_apply_is_repeatable_and_export_gives_a_file_that_changes_nothing(portal
     ("old", "new", "message"),
     [
         ("    table:", "    tabel:", '18:5: jobs[0].tabel: Unknown field. Did you mean "table"?'),
-        ("    table: pulse\n", "", "11:5: jobs[0].table: This field is required."),
+        ("    table: pulse\n", "", "11:5: jobs[0].table: This field is required, or else"),
         (
             "type: openehr",
             "type: openher",

@@ -135,11 +135,11 @@ def test_text_that_is_no_view_is_refused_by_the_editor(job, admin_client, typed)
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"query": "SELECT id FROM Patient"}, "Give either a query or a view."),
-        ({"view": None}, "This field is required."),
+        ({"query": "SELECT id FROM Patient"}, "Give either query or view."),
+        ({"view": None}, "This field is required, or else view"),
         ({"view": TYPED}, "Expected a ViewDefinition"),
         ({"view": None, "query": json.dumps(WRITTEN)}, "Give a ViewDefinition as the view."),
-        ({"source": "warehouse"}, "A view needs a FHIR server"),
+        ({"source": "warehouse"}, "which takes query instead"),
     ],
 )
 def test_a_job_has_a_query_or_a_view_that_suits_its_source(portal, sqlite, change, words):

@@ -28,12 +28,7 @@ class Cells:
     @classmethod
     def join(cls, parts: Sequence["Cells"]) -> "Cells":
         sizes = [len(part.values) for part in parts]
-        starts = accumulate(sizes, initial=0)
-        problems = {
-            start + row: cause
-            for part, start in zip(parts, starts, strict=False)
-            for row, cause in part.problems.items()
-        }
+        problems = _joined_problems([part.problems for part in parts], sizes)
         values, units, status = (
             _concatenate([getattr(part, name) for part in parts], sizes) for name in ("values", "units", "status")
         )
@@ -46,6 +41,11 @@ class Cells:
             None if self.units is None else self.units[:size],
             None if self.status is None else self.status[:size],
         )
+
+
+def _joined_problems(parts: Sequence[dict[int, str]], sizes: Sequence[int]) -> dict[int, str]:
+    starts = accumulate(sizes, initial=0)
+    return {start + row: cause for part, start in zip(parts, starts, strict=False) for row, cause in part.items()}
 
 
 def _concatenate(parts: Sequence[pa.Array | None], sizes: Sequence[int]) -> pa.Array | None:
@@ -63,10 +63,14 @@ def _concatenate(parts: Sequence[pa.Array | None], sizes: Sequence[int]) -> pa.A
 
 @dataclass(frozen=True)
 class SourceBatch:
-    """One `Cells` for each pick. `records` says which source record each row is from, if that is known."""
+    """One `Cells` for each pick. `records` says which source record each row is from, if that is known.
+
+    `problems` gives the cause for each row that is unusable as a whole. It completes "The row …".
+    """
 
     cells: list[Cells]
     records: pa.Array | None = None
+    problems: dict[int, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.cells[0].values)
@@ -78,11 +82,14 @@ class SourceBatch:
     @classmethod
     def join(cls, parts: Sequence["SourceBatch"]) -> "SourceBatch":
         cells = [Cells.join(column) for column in zip(*(part.cells for part in parts), strict=True)]
-        return cls(cells, _concatenate([part.records for part in parts], [len(part) for part in parts]))
+        sizes = [len(part) for part in parts]
+        records = _concatenate([part.records for part in parts], sizes)
+        return cls(cells, records, _joined_problems([part.problems for part in parts], sizes))
 
     def head(self, size: int) -> "SourceBatch":
         records = None if self.records is None else self.records[:size]
-        return SourceBatch([cells.head(size) for cells in self.cells], records)
+        problems = {row: cause for row, cause in self.problems.items() if row < size}
+        return SourceBatch([cells.head(size) for cells in self.cells], records, problems)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from connections.connectors.base.types import ColumnType, Kind
 
 if TYPE_CHECKING:
     from connections.connectors.base.batch import SourceBatch
+    from connections.connectors.base.store import FileStore
 
 Values = Mapping[str, Any]
 Fields = tuple[str | int, ...]
@@ -24,10 +25,12 @@ MAIN_FIELDS = ("magnitude", "numerator", "value")
 
 @dataclass(frozen=True)
 class Surroundings:
-    """The project's time zone, and its folder."""
+    """The project's time zone, its own folder, and the others that the portal's operator lets it use."""
 
     zone: ZoneInfo
     folder: Path
+    permitted_folders: tuple[Path, ...] = ()
+    store: FileStore | None = None
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,16 @@ class Source(ABC):
     @abstractmethod
     def probe(self) -> str:
         """Reads as little as proves that it may, and says so in a sentence. Its errors carry their stage."""
+
+    def note_rejects(self, rows: Sequence[int | None]) -> None:  # noqa: B027
+        """By their numbers, from 1 in the order of `read`. None is a row that a transform made of several."""
+
+    def follow_up(self) -> Any:
+        """What is to be done at the source once the load is committed, as JSON values. None if nothing is."""
+        return None
+
+    def finish(self, follow_up: Any) -> None:  # noqa: B027
+        """Does it. After a crash, another process may do so, and for a second time."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.names import TableName
+from connections.connectors.base.source import Surroundings
 from connections.connectors.base.types import ColumnType
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class Load:
     """One step's claim on one table. `id` is the key of its receipt.
 
     `origin` stands for the job and parameter set, and `known_origins` for all that the project's plans use.
+    A target with no tables gets the job's `delivery`, whose label is then the `table`.
     """
 
     id: str
@@ -67,6 +69,8 @@ class Load:
     origin: str
     known_origins: frozenset[str] = frozenset()
     adopt_table: bool = False
+    delivery: Any = None
+    as_of: datetime | None = None
 
 
 class Intent(NamedTuple):
@@ -81,12 +85,13 @@ class Intent(NamedTuple):
 class Layout:
     """The columns as the table will hold them, and whether writing leaves other users undisturbed.
 
-    `unmapped` names the table's other columns that will be left empty.
+    `unmapped` names the table's other columns that will be left empty. Unless it `rolls_back`, each write lasts.
     """
 
     columns: tuple[TargetColumn, ...]
     writes_unseen: bool
     unmapped: tuple[str, ...] = ()
+    rolls_back: bool = True
 
 
 @dataclass(frozen=True)
@@ -129,15 +134,15 @@ class Publication(ABC):
 
 
 class Target(ABC):
-    def __init__(self, connection: Any, load: Load, folder: Path, control: Control) -> None:
+    def __init__(self, connection: Any, load: Load, surroundings: Surroundings, control: Control) -> None:
         self.connection = connection
         self.load = load
-        self.folder = folder
+        self.surroundings = surroundings
         self.control = control
 
     @classmethod
     @abstractmethod
-    def probe(cls, connection: Any, folder: Path, control: Control, loads: Sequence[Intent]) -> str:
+    def probe(cls, connection: Any, surroundings: Surroundings, control: Control, loads: Sequence[Intent]) -> str:
         """Checks, without writing, that it may do these loads, or with none create tables, and says so.
 
         Its errors carry their stage.

@@ -2,12 +2,12 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
 from typing import Any, ClassVar
 
 from connections.connectors.base.control import Control, within
 from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, TransientError
 from connections.connectors.base.names import TableName
+from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Action, Counts, Intent, Layout, Publication, Target, TargetColumn
 from connections.connectors.sql.change import ORIGIN, Change
 from connections.connectors.sql.database import Database
@@ -27,7 +27,8 @@ class SqlTarget(Target):
     database_class: ClassVar[type[Database]]
 
     @classmethod
-    def probe(cls, connection: Any, folder: Path, control: Control, loads: Sequence[Intent]) -> str:
+    def probe(cls, connection: Any, surroundings: Surroundings, control: Control, loads: Sequence[Intent]) -> str:
+        folder = surroundings.folder
         with closing(cls.database_class(connection, folder, control, "etlportal test", writing=False)) as database:
             return check_rights(database, connection.work_schema, loads)
 
@@ -39,8 +40,8 @@ class SqlTarget(Target):
         return f"CREATE TABLE {database.qualify(table)} (\n{lines}\n)"
 
     def _connect(self, writing: bool, control: Control | None = None) -> closing[Database]:
-        name = f"etlportal {self.load.id}"
-        return closing(self.database_class(self.connection, self.folder, control or self.control, name, writing))
+        name, folder = f"etlportal {self.load.id}", self.surroundings.folder
+        return closing(self.database_class(self.connection, folder, control or self.control, name, writing))
 
     @contextmanager
     def _open(self, writing: bool, control: Control | None = None) -> Iterator[tuple[Database, Ledger, TableName]]:

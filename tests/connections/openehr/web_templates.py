@@ -10,7 +10,8 @@ from connections.connectors.openehr.templates.builder import build
 from connections.connectors.openehr.templates.tree import field_trails, read_tree
 from connections.connectors.registry import kind_named
 from jobs.engine.checks import job_problems
-from jobs.engine.definitions import JobDefinition, MappedColumn
+from jobs.engine.definitions import JobDefinition
+from jobs.engine.mapping import MappedColumn
 
 SOURCES = [
     OpenEhrConnection(name="cdr", type="openehr", url="http://127.0.0.1/rest/openehr/v1"),

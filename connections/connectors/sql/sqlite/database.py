@@ -16,7 +16,7 @@ from connections.connectors.base.batch import as_text
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
-from connections.connectors.base.source import Values
+from connections.connectors.base.source import Surroundings, Values
 from connections.connectors.base.target import Intent
 from connections.connectors.base.types import Kind
 from connections.connectors.sql.database import Database, RowsRefused
@@ -282,13 +282,15 @@ class SqliteTarget(SqlTarget):
     database_class = Sqlite
 
     @classmethod
-    def probe(cls, connection: SqliteConnection, folder: Path, control: Control, loads: Sequence[Intent]) -> str:
-        who, path = f'The database of "{connection.name}"', connection.path_in(folder)
+    def probe(
+        cls, connection: SqliteConnection, surroundings: Surroundings, control: Control, loads: Sequence[Intent]
+    ) -> str:
+        who, path = f'The database of "{connection.name}"', connection.path_in(surroundings.folder)
         # SQLite also makes its journal beside the file.
         nearest = next(parent for parent in path.parents if os.path.exists(parent))
         exists = os.path.exists(path)
         if not os.access(nearest, os.W_OK | os.X_OK) or (exists and not os.access(path, os.R_OK | os.W_OK)):
             raise StepError(f"{who} is in a file or folder that the portal may not write.", stage="permission")
-        with closing(Sqlite(connection, folder, control, "", writing=False)) as database:
+        with closing(Sqlite(connection, surroundings, control, "", writing=False)) as database:
             database.query("SELECT COUNT(*) FROM sqlite_master")
         return f"{who} can be written." if exists else f"{who} will be made by its first load."

@@ -1,0 +1,5 @@
+from connections.connectors.base.options import ConnectionDefinition
+
+
+class MongoConnection(ConnectionDefinition):
+    """A MongoDB database."""

@@ -1,0 +1,9 @@
+from pydantic import Field
+
+from projects.definition import Definition
+
+
+class DocumentQuery(Definition):
+    """What a job asks of MongoDB."""
+
+    collection: str = Field(description="The collection to read.")

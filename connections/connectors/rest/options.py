@@ -1,0 +1,5 @@
+from connections.connectors.base.options import HttpConnection
+
+
+class RestConnection(HttpConnection):
+    """An API that gives or takes JSON."""
