@@ -291,6 +291,6 @@ class SqliteTarget(SqlTarget):
         exists = os.path.exists(path)
         if not os.access(nearest, os.W_OK | os.X_OK) or (exists and not os.access(path, os.R_OK | os.W_OK)):
             raise StepError(f"{who} is in a file or folder that the portal may not write.", stage="permission")
-        with closing(Sqlite(connection, surroundings, control, "", writing=False)) as database:
+        with closing(Sqlite(connection, surroundings.folder, control, "", writing=False)) as database:
             database.query("SELECT COUNT(*) FROM sqlite_master")
         return f"{who} can be written." if exists else f"{who} will be made by its first load."
