@@ -1,5 +1,7 @@
 """What every kind of connection has, and the options that HTTP connections share."""
 
+import base64
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
@@ -27,7 +29,7 @@ class ConnectionDefinition(Definition):
 
     @classmethod
     def secret_fields(cls) -> list[str]:
-        return [name for name, field in cls.model_fields.items() if field.exclude]
+        return [name for name, info in cls.model_fields.items() if info.exclude]
 
     @property
     def address(self) -> tuple[Any, ...]:
@@ -79,6 +81,18 @@ def _http_url(url: str) -> str:
 HttpUrl = Annotated[Text, AfterValidator(_http_url)]
 
 
+@dataclass(frozen=True, repr=False)
+class Login:
+    """What a request carries to say who sends it."""
+
+    headers: dict[str, str] = field(default_factory=dict)
+    query: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def bearer(cls, token: str) -> "Login":
+        return cls({"Authorization": f"Bearer {token}"})
+
+
 class HttpConnection(ConnectionDefinition):
     address_fields = ("url", "token_url")
 
@@ -109,11 +123,22 @@ class HttpConnection(ConnectionDefinition):
     def login_method(self) -> str:
         return self.auth or ("oauth2" if self.token_url else "basic" if self.username else "none")
 
-    def problems(self) -> list[Problem]:
-        needed = {
+    @property
+    def login(self) -> Login:
+        """For every method but oauth2, whose tokens the client fetches."""
+        if self.login_method != "basic":
+            return Login()
+        credentials = f"{self.username}:{self.secret('password')}"
+        return Login({"Authorization": f"Basic {base64.b64encode(credentials.encode()).decode()}"})
+
+    @property
+    def required_for_login(self) -> list[str]:
+        return {
             "none": [],
             "basic": ["username", "password"],
             "oauth2": ["token_url", "client_id", "password" if self.username else "client_secret"],
         }[self.login_method]
+
+    def problems(self) -> list[Problem]:
         message = f"This is required with auth: {self.login_method}."
-        return [Problem((name,), message) for name in needed if not getattr(self, name)]
+        return [Problem((name,), message) for name in self.required_for_login if not getattr(self, name)]
