@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from connections.connectors.base.source import MAIN_FIELDS, Fields, Pick, QueryShape
+from connections.connectors.base.source import MAIN_FIELDS, RECORD, Fields, Pick, QueryShape, loosely
 from connections.connectors.base.types import Kind
 from jobs.engine.mapping import MappedColumn
 from projects.problems import InvalidDefinition, Problem, nearest, one_of
@@ -32,7 +32,10 @@ def bind(mapping: Sequence[MappedColumn], shape: QueryShape) -> list[BoundColumn
     if problems:
         raise InvalidDefinition(problems)
 
-    addresses = ["/".join([shape.columns[position].path, *map(str, fields)]) for position, fields in places]
+    addresses = [
+        "/".join(map(str, fields if position == RECORD else (shape.columns[position].path, *fields)))
+        for position, fields in places
+    ]
     kinds = [mapped.column_type.kind for mapped in mapping]
     kept_whole = tuple(f"{address}/" for address, kind in zip(addresses, kinds, strict=True) if kind is Kind.JSON)
     bound = []
@@ -53,6 +56,11 @@ def bind(mapping: Sequence[MappedColumn], shape: QueryShape) -> list[BoundColumn
     return bound
 
 
+def unmapped_columns(bound: Sequence[BoundColumn], shape: QueryShape) -> list[str]:
+    used = {shape.columns[column.pick.position].path for column in bound if column.pick.position != RECORD}
+    return [column.name for column in shape.columns if column.path not in used]
+
+
 def locate(source: str, shape: QueryShape) -> tuple[int, Fields]:
     """The longest name or path of a column that `source` begins with, and the fields after it."""
     names = [(column.name, position) for position, column in enumerate(shape.columns)]
@@ -60,14 +68,26 @@ def locate(source: str, shape: QueryShape) -> tuple[int, Fields]:
     for name, position in sorted(names, key=lambda each: (-len(each[0]), not source.startswith(each[0]))):
         begins = source.startswith(name) or (shape.ignores_case and source[: len(name)].lower() == name.lower())
         if begins and re.fullmatch(f"(?:{_FIELD})*", source[len(name) :]):
-            fields = tuple(field or int(index) for field, index in re.findall(_FIELD, source[len(name) :]))
+            fields = _fields(source[len(name) :])
             _check_spelling(fields, shape)
             return position, fields
+    ends = [end for end in range(1, len(source) + 1) if re.fullmatch(f"(?:{_FIELD})*", source[end:])]
+    if shape.ignores_spacing:
+        for end in reversed(ends):
+            alike = {position for name, position in names if loosely(name) == loosely(source[:end])}
+            if len(alike) == 1:
+                return alike.pop(), _fields(source[end:])
+    if shape.is_sparse:
+        return RECORD, (source[: ends[0]], *_fields(source[ends[0] :]))
     wanted = source if "/" in source else re.split(r"[.\[]", source)[0]
     choices = [column.path if column.name.startswith("#") else column.name for column in shape.columns]
     if wanted in choices:
         raise ValueError(f"After the column come fields and indexes, as in {wanted}.name[0].value.")
     raise ValueError(f'The query has no column "{wanted}".{one_of(wanted, choices)}')
+
+
+def _fields(text: str) -> Fields:
+    return tuple(field or int(index) for field, index in re.findall(_FIELD, text))
 
 
 def _check_spelling(fields: Fields, shape: QueryShape) -> None:

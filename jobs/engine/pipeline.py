@@ -13,7 +13,7 @@ from connections.connectors.base.spool import Spool
 from connections.connectors.base.target import Action, Layout, Publication, Refusal, TargetColumn
 from connections.connectors.base.types import Kind
 from connections.connectors.registry import inspect_query, kind_named
-from jobs.engine.binding import BoundColumn, bind
+from jobs.engine.binding import BoundColumn, bind, unmapped_columns
 from jobs.engine.keys import KeySieve
 from jobs.engine.mapper import Mapped, Mapper, set_aside
 from jobs.engine.mapping import MappedColumn
@@ -140,8 +140,7 @@ def _bind(step: Step, shape: QueryShape, report: Report) -> list[BoundColumn]:
     except InvalidDefinition as error:
         causes = " ".join(problem.message for problem in error.problems)
         raise StepError(f"The mapping no longer fits the query. {causes}") from None
-    used = {shape.columns[column.pick.position].path for column in bound}
-    if unmapped := [column.name for column in shape.columns if column.path not in used]:
+    if unmapped := unmapped_columns(bound, shape):
         report.warn(f"Not loaded, because the mapping leaves them out: {', '.join(unmapped)}.")
     return bound
 

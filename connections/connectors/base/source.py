@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +23,13 @@ Fields = tuple[str | int, ...]
 
 # The fields that carry an object's main content. A `magnitude_status` beside one changes what it means.
 MAIN_FIELDS = ("magnitude", "numerator", "value")
+# The position of a pick whose column a sparse shape does not list. Its first field is that column's name.
+RECORD = -1
+
+
+def loosely(name: str) -> str:
+    """The same for names that differ only in case and spacing. A hyphen between words counts as a space."""
+    return re.sub(r"[\s_\ufeff\u200b]+|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,8 @@ class SourceColumn:
 class QueryShape:
     """A query's columns and parameters. A mapping's `from` can name the `known_fields` of a cell.
 
-    It `is_open` where the text alone does not tell all columns, as with SELECT *.
+    It `is_open` where the text alone does not tell all columns, as with SELECT *. It `is_sparse` where
+    only the reading will, as with records that leave keys out: a mapping may then name any other column too.
     """
 
     columns: tuple[SourceColumn, ...]
@@ -52,6 +62,8 @@ class QueryShape:
     known_fields: frozenset[str] = frozenset()
     is_open: bool = False
     ignores_case: bool = False
+    ignores_spacing: bool = False
+    is_sparse: bool = False
     # Whoever maps one of these beside a magnitude keeps its units.
     unit_fields: tuple[str, ...] = ("units",)
 

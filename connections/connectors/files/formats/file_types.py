@@ -1,0 +1,113 @@
+"""Tells a file's format from its name, and checks its first bytes against that. Loads no engine library."""
+
+import codecs
+import re
+from pathlib import PurePosixPath
+from typing import BinaryIO, Protocol
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.files.formats.layout import FileLayout, Format
+from connections.connectors.files.formats.limits import MAX_FILE_BYTES, MAX_WORKBOOK_BYTES, in_units
+
+HEAD_BYTES = 4096
+
+_LABELS: dict[Format, str] = {
+    "csv": "CSV",
+    "excel": "Excel",
+    "json": "JSON",
+    "jsonl": "JSON Lines",
+    "xml": "XML",
+    "parquet": "Parquet",
+}
+_ENDINGS: dict[Format, tuple[str, ...]] = {
+    "csv": (".csv", ".tsv", ".tab", ".txt"),
+    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "json": (".json",),
+    "jsonl": (".jsonl", ".ndjson"),
+    "xml": (".xml",),
+    "parquet": (".parquet",),
+}
+_SIGNATURES = {"excel": (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), "parquet": (b"PAR1",)}
+_OTHER_SIGNATURES = (b"%PDF-", b"{\\rtf", b"\x1f\x8b", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"\x7fELF")
+_BEGINNINGS = {
+    "csv": r'(?!<\?xml|<!doctype|<html|\[?\s*\{\s*")',
+    "json": r"[\[{]|$",
+    "jsonl": r"[\[{]|$",
+    "xml": r"(?!<!doctype html|<html)<|$",
+}
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+class File(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def open(self) -> BinaryIO:
+        """A new stream that can seek. Two may be open at once."""
+
+
+class InvalidFile(StepError):
+    """Its message holds nothing of the file's name or content."""
+
+
+def endings(layout: FileLayout) -> list[str]:
+    """The usual ones, for a file chooser."""
+    return [ending for each in _formats(layout) for ending in _ENDINGS[each]]
+
+
+def check_file(layout: FileLayout, name: str, size: int, head: bytes) -> Format:
+    """The format of a file that begins with `head`, its first `HEAD_BYTES`. Raises `InvalidFile`."""
+    found = _by_name(layout, name)
+    if not _begins_as(found, head, layout):
+        raise InvalidFile(f"Invalid file type: its content is not {_LABELS[found]}.")
+    most = MAX_WORKBOOK_BYTES if found == "excel" else MAX_FILE_BYTES
+    if size > most:
+        raise InvalidFile(f"The file is larger than {in_units(most)}, the limit for {_LABELS[found]}.")
+    return found
+
+
+def marked_encoding(head: bytes) -> str | None:
+    """What a byte-order mark says, or the zero bytes of UTF-16 that lacks one."""
+    if marked := next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None):
+        return marked
+    if re.match(rb"([\t-~]\0){4}", head):
+        return "utf-16-le"
+    return "utf-16-be" if re.match(rb"(\0[\t-~]){4}", head) else None
+
+
+def _formats(layout: FileLayout) -> list[Format]:
+    if layout.format != "auto":
+        return [layout.format]
+    if layout.sheet:
+        return ["excel"]
+    return ["json", "jsonl", "xml"] if layout.record_path else list(_ENDINGS)
+
+
+def _by_name(layout: FileLayout, name: str) -> Format:
+    ending, wanted = PurePosixPath(name).suffix.lower(), _formats(layout)
+    named = next((each for each, known in _ENDINGS.items() if ending in known), None)
+    if named in wanted:
+        return named
+    # Systems export under endings of their own, and .txt and .json say little.
+    if layout.format != "auto" and (named is None or ending in (".txt", ".json")):
+        return layout.format
+    advice = " For another ending, set the job's format." if named is None else ""
+    raise InvalidFile(f"Invalid file type: expected {', '.join(endings(layout))}.{advice}")
+
+
+def _begins_as(expected: Format, head: bytes, layout: FileLayout) -> bool:
+    if expected in _SIGNATURES:
+        return head.startswith(_SIGNATURES[expected])
+    if head.startswith((*_OTHER_SIGNATURES, *_SIGNATURES["excel"])):
+        return False
+    text = head.decode(marked_encoding(head) or layout.encoding or "utf-8", "replace").lstrip("\ufeff \t\r\n")
+    return "\0" not in text and bool(re.match(_BEGINNINGS[expected], text, re.IGNORECASE))
