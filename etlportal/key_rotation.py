@@ -22,7 +22,7 @@ from executions.models import RememberedValue, StepOutput
 from projects.audit import audit_record
 from projects.encryption import WrongKey, current_keys, file_keys, fingerprint, key_file, reencrypt, retired_file
 from projects.models import StoredFile
-from projects.store import file_reencrypt, files_purge
+from projects.store import files_purge
 
 WAIT_SECONDS = 15.0
 _MOST_PASSES = 5
@@ -104,8 +104,8 @@ def _stored_values() -> Iterator[tuple[str, Callable[[], bool]]]:
         yield f'the output {pk} of "{step}" in execution {number}', partial(_move_text, StepOutput, pk, "sealed")
     for pk, user in Authenticator.objects.values_list("pk", "user__username"):
         yield f"the second factor {pk} of {user}", partial(_move_second_factor, pk)
-    for stored in StoredFile.objects.all():
-        yield f"the stored file {stored.pk}", partial(file_reencrypt, stored)
+    for pk in StoredFile.objects.values_list("pk", flat=True):
+        yield f"the stored file {pk}", partial(_move_text, StoredFile, pk, "sealed")
 
 
 @transaction.atomic

@@ -1,8 +1,66 @@
 """The files of a step run: those that were uploaded for it, and those that it leaves."""
 
-from connections.connectors.base.store import FileStore
-from executions.models import StepRun
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import BinaryIO
+
+from django.conf import settings
+from django.db import connection
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.store import FileStore, UploadedFile
+from executions.models import OutputFile, StepRun, Upload
+from projects.store import FileDraft, file_readable
 
 
-def store_for(run: StepRun) -> FileStore | None:
-    return None
+def store_for(run: StepRun) -> FileStore:
+    return _StepStore(run)
+
+
+def file_lifetime() -> timedelta:
+    return timedelta(days=settings.KEEP_REJECTS_DAYS)
+
+
+class _StepStore:
+    def __init__(self, run: StepRun) -> None:
+        self._project = run.execution.project
+        self._execution_id = run.execution_id
+        self._try = {"run_id": run.pk, "load_id": run.load_id}
+
+    def uploaded(self, file_id: str) -> list[UploadedFile]:
+        with _briefly_connected():
+            uploads = Upload.objects.filter(execution=self._execution_id, file_id=file_id).select_related("stored")
+            files = [file_readable(upload.stored) for upload in uploads]
+        if not all(files):
+            raise StepError(f'The upload for "{file_id}" has expired. Run the plan with a new one.')
+        return [file for file in files if file]
+
+    @contextmanager
+    def keeping(self, name: str, *, also_on_failure: bool = False) -> Iterator[BinaryIO]:
+        with _briefly_connected():
+            draft = FileDraft(project=self._project, lifetime=file_lifetime(), name=name)
+            OutputFile.objects.create(**self._try, also_on_failure=also_on_failure, stored=draft.stored)
+        try:
+            yield draft.stream
+        except BaseException:
+            draft.break_off()
+            if not also_on_failure:
+                with _briefly_connected():
+                    draft.discard()
+            raise
+        with _briefly_connected():
+            draft.finish()
+
+
+@contextmanager
+def _briefly_connected() -> Iterator[None]:
+    """Nothing else closes the connection of a connector's thread, and an old one may not outlast a long step."""
+    if connection.in_atomic_block:
+        yield
+        return
+    connection.close()
+    try:
+        yield
+    finally:
+        connection.close()

@@ -1,63 +1,112 @@
 """The one encrypted, expiring store. It uses Django's default storage, which machines can share."""
 
+import io
+import json
 import os
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import IO, BinaryIO, cast
 
 from django.core.files.base import ContentFile
-from django.db import transaction
+from django.core.files.storage import default_storage
 from django.db.models import Q
 from django.utils import timezone
 
-from projects.encryption import decrypt, encrypt, reencrypt
+from projects.encryption import WrongKey, decrypt, encrypt
 from projects.models import Project, StoredFile
+from projects.sealed_files import DamagedFile, SealingWriter, UnsealingReader, new_key, size_of_whole_chunks
+
+
+class FileDraft:
+    """A file that is being written. It is listed from the start, so that it is purged even if this process dies."""
+
+    def __init__(self, *, project: Project, lifetime: timedelta, name: str = "") -> None:
+        key, path = new_key(), f"{project.uuid}/{uuid.uuid4()}"
+        sealed = encrypt(json.dumps({"key": key.hex(), "name": name}).encode()).decode()
+        expires_at = timezone.now() + lifetime
+        self.stored = StoredFile.objects.create(project=project, file=path, sealed=sealed, expires_at=expires_at)
+        default_storage.save(path, ContentFile(b""))  # makes the folder, and sets the permissions
+        self._sealed = default_storage.open(path, "wb")
+        self._writer = SealingWriter(self._sealed, key)
+        self.stream = cast(BinaryIO, self._writer)
+
+    def finish(self) -> StoredFile:
+        """It is on the disk before it counts as whole."""
+        with self._sealed:
+            self._writer.close()
+            with suppress(io.UnsupportedOperation):  # a remote storage needs none
+                os.fsync(self._sealed.fileno())
+        self.stored.size = self._writer.size
+        StoredFile.objects.filter(pk=self.stored.pk).update(size=self.stored.size)
+        return self.stored
+
+    def break_off(self) -> None:
+        """What was written stays, as far as the disk takes it."""
+        with suppress(OSError), ExitStack() as stack:
+            stack.callback(self._sealed.close)
+            self._writer.close()
+
+    def discard(self) -> None:
+        self.break_off()
+        file_delete(self.stored)
+
+
+@dataclass
+class ReadableFile:
+    """It needs neither the database nor the portal's keys, so any thread may open it."""
+
+    name: str = field(repr=False)
+    size: int
+    _path: str
+    _key: bytes = field(repr=False)
+
+    def open(self) -> BinaryIO:
+        """It can seek. Opening and reading raise `DamagedFile`."""
+        return io.BufferedReader(UnsealingReader(_open_sealed(self._path), self._key, self.size), 2**16)
 
 
 def file_store(*, project: Project, content: bytes, lifetime: timedelta) -> StoredFile:
-    file = ContentFile(encrypt(content), name=f"{project.uuid}/{uuid.uuid4()}")
-    return StoredFile.objects.create(project=project, file=file, expires_at=timezone.now() + lifetime)
+    draft = FileDraft(project=project, lifetime=lifetime)
+    try:
+        draft.stream.write(content)
+        return draft.finish()
+    except BaseException:
+        draft.break_off()
+        raise
+
+
+def file_readable(stored: StoredFile | None) -> ReadableFile | None:
+    """None once it has expired. Of a draft that was never finished, it gives what was flushed."""
+    if stored is None or stored.expires_at <= timezone.now():
+        return None
+    try:
+        opened = json.loads(decrypt(stored.sealed.encode()))
+    except WrongKey:  # a key rotation may have ended since the row was read
+        renewed = StoredFile.objects.filter(pk=stored.pk).first()
+        if renewed and renewed.sealed == stored.sealed:
+            raise
+        return file_readable(renewed)
+    path, size = stored.file.name or "", stored.size
+    if not default_storage.exists(path):
+        return None
+    if size is None:
+        with _open_sealed(path) as sealed:
+            size = size_of_whole_chunks(sealed)
+    return ReadableFile(opened["name"], size, path, bytes.fromhex(opened["key"]))
 
 
 def file_read(stored: StoredFile | None) -> bytes | None:
-    """None once it has expired."""
-    if stored is None or stored.expires_at <= timezone.now():
+    if not (readable := file_readable(stored)):
         return None
-    sealed = _sealed(stored)
-    if sealed is None:  # a key rotation may have moved it since the row was read
-        sealed = _sealed(StoredFile.objects.filter(pk=stored.pk).first())
-    return None if sealed is None else decrypt(sealed)
+    with readable.open() as file:
+        return file.read()
 
 
 def file_delete(stored: StoredFile) -> None:
-    with transaction.atomic():
-        # Read again and locked, as a key rotation gives it another name.
-        for current in StoredFile.objects.select_for_update().filter(pk=stored.pk):
-            current.file.delete(save=False)
-        stored.delete()
-
-
-def file_reencrypt(stored: StoredFile) -> bool:
-    """False if it is gone, or under the first key already. Raises `WrongKey`.
-
-    Storages cannot replace a file in one step, so a copy is written and the two trade names. A spare row lists
-    whichever is not in use, so that it is purged even if this process is killed.
-    """
-    sealed = _sealed(stored)
-    renewed = sealed and reencrypt(sealed)
-    if not renewed:
-        return False
-    old_name = stored.file.name or ""
-    new_name = f"{old_name.rpartition('/')[0]}/{uuid.uuid4()}"
-    soon = timezone.now() + timedelta(hours=1)
-    spare = StoredFile.objects.create(project_id=stored.project_id, file=new_name, expires_at=soon)
-    new_name = stored.file.storage.save(new_name, ContentFile(renewed))
-    _write_through(stored, new_name)
-    with transaction.atomic():
-        if StoredFile.objects.filter(pk=stored.pk, file=old_name).update(file=new_name):
-            StoredFile.objects.filter(pk=spare.pk).update(file=old_name, expires_at=timezone.now())
-    file_delete(spare)
-    return True
+    default_storage.delete(stored.file.name or "")
+    StoredFile.objects.filter(pk=stored.pk).delete()
 
 
 def files_purge() -> None:
@@ -65,18 +114,8 @@ def files_purge() -> None:
         file_delete(stored)
 
 
-def _sealed(stored: StoredFile | None) -> bytes | None:
-    if stored is None:
-        return None
+def _open_sealed(path: str) -> IO[bytes]:
     try:
-        with stored.file.storage.open(stored.file.name or "", "rb") as file:
-            sealed: bytes = file.read()
+        return default_storage.open(path, "rb")
     except FileNotFoundError:
-        return None
-    return sealed
-
-
-def _write_through(stored: StoredFile, name: str) -> None:
-    """The copy must be on the disk before the original goes. A remote storage has no path, and needs none."""
-    with suppress(NotImplementedError), open(stored.file.storage.path(name), "rb") as file:
-        os.fsync(file.fileno())
+        raise DamagedFile from None

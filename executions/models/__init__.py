@@ -1,3 +1,4 @@
+from executions.models.files import OutputFile, Upload
 from executions.models.history import LOADED, UNFINISHED, Event, Execution, Exposure, LogLine, Status, StepKind, StepRun
 from executions.models.outputs import RememberedValue, StepOutput
 from executions.models.plans import Plan, PlanStep
@@ -13,6 +14,7 @@ __all__ = [
     "Execution",
     "Exposure",
     "LogLine",
+    "OutputFile",
     "OutputTable",
     "Plan",
     "PlanStep",
@@ -23,4 +25,5 @@ __all__ = [
     "StepKind",
     "StepOutput",
     "StepRun",
+    "Upload",
 ]

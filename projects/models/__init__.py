@@ -1,6 +1,7 @@
+from projects.models.files import SampleFile, StoredFile
 from projects.models.history import AuditEntry, Version
 from projects.models.members import GroupRole, Membership, ProviderGroup, Role, Token
-from projects.models.tenants import Defined, Project, ProjectLock, StoredFile, fields_of
+from projects.models.tenants import Defined, Project, ProjectLock, fields_of
 
 __all__ = [
     "AuditEntry",
@@ -11,6 +12,7 @@ __all__ = [
     "ProjectLock",
     "ProviderGroup",
     "Role",
+    "SampleFile",
     "StoredFile",
     "Token",
     "Version",

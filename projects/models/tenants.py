@@ -130,17 +130,5 @@ class Defined(models.Model):
         return []
 
 
-class StoredFile(models.Model):
-    """Patient data that the portal keeps for a while, encrypted. Use it through `projects.store`."""
-
-    # A deleted project's files stay listed here, so that they are found and removed.
-    project = models.ForeignKey(Project, models.SET_NULL, null=True, related_name="+")
-    file = models.FileField()
-    expires_at = models.DateTimeField(db_index=True)
-
-    def __str__(self) -> str:
-        return str(self.file)
-
-
 def fields_of(source: object, *names: str) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}

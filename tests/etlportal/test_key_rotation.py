@@ -8,9 +8,7 @@ from allauth.mfa.models import Authenticator
 from allauth.mfa.recovery_codes.internal.auth import RecoveryCodes
 from allauth.mfa.totp.internal.auth import TOTP
 from cryptography.fernet import Fernet
-from django.core.files.storage import FileSystemStorage
 from django.db.models import QuerySet
-from django.utils import timezone
 from filelock import FileLock
 
 from connections.models import Connection
@@ -19,7 +17,7 @@ from etlportal.demo.sample_server import Login, SampleServer
 from etlportal.home import stored_key
 from projects.encryption import WrongKey, encrypt, key_file
 from projects.models import AuditEntry, Project, StoredFile
-from projects.store import file_delete, file_read, file_store, files_purge
+from projects.store import file_delete, file_read, file_store
 
 SECRETS = b'{"password": "planted"}'
 
@@ -46,18 +44,21 @@ def files(settings):
     return [path for path in Path(settings.MEDIA_ROOT).rglob("*") if path.is_file()]
 
 
-def everything_under(key, settings):
-    sealed = [Connection.objects.get().sealed_secrets, *(path.read_bytes() for path in files(settings))]
-    return [Fernet(key).decrypt(each) for each in sealed]
+def everything_under(key):
+    stored = StoredFile.objects.get()
+    Fernet(key).decrypt(stored.sealed)
+    return [Fernet(key).decrypt(Connection.objects.get().sealed_secrets), file_read(stored)]
 
 
 def test_everything_moves_to_a_new_key(portal, stored, settings):
+    content = files(settings)[0].read_bytes()
     result = rotate(portal)
+    assert [path.read_bytes() for path in files(settings)] == [content]
     [key] = key_file().read_text().split()
     assert (result.code, result.out.splitlines()[0]) == (0, "Secrets and files re-encrypted: 2.")
     assert key not in settings.ENCRYPTION_KEYS
     assert key_file().stat().st_mode & 0o777 == 0o600
-    assert everything_under(key, settings) == [SECRETS, b"rejects"]
+    assert everything_under(key) == [SECRETS, b"rejects"]
     assert StoredFile.objects.get().expires_at == stored.expires_at
     assert list(AuditEntry.objects.values_list("project", "action")) == [(None, "rotated"), (None, "began to rotate")]
 
@@ -90,7 +91,7 @@ def test_a_save_that_was_under_way_is_caught(portal, stored, settings, monkeypat
     stale = [Connection.objects.get()]
     monkeypatch.setattr(key_rotation.time, "sleep", lambda _: stale and stale.pop().save())
     assert rotate(portal).code == 0
-    assert everything_under(key_file().read_text(), settings) == [SECRETS, b"rejects"]
+    assert everything_under(key_file().read_text()) == [SECRETS, b"rejects"]
 
 
 def test_keys_stay_while_some_process_uses_an_old_one(portal, stored, monkeypatch):
@@ -112,7 +113,7 @@ def test_it_can_die_before_or_after_any_write(portal, stored, settings, monkeypa
 
         return wrapped
 
-    writes = [(os, "replace"), (QuerySet, "update"), (FileSystemStorage, "save"), (FileSystemStorage, "delete")]
+    writes = [(os, "replace"), (QuerySet, "update")]
     for fatal in itertools.count():  # noqa: B007
         moments = itertools.count()
         with monkeypatch.context() as patch:
@@ -124,10 +125,8 @@ def test_it_can_die_before_or_after_any_write(portal, stored, settings, monkeypa
             except Killed:
                 pass
         assert (Connection.objects.get().secrets(), file_read(stored)) == ({"password": "planted"}, b"rejects")
-        StoredFile.objects.exclude(pk=stored.pk).update(expires_at=timezone.now())
-        files_purge()
         assert rotate(portal).code == 0
-        assert everything_under(key_file().read_text(), settings) == [SECRETS, b"rejects"]
+        assert everything_under(key_file().read_text()) == [SECRETS, b"rejects"]
     assert fatal > 2 * len(writes)
 
 
@@ -138,7 +137,7 @@ def test_keys_from_the_environment_are_left_to_the_operator(portal, stored, sett
     settings.ENCRYPTION_KEYS = [new, before.strip()]
     monkeypatch.setenv("ETLPORTAL_ENCRYPTION_KEYS", ",".join(settings.ENCRYPTION_KEYS))
     assert "Every key after the first may now be removed" in rotate(portal).out
-    assert (everything_under(new, settings), key_file().read_text()) == ([SECRETS, b"rejects"], before)
+    assert (everything_under(new), key_file().read_text()) == ([SECRETS, b"rejects"], before)
 
 
 def test_what_no_key_can_read_is_named(portal, stored):
