@@ -1,9 +1,33 @@
 """The folders of the portal's machines that its operator lets a project use."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from projects.models import Project
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+if TYPE_CHECKING:
+    from projects.models import Project
 
 
-def permitted_folders(project: Project) -> tuple[Path, ...]:
-    return ()
+def folders_by_slug(entries: list[str]) -> dict[str, list[str]]:
+    folders: dict[str, list[str]] = {}
+    for entry in filter(str.strip, entries):
+        slug, _, folder = (part.strip() for part in entry.partition("="))
+        if not slug or not os.path.isabs(folder):
+            raise ImproperlyConfigured(
+                "ETLPORTAL_PERMITTED_FOLDERS must list projects' slugs with absolute paths, "
+                "such as cardiology=/srv/labs,cardiology=/srv/exports."
+            )
+        folders.setdefault(slug, []).append(folder)
+    return folders
+
+
+def permitted_folders(project: "Project") -> tuple[Path, ...]:
+    """As real paths. None that holds the portal's home or lies in it: the keys and all projects' files are there."""
+    home = Path(os.path.realpath(settings.HOME))
+    listed = [Path(folder) for folder in settings.PERMITTED_FOLDERS.get(project.slug, ())]
+    # Whoever writes to the outer folder could put a link in the inner one's place.
+    real = (Path(os.path.realpath(each)) for each in listed if not set(each.parents) & set(listed))
+    return tuple(each for each in real if not (each.is_relative_to(home) or home.is_relative_to(each)))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import environ
 
+from connections.permitted import folders_by_slug
 from etlportal.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
 from etlportal.backends.configuration import database_settings
 from etlportal.home import open_home, stored_key
@@ -27,6 +28,11 @@ KEEP_REJECTS_DAYS = env.int("ETLPORTAL_KEEP_REJECTS_DAYS", 30)
 ALLOWED_HOSTS = env.list("ETLPORTAL_ALLOWED_HOSTS", default=["localhost", "127.0.0.1", "[::1]"])
 # Where connections may lead: networks and host names. Empty: anywhere that is not refused outright.
 OUTBOUND_ALLOW = env.list("ETLPORTAL_OUTBOUND_ALLOW", default=[])
+# The folders of these machines that each project may read and write, by its slug.
+PERMITTED_FOLDERS = folders_by_slug(env.list("ETLPORTAL_PERMITTED_FOLDERS", default=[]))
+KEEP_FILES_DAYS = env.int("ETLPORTAL_KEEP_FILES_DAYS", 7)
+MAX_UPLOAD_BYTES = env.int("ETLPORTAL_MAX_UPLOAD_MB", 1024) * 2**20
+MAX_MAILED_BYTES = env.int("ETLPORTAL_MAX_MAILED_MB", 10) * 2**20
 KEEP_LOGS_DAYS = env.int("ETLPORTAL_KEEP_LOGS_DAYS", 90)
 KEEP_HISTORY_DAYS = env.int("ETLPORTAL_KEEP_HISTORY_DAYS", 400)
 METRICS_TOKEN = env.str("ETLPORTAL_METRICS_TOKEN", "")
@@ -172,6 +178,9 @@ CONTENT_SECURITY_POLICY = {
     }
 }
 DATA_UPLOAD_MAX_MEMORY_SIZE = 10 * 2**20
+# Django would put a larger file on the disk unencrypted.
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
+FILE_UPLOAD_MAX_MEMORY_SIZE = DATA_UPLOAD_MAX_MEMORY_SIZE
 # A mapping has up to 1,000 columns, each with a row of form fields.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 15_000
 
