@@ -8,11 +8,12 @@ from pathlib import Path
 import hypothesis
 import psycopg
 import pytest
+from django.core.management.commands import flush
 
 from connections.connectors.base import http
 from etlportal.demo.sample_server import Repository, SampleServer
 from notifications.configuration import mail_settings
-from tests import programs, servers
+from tests import programs, servers, shortcuts
 from tests.cluster import Cluster
 from tests.harness import ETLPORTAL, Portal, Process
 from tests.mailbox import Mailbox
@@ -36,6 +37,7 @@ def missing(error):
 def postgres_server():
     try:
         with servers.postgresql() as server:
+            shortcuts.hash_password_once(server)
             yield server
     except programs.MissingServer as error:
         missing(error)
@@ -64,6 +66,13 @@ def conformance():
     if not folder.is_dir():
         pytest.skip("The public conformance files are not in ../shared/conformance.")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_flush():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(flush.Command, "handle", shortcuts.flush_all_but_permissions)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -127,10 +136,17 @@ def portal(transactional_db, tmp_path, server):
 
 
 @pytest.fixture
-def process(tmp_path, server):
+def new_install(tmp_path, server):
+    """Its first command has to make the home."""
     portal = Process(tmp_path, server)
     yield portal
     portal.end_all()
+
+
+@pytest.fixture
+def process(new_install, migrated_home):
+    shutil.copytree(migrated_home, new_install.home)
+    return new_install
 
 
 @pytest.fixture
@@ -144,14 +160,25 @@ def mailbox(settings):
     box.stop()
 
 
+def migrate(home, **more):
+    environment = {**os.environ, "ETLPORTAL_HOME": str(home), "DJANGO_SETTINGS_MODULE": "etlportal.settings", **more}
+    subprocess.run([ETLPORTAL, "migrate", "-v0"], env=environment, check=True)
+
+
 @pytest.fixture(scope="session")
-def migrated(postgres_server, tmp_path_factory):
-    """A database, and a home with the embedded one, that each test copies."""
-    name, home = postgres_server.create_database(), tmp_path_factory.mktemp("home")
-    environment = {**os.environ, "ETLPORTAL_HOME": str(home), "DJANGO_SETTINGS_MODULE": "etlportal.settings"}
-    for more in ({"DATABASE_URL": postgres_server.url(name)}, {}):
-        subprocess.run([ETLPORTAL, "migrate", "-v0"], env=environment | more, check=True)
-    return name, home
+def migrated_home(tmp_path_factory):
+    """For each test to copy."""
+    home = tmp_path_factory.mktemp("home")
+    migrate(home)
+    return home
+
+
+@pytest.fixture(scope="session")
+def migrated_database(postgres_server, tmp_path_factory):
+    """For each test to copy."""
+    name = postgres_server.create_database()
+    migrate(tmp_path_factory.mktemp("home"), DATABASE_URL=postgres_server.url(name))
+    return name
 
 
 @pytest.fixture
@@ -164,20 +191,20 @@ def redis():
 
 
 @pytest.fixture
-def spread(tmp_path, server, mailbox, postgres_server, migrated, redis):
+def spread(tmp_path, server, mailbox, postgres_server, migrated_database, redis):
     """On Redis and PostgreSQL."""
     name = f"portal_{os.urandom(6).hex()}"
     with psycopg.connect(postgres_server.url("postgres"), autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name} TEMPLATE {migrated[0]}")
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {migrated_database}")
     cluster = Cluster(tmp_path, server, mailbox, postgres_server.url(name), redis)
     yield cluster
     cluster.end_all()
 
 
 @pytest.fixture
-def embedded(tmp_path, server, mailbox, migrated):
+def embedded(tmp_path, server, mailbox, migrated_home):
     cluster = Cluster(tmp_path, server, mailbox)
-    shutil.copytree(migrated[1], cluster.home)
+    shutil.copytree(migrated_home, cluster.home)
     yield cluster
     cluster.end_all()
 

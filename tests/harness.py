@@ -179,10 +179,13 @@ def exactly(text):
 
 def wait_until(condition, seconds=30):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        asked_at = time.monotonic()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, "The awaited state never came."
-        time.sleep(0.02)
-    return result
+        # A costly question is asked less often, or it would take the processor from what is awaited.
+        time.sleep(min(0.02 + 15 * (time.monotonic() - asked_at), 0.25))
 
 
 def counts(step):

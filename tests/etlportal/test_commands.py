@@ -61,13 +61,13 @@ def test_output_that_is_cut_off_ends_quietly(process, sqlite):
     assert printing.stderr.read() == ""
 
 
-def test_the_portal_can_live_in_postgresql(process, postgres):
-    process.environment["DATABASE_URL"] = postgres.server.url(postgres.server.create_database())
-    assert "Run: etlportal migrate" in process.command("export", "ward").err
-    assert process.command("migrate").code == 0
-    assert process.load(postgres, N, [[1], ["bad"]], error_limit=1)["status"] == "completed_with_errors"
-    assert (postgres.column(), process.details(1)[0]["values"]) == ([1], {"n": "bad"})
-    assert not (process.home / "portal.sqlite3").exists()
+def test_the_portal_can_live_in_postgresql(new_install, postgres):
+    new_install.environment["DATABASE_URL"] = postgres.server.url(postgres.server.create_database())
+    assert "Run: etlportal migrate" in new_install.command("export", "ward").err
+    assert new_install.command("migrate").code == 0
+    assert new_install.load(postgres, N, [[1], ["bad"]], error_limit=1)["status"] == "completed_with_errors"
+    assert (postgres.column(), new_install.details(1)[0]["values"]) == ([1], {"n": "bad"})
+    assert not (new_install.home / "portal.sqlite3").exists()
 
 
 def test_the_web_process_loads_no_engine_library(process):

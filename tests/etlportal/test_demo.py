@@ -14,19 +14,19 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def demo(process):
+def demo(new_install):
     subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", process.folder], cwd=CHECKOUT, check=True
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", new_install.folder], cwd=CHECKOUT, check=True
     )
-    [wheel] = process.folder.glob("*.whl")
-    zipfile.ZipFile(wheel).extractall(process.folder / "installed")
-    process.environment["PYTHONPATH"] = str(process.folder / "installed")
-    (process.folder / "jobs.py").write_text("raise SystemExit('A stray module was imported.')")
+    [wheel] = new_install.folder.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(new_install.folder / "installed")
+    new_install.environment["PYTHONPATH"] = str(new_install.folder / "installed")
+    (new_install.folder / "jobs.py").write_text("raise SystemExit('A stray module was imported.')")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        assert "is not free" in process.command("demo", "--port", port).err
+        assert "is not free" in new_install.command("demo", "--port", port).err
 
-    running, printed = process.start("demo", "--port", port), ""
+    running, printed = new_install.start("demo", "--port", port), ""
     while "Ctrl-C" not in printed:
         printed += running.stdout.readline() or pytest.fail(printed + running.stderr.read())
     yield printed
@@ -37,7 +37,7 @@ def demo(process):
         assert probe.connect_ex(("127.0.0.1", port)) != 0
 
 
-def test_a_new_user_sees_tables_logs_in_and_edits_a_job(demo, process, chromium):
+def test_a_new_user_sees_tables_logs_in_and_edits_a_job(demo, new_install, chromium):
     assert re.findall(r"(\w+): (\d+) rows", demo) == [
         ("patients", "50"),
         ("blood_pressure", "358"),
@@ -67,5 +67,5 @@ def test_a_new_user_sees_tables_logs_in_and_edits_a_job(demo, process, chromium)
         page.get_by_role("button", name="Save", exact=True).first.click()
         expect(page.locator(".success")).to_be_visible()
     assert complaints == []
-    assert "type: STRING(40)" in process.command("export", "sample").out
-    assert process.command("run", "sample", "nightly").code == 0
+    assert "type: STRING(40)" in new_install.command("export", "sample").out
+    assert new_install.command("run", "sample", "nightly").code == 0

@@ -127,7 +127,6 @@ def test_the_pages_work_within_the_content_policy(process, chromium):
 
 def test_commands_start_without_the_libraries_of_the_login(process):
     command = [sys.executable, "-X", "importtime", "-m", "etlportal", "export", "x"]
-    process.command("export", "x")  # migrates
     imports = subprocess.run(command, env=process.environment, capture_output=True, text=True).stderr
     assert 'There is no project "x"' in imports
     assert re.findall(r"\| +(requests|jwt|qrcode|fido2)$", imports, re.MULTILINE) == []
