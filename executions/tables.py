@@ -1,11 +1,8 @@
 """Reads an output table back. Each look is audited."""
 
-import csv
-import io
-import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from django.http import StreamingHttpResponse
@@ -14,7 +11,8 @@ from django.utils.http import content_disposition_header
 from connections.connectors.base.control import Control, within
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import TableName
-from connections.connectors.base.target import Action, Load
+from connections.connectors.base.target import Action, Load, TargetColumn
+from connections.connectors.base.types import ColumnType, Kind
 from connections.services import usable_definition
 from executions.models import OutputTable
 from jobs.engine.step import Destination
@@ -24,9 +22,6 @@ from projects.problems import InvalidDefinition, Problem
 Row = Sequence[str | None]
 
 _PAGE_SECONDS = 25.0
-# A spreadsheet skips leading spaces, and some take the full-width signs too.
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def table_rows(*, table: OutputTable, offset: int, limit: int, actor: str) -> tuple[Row, list[Row]]:
@@ -76,16 +71,14 @@ def _destination(table: OutputTable, actor: str, action: str) -> Destination:
     return Destination(usable_definition(table.connection), load, table.connection.surroundings)
 
 
-def _as_csv(names: Row, rows: Generator[Row, None, None]) -> Iterator[str]:
-    yield "\ufeff"  # without it, Excel takes UTF-8 for another encoding
+def _as_csv(names: Row, rows: Generator[Row, None, None]) -> Iterator[bytes]:
+    # Arrow is slow to load, and must not be loaded before a fork.
+    import pyarrow as pa
+
+    from connections.connectors.files.writing.writer import FilePlan, streamed
+
+    schema = pa.schema((name, pa.string()) for name in names)
+    plan = FilePlan("table.csv", [TargetColumn(name, ColumnType(Kind.STRING)) for name in schema.names])
     with closing(rows):
-        lines = chain([names], rows)
-        while some := list(islice(lines, 2000)):
-            text = io.StringIO()
-            # Quoted, so that a spreadsheet that splits at semicolons cannot begin a cell inside a text.
-            csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_inert, row) for row in some)
-            yield text.getvalue()
-
-
-def _inert(cell: str | None) -> str | None:
-    return f"'{cell}" if cell and _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell) else cell
+        pages = iter(lambda: list(islice(rows, 2000)), [])
+        yield from streamed(plan, (pa.table(list(zip(*page, strict=True)), schema=schema) for page in pages))

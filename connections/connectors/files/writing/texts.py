@@ -1,0 +1,36 @@
+"""Builds a file's text column by column."""
+
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import as_text
+from connections.connectors.base.types import Kind
+
+
+def spelled(values: pa.Array, kind: Kind) -> pa.Array:
+    """Exact text. A time with no fraction of a second is written without one."""
+    text = as_text(values, kind)
+    if kind in (Kind.TIME, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP):
+        return pc.replace_substring(text, ".000000", "")
+    return text
+
+
+def joined(*parts: pa.Array | str) -> pa.Array:
+    """Null where any part is."""
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def rewritten(texts: pa.Array, pattern: str, rewrite: Callable[[str], str]) -> pa.Array:
+    """The slow path, for the few texts in which `pattern` is found."""
+    odd = pc.match_substring_regex(texts, pattern).fill_null(False)
+    if not odd.true_count:
+        return texts
+    return pc.replace_with_mask(texts, odd, pa.array(map(rewrite, texts.filter(odd).to_pylist()), pa.string()))
+
+
+def end_to_end(lines: pa.Array) -> pa.Buffer:
+    """Of texts that are not null."""
+    whole = pa.ListArray.from_arrays(pa.array([0, len(lines)], pa.int32()), lines)
+    return pc.binary_join(whole, "")[0].as_buffer()
