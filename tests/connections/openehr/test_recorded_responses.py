@@ -2,14 +2,21 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from uuid import UUID
+from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
 
+from connections.connectors.base.control import Control
 from connections.connectors.openehr.aql.parser import parse
+from executions.models import StepRun
+from executions.steps import step_of
+from jobs.engine.definitions import JobDefinition
+from jobs.engine.pipeline import run_step, suggest_mapping
+from jobs.engine.report import Report
 from jobs.models import Job
 from tests.harness import replay
 
@@ -38,31 +45,57 @@ def comparable(value):
     return Decimal(repr(value)) if type(value) in (int, float) else (type(value), value)
 
 
-def check(portal, postgres, cases):
-    """Each case is a query, its rows as lists, and the server's answer."""
-    jobs = [{"name": f"j{n}", "table": f"t{n}", "query": query} for n, (query, _, _) in enumerate(cases)]
-    values = [dict.fromkeys(parse(query).parameters, "x") for query, _, _ in cases]
-    jobs = [job | {"parameter_sets": [{"name": "only", "values": v}]} for job, v in zip(jobs, values, strict=True)]
-    file = portal.project_file(postgres, *jobs)
-    file["plans"] = [{"name": job["name"], "steps": [{"job": job["name"]}]} for job in jobs]
-    applied = portal.apply(file)
-    assert applied.code == 0, applied.err
+def job_for(number, query):
+    values = dict.fromkeys(parse(query).parameters, "x")
+    parameter_sets = [{"name": "only", "values": values}]
+    return {"name": f"j{number}", "table": f"t{number}", "query": query, "parameter_sets": parameter_sets}
 
+
+@pytest.fixture
+def by_commands(portal, postgres):
+    def load(job):
+        portal.define(postgres, job)
+        assert portal.step()["status"] == "succeeded", job["query"]
+        return Job.objects.get(name=job["name"]).mapping.all()
+
+    return load
+
+
+@pytest.fixture
+def by_the_engine(portal, postgres):
+    """Without the portal's records of each job and run, which take far longer than the load."""
+    portal.load(postgres, {"n": "INTEGER"}, [[1]])
+    run = StepRun.objects.get()
+    first = step_of(run, run.execution.frozen())
+
+    def load(job):
+        job, report = JobDefinition(source="cdr", target="warehouse", **job), Report()
+        claim = replace(first.destination.load, id=str(uuid4()), table=job.table_name)
+        destination = replace(first.destination, load=claim)
+        step = replace(first, job=job, parameter_set=job.parameter_sets[0], destination=destination)
+        mapping, has_seen_rows = suggest_mapping(step, Control(), report)
+        run_step(replace(step, job=job.model_copy(update={"mapping": mapping})), Control(), report, lambda: None)
+        return mapping if has_seen_rows else []
+
+    return load
+
+
+def check(load, server, postgres, cases):
+    """Each case is a query, its rows as lists, and the server's answer."""
     with postgres.connect() as database:
-        for job, (query, rows, answer) in zip(jobs, cases, strict=True):
+        for number, (query, rows, answer) in enumerate(cases):
             [select] = parse(query).selects
             # The recording already begins at the query's own offset, and is in the query's own order.
             answer.first_offset, answer.may_order = select.offset, select.limit is not None
-            portal.server.faults.before_query = answer
-            result = portal.command("run", "ward", job["name"])
-            assert result.code == 0, (query, result.out)
+            server.faults.before_query = answer
+            job = job_for(number, query)
 
             names = [column.alias or column.text for column in select.columns]
             picks = []
-            for mapped in Job.objects.get(name=job["name"]).mapping.all():
+            for mapped in load(job):
                 source = mapped.source or mapped.column
                 name = max((n for n in names if source == n or source.startswith(f"{n}.")), key=len)
-                picks.append((names.index(name), source[len(name) :].split(".")[1:], mapped.type))
+                picks.append((names.index(name), source[len(name) :].split(".")[1:], str(mapped.type)))
             assert {names[position] for position, _, _ in picks} == set(names if rows else [])
             wanted = [[expected(row[position], *how) for position, *how in picks] for row in rows[: select.limit]]
             found = [list(row) for row in database.execute(f"SELECT * FROM {job['table']}")]
@@ -70,16 +103,24 @@ def check(portal, postgres, cases):
             assert Counter(map(comparable, found)) == Counter(map(comparable, wanted)), query
 
 
-@pytest.mark.parametrize("part", range(4))
-def test_ehrbase(portal, postgres, conformance, part):
-    lines = (conformance / "aql_results" / "ehrbase_2.jsonl").read_text().splitlines()
-    recorded = [json.loads(line) for line in lines[part::4]]
-    assert len(recorded) > 200
+@pytest.fixture
+def ehrbase_cases(conformance):
+    recorded = map(json.loads, (conformance / "aql_results" / "ehrbase_2.jsonl").read_text().splitlines())
     answers = [(each["query"], each["response"]["columns"], each["response"]["rows"]) for each in recorded]
-    check(portal, postgres, [(query, rows, replay(columns, rows)) for query, columns, rows in answers])
+    assert len(answers) > 800
+    return [(query, rows, replay(columns, rows)) for query, columns, rows in answers]
 
 
-def test_better_native(portal, postgres, conformance):
+@pytest.mark.parametrize("part", range(4))
+def test_ehrbase(by_the_engine, server, postgres, ehrbase_cases, part):
+    check(by_the_engine, server, postgres, ehrbase_cases[part::4])
+
+
+def test_ehrbase_through_the_commands(by_commands, server, postgres, ehrbase_cases):
+    check(by_commands, server, postgres, ehrbase_cases[::40])
+
+
+def test_better_native(by_commands, portal, postgres, conformance):
     portal.source = {"name": "cdr", "type": "better", "url": portal.server.native_url}
     cases = []
     for path in sorted((conformance / "aql_results" / "better_native").glob("*.json")):
@@ -88,4 +129,4 @@ def test_better_native(portal, postgres, conformance):
         rows = [[row.get(name) for name in names] for row in recorded["resultSet"]]
         cases.append((recorded["aql"], rows, replay(names, recorded["resultSet"], key="resultSet")))
     assert len(cases) == 6
-    check(portal, postgres, cases)
+    check(by_commands, portal.server, postgres, cases)
