@@ -1,17 +1,15 @@
-"""The one HTTP client: login, time limits and retries."""
+"""The one HTTP client: login, time limits, a rate limit and retries."""
 
-import base64
 import random
 import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import ClassVar, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, quote, quote_plus, urlencode
 
 import msgspec
 import urllib3
@@ -19,8 +17,9 @@ from urllib3 import exceptions as failures
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import Stage, StepError, TransientError
-from connections.connectors.base.http_pool import guarded_pool
-from connections.connectors.base.options import HttpConnection
+from connections.connectors.base.http_messages import Request, Response
+from connections.connectors.base.http_pool import HandshakeError, guarded_pool
+from connections.connectors.base.options import HttpConnection, Login
 from connections.connectors.base.outbound import Forbidden
 
 T = TypeVar("T")
@@ -31,12 +30,6 @@ FIRST_BACKOFF_SECONDS = 0.5
 
 _CONNECT_SECONDS = 15
 _TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
-_ADVICE = {
-    401: "It did not accept the login. Check the connection's credentials.",
-    403: "The user lacks permission for this.",
-    404: "Check the connection's url.",
-    405: "Check the connection's url.",
-}
 _STAGES: dict[int, Stage] = {401: "login", 403: "permission"}
 # By OpenSSL's verification code.
 _CERTIFICATE_FAULTS = {
@@ -66,13 +59,6 @@ class _Busy(TransientError):
     wait_seconds: float = 0
 
 
-@dataclass(frozen=True)
-class _Response:
-    status: int
-    body: bytes
-    retry_after: str | None
-
-
 class _Token(msgspec.Struct):
     access_token: str = ""
     expires_in: float | None = None
@@ -84,14 +70,26 @@ class HttpClient:
 
     media_type = "application/json"
     headers: ClassVar[dict[str, str]] = {}
+    advice: ClassVar[dict[int, str]] = {
+        401: "It did not accept the login. Check the connection's credentials.",
+        403: "The user lacks permission for this.",
+        404: "Check the connection's url.",
+        405: "Check the connection's url.",
+    }
+    advice_on_size = "Lower the connection's page_size."
 
-    def __init__(self, connection: HttpConnection, control: Control, most_at_once: int = 1) -> None:
+    def __init__(
+        self, connection: HttpConnection, control: Control, most_at_once: int = 1, per_second: float | None = None
+    ) -> None:
         self._connection = connection
         self._control = control
         self._pool = guarded_pool(most_at_once, connection.ca_certificate)
         self._token_lock = threading.Lock()
         self._token = ""
         self._renew_at = 0.0
+        self._turn_lock = threading.Lock()
+        self._gap_seconds = 1 / per_second if per_second else 0.0
+        self._next_turn = 0.0
         self.server = f'The server of "{connection.name}"'
 
     def close(self) -> None:
@@ -99,43 +97,65 @@ class HttpClient:
 
     def explanation_in(self, body: bytes) -> str:
         """The server's own words in an answer, for an error's `detail`."""
-        return body[:10_000].decode(errors="replace")
+        return self.without_secrets(body[:20_000].decode(errors="replace"))[:10_000]
+
+    def without_secrets(self, text: str) -> str:
+        """Servers echo what they were sent, and those who may see data may not see secrets."""
+        connection = self._connection
+        basic = connection.login.headers.get("Authorization", "").partition(" ")[2]
+        secrets = {self._token, basic, *(connection.secret(name).strip() for name in connection.secret_fields())}
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            in_json = msgspec.json.encode(secret).decode()[1:-1]
+            for spelling in (secret, quote(secret, ""), quote_plus(secret), in_json, in_json.replace("/", "\\/")):
+                text = text.replace(spelling, "[secret]")
+        return text
 
     def post_json(self, path: str, payload: object, read: Callable[[bytes | None], T], accept: str = "") -> T:
         """For requests that are safe to repeat.
 
         `read` gets the body, or None for 204. It too may raise `TransientError` to have another try.
         """
-        return self._ask(self._url_of(path), msgspec.json.encode(payload), accept, read)
+        return self._ask(self.url_of(path), msgspec.json.encode(payload), accept, read)
 
     def get(self, path: str, read: Callable[[bytes | None], T], accept: str = "") -> T:
         """`read` is as for `post_json`."""
-        return self._ask(self._url_of(path), None, accept, read)
+        return self._ask(self.url_of(path), None, accept, read)
 
     def follow(self, link: str, read: Callable[[bytes | None], T]) -> T:
         """Gets an absolute address that the server gave, if it has the connection's scheme, host and port."""
-        if _origin(link) != _origin(self._connection.url):
-            raise StepError(
-                f"{self.server} gave a link to another scheme, host or port, which is not followed. "
-                "Use the address that the server knows itself by as the connection's url, or correct it there.",
-                detail=link[:10_000],
-                stage="address",
-            )
         return self._ask(link, None, "", read)
 
-    def _url_of(self, path: str) -> str:
+    def url_of(self, path: str) -> str:
         return self._connection.url.rstrip("/") + path
 
     def _ask(self, url: str, body: bytes | None, accept: str, read: Callable[[bytes | None], T]) -> T:
+        def read_body(response: Response) -> T:
+            if response.status not in (200, 204):
+                raise self.error_for(response)
+            return read(response.body if response.status == 200 else None)
+
         headers = {"Accept": accept or self.media_type, **self.headers}
+        return self.exchange(Request("GET" if body is None else "POST", url, body, headers), read_body)
+
+    def exchange(self, request: Request, read: Callable[[Response], T]) -> T:
+        """`read` gets every answer but a passing fault. It too may raise `TransientError` to have another try."""
+        if _origin(request.url) != _origin(self._connection.url):
+            raise StepError(
+                f"{self.server} gave a link to another scheme, host or port, which is not followed. "
+                "Use the address that the server knows itself by as the connection's url, or correct it there.",
+                detail=self.without_secrets(request.url)[:10_000],
+                stage="address",
+            )
         attempt = 0
         while True:
             try:
-                response = self._send_logged_in(url, body, headers)
-                if response.status not in (200, 204):
-                    raise self._error_for(response, self.server)
-                return read(response.body if response.status == 200 else None)
+                response = self._send_logged_in(request)
+                if response.status in _TRANSIENT_STATUSES:
+                    raise self.error_for(response)
+                return read(response)
             except TransientError as error:
+                if request.tries_in_doubt and not request.is_repeatable:
+                    raise
                 asked_for = error.wait_seconds if isinstance(error, _Busy) else 0
                 if asked_for > MAX_RETRY_AFTER_SECONDS:
                     ending = f" It asks for a pause of {asked_for:.0f} seconds."
@@ -150,26 +170,26 @@ class HttpClient:
 
     def deliver(self, body: bytes, headers: dict[str, str]) -> None:
         """Posts JSON to the connection's own address, once."""
-        response = self._send_logged_in(self._connection.url, body, headers)
-        if not 200 <= response.status < 300:
-            raise self._error_for(response, self.server)
+        response = self._send_logged_in(Request("POST", self._connection.url, body, headers))
+        if not response.is_success:
+            raise self.error_for(response)
 
-    def _send_logged_in(self, url: str, body: bytes | None, headers: dict[str, str]) -> _Response:
-        content_type = {} if body is None else {"Content-Type": self.media_type}
-
-        def send(authorization: str) -> _Response:
-            login = {"Authorization": authorization} if authorization else {}
-            return self._send(url, body, {**content_type, **headers, **login}, self.server)
-
-        match self._connection.login_method:
-            case "none":
-                return send("")
-            case "basic":
-                credentials = f"{self._connection.username}:{self._connection.secret('password')}"
-                return send(f"Basic {base64.b64encode(credentials.encode()).decode()}")
+    def _send_logged_in(self, request: Request) -> Response:
+        self._await_turn()
+        if self._connection.login_method != "oauth2":
+            return self._send(request, self._connection.login, self.server)
         token = self._live_token()
-        response = send(f"Bearer {token}")
-        return send(f"Bearer {self._live_token(refused=token)}") if response.status == 401 else response
+        response = self._send(request, Login.bearer(token), self.server)
+        if response.status != 401:
+            return response
+        self._await_turn()
+        return self._send(request, Login.bearer(self._live_token(refused=token)), self.server)
+
+    def _await_turn(self) -> None:
+        if self._gap_seconds:
+            with self._turn_lock:
+                self._control.sleep(self._next_turn - time.monotonic())
+                self._next_turn = time.monotonic() + self._gap_seconds
 
     def _live_token(self, refused: str | None = None) -> str:
         with self._token_lock:
@@ -193,72 +213,93 @@ class HttpClient:
         }
         body = urlencode({name: value for name, value in form.items() if value}).encode()
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
-        response = self._send(connection.token_url or "", body, headers, provider)
+        response = self._send(Request("POST", connection.token_url or "", body, headers), Login(), provider)
         token = _Token()
         with suppress(msgspec.DecodeError):
             token = msgspec.json.decode(response.body, type=_Token, strict=False)
         if response.status == 200 and token.access_token.isprintable() and token.access_token:
             return token
         if response.status in _TRANSIENT_STATUSES:
-            raise self._error_for(response, provider)
+            raise self.error_for(response, provider)
         advice = _OAUTH_ADVICE.get(token.error, "Check token_url and the credentials.")
         cause = token.error if token.error in _OAUTH_ADVICE else f"HTTP {response.status}"
         is_refusal = token.error or response.status in (400, 401, 403)
         # Its text is not kept: a provider may echo the form, secrets included.
         raise StepError(f"{provider} gave no token ({cause}). {advice}", stage="login" if is_refusal else "address")
 
-    def _send(self, url: str, body: bytes | None, headers: dict[str, str], who: str) -> _Response:
+    def _send(self, request: Request, login: Login, who: str) -> Response:
         self._control.check()
         seconds = self._connection.timeout_seconds
         deadline = time.monotonic() + seconds
+        headers = urllib3.HTTPHeaderDict({"Accept": "application/json", "Accept-Encoding": "gzip"})
+        if request.body is not None:
+            headers["Content-Type"] = self.media_type
+        headers.update({**request.headers, **login.headers})
+        request.tries_in_doubt += 1
         try:
             response = self._pool.request(
-                "GET" if body is None else "POST",
-                url,
-                body=body,
-                headers={"Accept": "application/json", "Accept-Encoding": "gzip", **headers},
+                request.method,
+                _with_query(request.url, login.query),
+                body=request.body,
+                headers=headers,
                 timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds), read=seconds),
                 redirect=False,
                 preload_content=False,
             )
-            with self._cut_at(deadline, response):
+            with self._cut_at(deadline, response, on_stop=not request.changes):
                 content = _read_up_to(response, MAX_RESPONSE_BYTES)
         except Forbidden as error:
+            request.tries_in_doubt -= 1
             raise StepError(f"{who} {error}.", stage="address") from None
         except failures.HTTPError as error:
-            raise _transport_error(error, who, time.monotonic() >= deadline, seconds) from None
+            request.tries_in_doubt -= _came_before_sending(error)
+            detail = self.without_secrets(str(error))
+            raise _transport_error(error, detail, who, time.monotonic() >= deadline, seconds) from None
         if content is None:
             response.close()
-            raise StepError(
-                f"{who} sent more than {MAX_RESPONSE_BYTES >> 20} MB in one answer. Lower the connection's page_size."
-            )
-        return _Response(response.status, content, response.headers.get("Retry-After"))
+            raise StepError(f"{who} sent more than {MAX_RESPONSE_BYTES >> 20} MB in one answer. {self.advice_on_size}")
+        answer = Response(response.status, content, response.headers)
+        request.tries_in_doubt -= not answer.leaves_doubt
+        return answer
 
     @contextmanager
-    def _cut_at(self, deadline: float, response: urllib3.BaseHTTPResponse) -> Iterator[None]:
+    def _cut_at(self, deadline: float, response: urllib3.BaseHTTPResponse, on_stop: bool) -> Iterator[None]:
         """A socket's timeout starts again with each byte, so it would never end an answer that trickles."""
         cut = partial(_shut, response)
         timer = threading.Timer(deadline - time.monotonic(), cut)
         timer.daemon = True
         timer.start()
         try:
-            with self._control.interruptible(cut):
+            with self._control.interruptible(cut) if on_stop else nullcontext():
                 yield
         finally:
             timer.cancel()
 
-    def _error_for(self, response: _Response, who: str) -> StepError:
+    def error_for(self, response: Response, who: str = "") -> StepError:
         status = response.status
-        phrase = next((f" {known.phrase}" for known in HTTPStatus if known == status), "")
-        message = f"{who} answered {status}{phrase}."
+        message = f"{who or self.server} answered {status_text(status)}."
         if status in _TRANSIENT_STATUSES:
             busy = _Busy(message, detail=self.explanation_in(response.body))
             with suppress(failures.InvalidHeader):
-                busy.wait_seconds = urllib3.Retry().parse_retry_after(response.retry_after or "0")
+                busy.wait_seconds = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After") or "0")
             return busy
         redirected = "Redirects are not followed: use the final address as the connection's url."
-        advice = redirected if 300 <= status < 400 else _ADVICE.get(status, "")
+        advice = redirected if 300 <= status < 400 else self.advice.get(status, "")
         return HttpError(f"{message} {advice}".strip(), status, self.explanation_in(response.body))
+
+
+def status_text(status: int) -> str:
+    """In the standard's words, as a server's own could hold anything."""
+    return f"{status}{next((f' {known.phrase}' for known in HTTPStatus if known == status), '')}"
+
+
+def _with_query(url: str, query: dict[str, str]) -> str:
+    """A link that the server gave may have these parameters already."""
+    if not query:
+        return url
+    address, _, written = url.partition("#")[0].partition("?")
+    others = [pair for pair in written.split("&") if pair and not dict(parse_qsl(pair, True)).keys() & query.keys()]
+    return f"{address}?{'&'.join([*others, urlencode(query)])}"
 
 
 def _origin(url: str) -> tuple[str | None, ...] | None:
@@ -288,8 +329,11 @@ def _read_up_to(response: urllib3.BaseHTTPResponse, limit: int) -> bytes | None:
     return b"".join(chunks)
 
 
-def _transport_error(error: failures.HTTPError, who: str, late: bool, seconds: float) -> StepError:
-    detail = str(error)
+def _came_before_sending(error: failures.HTTPError) -> bool:
+    return isinstance(error, HandshakeError | failures.ConnectTimeoutError | failures.LocationValueError)
+
+
+def _transport_error(error: failures.HTTPError, detail: str, who: str, late: bool, seconds: float) -> StepError:
     if isinstance(error, failures.SSLError) and not isinstance(error.args[0], ssl.SSLEOFError):
         if isinstance(error.args[0], ssl.SSLCertVerificationError):
             untrusted = "is not trusted here. If a private CA issued it, give that as ca_certificate"

@@ -1,6 +1,8 @@
 """urllib3's pools, made to open sockets only where the outbound rules permit."""
 
+import logging
 import socket
+import ssl
 
 import urllib3
 from urllib3 import exceptions as failures
@@ -9,6 +11,13 @@ from urllib3.util import create_urllib3_context
 from urllib3.util.connection import create_connection
 
 from connections.connectors.base.outbound import Endpoint, permitted_addresses
+
+# Its lines quote addresses, which may hold an API key or a patient's number.
+logging.getLogger("urllib3").propagate = False
+
+
+class HandshakeError(failures.SSLError):
+    """TLS failed before any of the request was sent."""
 
 
 def guarded_pool(size: int, ca_certificate: str) -> urllib3.PoolManager:
@@ -41,7 +50,11 @@ class _Connection(HTTPConnection):
 
 
 class _TlsConnection(_Connection, HTTPSConnection):
-    pass
+    def connect(self) -> None:
+        try:
+            super().connect()
+        except ssl.SSLError as error:
+            raise HandshakeError(error) from error
 
 
 class _Pool(urllib3.HTTPConnectionPool):
