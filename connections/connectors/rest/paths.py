@@ -36,3 +36,7 @@ class AnswerPath:
             for each in self.fields
         )
         return "".join(steps).removeprefix(".") or WHOLE
+
+
+def optional_path(text: str) -> AnswerPath | None:
+    return AnswerPath.parse(text) if text else None

@@ -1,0 +1,63 @@
+"""The records of one answer."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.rest.answers import Node
+from connections.connectors.rest.client import RestClient
+from connections.connectors.rest.paths import WHOLE, AnswerPath, optional_path
+from connections.connectors.rest.request import RestRequest
+
+_USUAL_PLACES = ("data", "items", "results", "records", "value", "rows", "entry", "content", "hits", "result")
+
+
+@dataclass(frozen=True)
+class Page:
+    answer: Node
+    records: list[Node]
+    id_path: AnswerPath | None
+
+    @classmethod
+    def of(cls, answer: Node, request: RestRequest, client: RestClient) -> "Page":
+        found = answer.at(AnswerPath.parse(request.record_path))
+        if found.is_list or answer.is_null or (found.is_null and request.omits_empty_list and answer.is_object):
+            return cls(answer, found.items, optional_path(request.id_path))
+        if found.is_object and request.record_path == WHOLE:
+            return cls(answer, [found], optional_path(request.id_path))
+        where = f"at {request.record_path}" if request.record_path else "as its whole answer"
+        if place := _place_of_list(answer):
+            advice = f"Set record_path to {place}."
+        elif request.record_path:
+            advice = "Check record_path. If the API leaves an empty list out, set omits_empty_list."
+        else:
+            advice = f"Set record_path to where they are, or to {WHOLE} if the answer is one record."
+        detail = client.explanation_in(answer.json)
+        raise StepError(f"{client.server} gave no list of records {where}. {advice}", detail=detail)
+
+    @cached_property
+    def ids(self) -> list[str | None] | None:
+        if self.id_path is None:
+            return None
+        # Of a copy, so that the fields of each record are let go at once.
+        return [Node(record.json).at(self.id_path).text or None for record in self.records]
+
+    @cached_property
+    def hashes(self) -> tuple[int, ...]:
+        """Equal for the same record."""
+        ids = self.ids or [None] * len(self.records)
+        return tuple(hash(id_ or record.json) for id_, record in zip(ids, self.records, strict=True))
+
+    @property
+    def json(self) -> bytes:
+        return b"[%b]" % b",".join(record.json for record in self.records)
+
+
+def _place_of_list(answer: Node) -> str:
+    if answer.is_list:
+        return WHOLE
+    for first in _USUAL_PLACES:
+        for fields in ((first,), *((first, second) for second in _USUAL_PLACES)):
+            if answer.below(fields).is_list:
+                return str(AnswerPath(fields))
+    return ""

@@ -1,0 +1,164 @@
+"""Walks through an API's pages."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urljoin
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.http import HttpError
+from connections.connectors.base.http_messages import Request
+from connections.connectors.base.source import Values
+from connections.connectors.rest.client import Asker
+from connections.connectors.rest.pages import Page
+from connections.connectors.rest.paths import AnswerPath
+from connections.connectors.rest.request import RestRequest
+from connections.connectors.rest.signs import next_in_link_header
+from connections.connectors.rest.tally import Tally
+from connections.connectors.rest.templates import Unfit, Verbatim
+
+_NO_SUCH_PAGE = (404, 416)
+# These may also mean that an API will page no deeper.
+_BAD_PAGE = (400, 422)
+
+
+class Pager:
+    """For one set of values. The pages are all there are only if the iteration ends without an error."""
+
+    def __init__(self, asker: Asker, request: RestRequest, values: Values, warn: Callable[[str], None]) -> None:
+        self._asker = asker
+        self._request = request
+        self._values = values
+        self._warn = warn
+        self._server = asker.client.server
+        self._tally = Tally(request, self._server)
+        self._size = request.page_size
+        self._fetched: dict[int | None, Page | HttpError] = {}
+
+    def __iter__(self) -> Iterator[Page]:
+        walk = self._by_position if self._request.paging in ("page", "offset") else self._by_pointer
+        for page in walk():
+            self._tally.add(page)
+            yield page
+        self._tally.close(page)
+
+    def _request_for(self, position: Any) -> Request:
+        request = self._request
+        given = {request.position_parameter: position, request.size_parameter: self._size}
+        paging = {name: value for name, value in given.items() if name and value is not None}
+        try:
+            return self._asker.request(self._values, *((paging, {}) if request.paging_in == "query" else ({}, paging)))
+        except Unfit as unfit:
+            raise StepError(f"The parameter {unfit.name} {unfit.cause}.") from None
+
+    def _fetch(self, request: Request) -> Page:
+        return Page.of(self._asker.ask(request), self._request, self._asker.client)
+
+    def _by_pointer(self) -> Iterator[Page]:
+        """Each answer has the next cursor or link. A page may be empty though more follow."""
+        request, asked = self._request, self._request_for(None)
+        path = AnswerPath.parse(request.next_path)
+        followed: set[int] = set()
+        while True:
+            page = self._fetch(asked)
+            yield page
+            if request.paging == "none" or self._tally.signs_in(page).denies_more:
+                break
+            found = page.answer.at(path)
+            found = found.fields.get("href", found)
+            pointer = found.text * found.has_content if request.next_path else next_in_link_header(page.answer)
+            if not pointer:
+                break
+            if hash(pointer) in followed:
+                if not page.records:
+                    break
+                raise StepError(
+                    f"{self._server} gave the same {request.paging} twice, so its pages would never end. "
+                    "Check next_path and page_parameter."
+                )
+            followed.add(hash(pointer))
+            if request.paging == "link":
+                asked = replace(asked, url=self._joined(asked.url, pointer))
+            else:
+                asked = self._request_for(pointer if found.json.startswith(b'"') else Verbatim(pointer))
+        is_full = request.size_parameter and len(page.records) == self._size
+        if is_full and not followed and not self._tally.is_surely_last(page):
+            self._warn("The only page was full. If the API has more records than that, check the paging's options.")
+
+    def _joined(self, url: str, link: str) -> str:
+        try:
+            return urljoin(url, link)
+        except ValueError:
+            raise StepError(f"{self._server} gave a next link that is not an address.") from None
+
+    def _by_position(self) -> Iterator[Page]:
+        """Goes on until a page is empty, as an API may give fewer records than it is asked for."""
+        by_page = self._request.paging == "page"
+        position = self._request.start_at
+        if position is None:
+            position = self._first_page() if by_page else 0
+        if by_page:
+            self._adopt_the_size(position)
+        page = self._take(position)
+        if isinstance(page, HttpError):
+            raise page
+        while True:
+            yield page
+            if not page.records:
+                return
+            position += 1 if by_page else len(page.records)
+            following = self._take(position)
+            if isinstance(following, HttpError):
+                if following.status in _NO_SUCH_PAGE or self._tally.is_surely_last(page):
+                    return
+                advice = f"That was after {self._tally.records:,} records. If they end there, set total_path."
+                raise StepError(f"{following} {advice}", detail=following.detail)
+            if self._tally.has_seen(following) and self._tally.is_surely_last(page):
+                return
+            page = following
+
+    def _peek(self, position: int | None) -> Page | HttpError:
+        if position not in self._fetched:
+            try:
+                self._fetched[position] = self._fetch(self._request_for(position))
+            except HttpError as error:
+                if error.status not in (*_NO_SUCH_PAGE, *_BAD_PAGE):
+                    raise
+                self._fetched[position] = error
+        return self._fetched[position]
+
+    def _take(self, position: int) -> Page | HttpError:
+        self._peek(position)
+        return self._fetched.pop(position)
+
+    def _hashes_at(self, position: int | None) -> tuple[int, ...]:
+        page = self._peek(position)
+        return () if isinstance(page, HttpError) else page.hashes
+
+    def _first_page(self) -> int:
+        """Where pages count from 1, page 0 may be refused, empty, the first, the last, or all of them."""
+        try:
+            zero = self._hashes_at(0)
+        except StepError as error:
+            if error.stage:
+                raise
+            advice = "That was for page 0. If the API counts pages from 1, set start_at: 1."
+            raise type(error)(f"{error} {advice}", detail=error.detail) from None
+        if not zero:
+            return 0 if isinstance(self._peek(1), HttpError) and isinstance(self._peek(0), Page) else 1
+        if zero == self._hashes_at(1):
+            return 1
+        unnumbered = self._hashes_at(None)
+        if unnumbered in ((), zero):
+            return 0
+        if unnumbered == self._hashes_at(1):
+            return 1
+        raise StepError(f"It cannot be told whether the pages count from 0 or from 1. Set start_at.")
+
+    def _adopt_the_size(self, first: int) -> None:
+        """An API that caps its pages may still skip the size that it was asked for, for each earlier page."""
+        given = self._hashes_at(first)
+        is_short = self._request.size_parameter and 0 < len(given) < self._size
+        if is_short and self._hashes_at(first + 1) not in ((), given):
+            self._size = len(given)
+            self._fetched.clear()

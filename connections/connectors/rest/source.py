@@ -1,0 +1,83 @@
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.cells import decode_exactly
+from connections.connectors.base.json_records import (
+    RecordDecoder,
+    describe_records,
+    sample_of_records,
+    suggest_for_records,
+)
+from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Values
+from connections.connectors.rest.client import Asker, probe
+from connections.connectors.rest.options import RestConnection
+from connections.connectors.rest.pages import Page
+from connections.connectors.rest.paging import Pager
+from connections.connectors.rest.request import RestRequest
+
+_RECORDS_TO_GO_BY = 500
+_PAGES_TO_GO_BY = 5
+
+
+class RestSource(Source):
+    connection: RestConnection
+
+    _asker: Asker | None = None
+    # What `describe` has begun to read, so that `read` does not ask for it again.
+    _begun: tuple[QueryShape, Iterator[Page]] | None = None
+
+    def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        pages = self._pages(query, runs)
+        first = list(islice(pages, 1))
+        shape = describe_records(_records(first), RestRequest.model_validate_json(query).names)
+        self._begun = shape, chain(first, pages)
+        return shape
+
+    def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        if self._begun is None:
+            self.describe(query, runs)
+        assert self._begun
+        (shape, pages), self._begun = self._begun, None
+        decoder, has_records = RecordDecoder(shape, picks), False
+        for page in pages:
+            has_records = True
+            yield replace(decoder.decode(page.json), records=pa.array(page.ids, pa.string()) if page.ids else None)
+        if has_records:
+            decoder.report(self.warn)
+
+    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
+        return suggest_for_records(self._first_records(query, runs, _RECORDS_TO_GO_BY))
+
+    def sample(self, query: str, values: Values, most: int) -> Sample:
+        return sample_of_records(self._first_records(query, [values], most))
+
+    def probe(self) -> str:
+        return probe(self.connection, self.control)
+
+    def close(self) -> None:
+        if self._asker:
+            self._asker.close()
+
+    def _pages(self, query: str, runs: Sequence[Values]) -> Iterator[Page]:
+        """Those that have records."""
+        request = RestRequest.model_validate_json(query)
+        self.close()
+        self._asker = asker = Asker(self.connection, request, self.control)
+        return (page for values in runs for page in Pager(asker, request, values, self.warn) if page.records)
+
+    def _first_records(self, query: str, runs: Sequence[Values], most: int) -> list[Any]:
+        records: list[Any] = []
+        for page in islice(self._pages(query, runs), _PAGES_TO_GO_BY):
+            records += _records([page])
+            if len(records) >= most:
+                break
+        return records[:most]
+
+
+def _records(pages: Sequence[Page]) -> list[Any]:
+    return [record for page in pages for record in decode_exactly(page.json)]
