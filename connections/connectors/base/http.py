@@ -175,20 +175,24 @@ class HttpClient:
             raise self.error_for(response)
 
     def _send_logged_in(self, request: Request) -> Response:
-        self._await_turn()
+        self._take_turn()
         if self._connection.login_method != "oauth2":
             return self._send(request, self._connection.login, self.server)
         token = self._live_token()
         response = self._send(request, Login.bearer(token), self.server)
         if response.status != 401:
             return response
-        self._await_turn()
+        self._take_turn()
         return self._send(request, Login.bearer(self._live_token(refused=token)), self.server)
 
-    def _await_turn(self) -> None:
+    def await_turn(self) -> None:
+        """Returns once the rate limit allows a request."""
+        self._control.sleep(self._next_turn - time.monotonic())
+
+    def _take_turn(self) -> None:
         if self._gap_seconds:
             with self._turn_lock:
-                self._control.sleep(self._next_turn - time.monotonic())
+                self.await_turn()
                 self._next_turn = time.monotonic() + self._gap_seconds
 
     def _live_token(self, refused: str | None = None) -> str:

@@ -13,6 +13,7 @@ from connections.connectors.rest.paths import AnswerPath
 
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
+_FAILURES = {"success": "false", "ok": "false", "status": "error"}
 
 
 class NotJson(Exception):
@@ -96,5 +97,5 @@ class Node:
         for name in ("error", "errors"):
             if name in said and said[name].has_content:
                 return said[name].text
-        has_failed = any(name in said and said[name].text == "false" for name in ("success", "ok"))
+        has_failed = any(name in said and said[name].text.lower() == word for name, word in _FAILURES.items())
         return self.text if has_failed else ""

@@ -55,6 +55,8 @@ class RestDelivery(Endpoint, Delivery):
     def _options_agree(self) -> Self:
         if self.envelope and BodyTemplate(self.envelope).names != [ROWS]:
             raise invalid(Problem(("envelope",), f"This needs ${ROWS} once, and no other $name. Columns go in body."))
+        if self.index_path and not self.error_path:
+            raise invalid(Problem(("error_path",), "This is required with index_path."))
         for name in ("id_path", "error_path"):
             if self.rows_per_request > 1 and getattr(self, name).startswith("header:"):
                 raise invalid(Problem((name,), "A header tells of one row, so this needs rows_per_request: 1."))

@@ -1,0 +1,40 @@
+"""The record of what was sent. A request is in it before it leaves, so the record outlasts a killed process."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, BinaryIO
+
+from connections.connectors.base.http_messages import Request
+from connections.connectors.rest.outcomes import Outcome, State
+from connections.connectors.rest.rows import Row
+from connections.connectors.rest.templates import to_json
+
+FILE_NAME = "sent.jsonl"
+
+
+class Journal:
+    def __init__(self, file: BinaryIO, key_header: str) -> None:
+        self._file = file
+        self._key_header = key_header
+        self.requests = 0
+        self.rows: Counter[State] = Counter()
+
+    def begin(self, request: Request, rows: Sequence[Row]) -> None:
+        self.requests += 1
+        said = {"outcome": "sending", "method": request.method, "key": request.headers.get(self._key_header)}
+        self._write(rows, [said | {"path": row.address} for row in rows])
+
+    def end(self, rows: Sequence[Row], outcomes: Sequence[Outcome], status: int | None) -> None:
+        self.rows.update(outcome.state for outcome in outcomes)
+        said = [{"outcome": each.state.value, "status": status, "id": each.id, "error": each.error} for each in outcomes]
+        self._write(rows, said)
+
+    def _write(self, rows: Sequence[Row], said: Sequence[dict[str, Any]]) -> None:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        for row, about in zip(rows, said, strict=True):
+            line = {"request": self.requests, "at": now, **{name: v for name, v in about.items() if v}}
+            # In JSON, a line break can only stand between values.
+            text = to_json(line | {"values": row.values}).replace("\n", " ").replace("\r", " ")
+            self._file.write(f"{text}\n".encode())
+        self._file.flush()

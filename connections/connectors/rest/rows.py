@@ -1,0 +1,105 @@
+"""Turns rows into requests."""
+
+import hashlib
+import math
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from connections.connectors.base.batch import as_text
+from connections.connectors.base.http_messages import Request
+from connections.connectors.base.target import Load
+from connections.connectors.base.types import Kind
+from connections.connectors.rest.sending import ROW_KEY, ROWS, RestDelivery
+from connections.connectors.rest.templates import BodyTemplate, Unfit, Verbatim, to_json
+
+
+def json_values(values: pa.Array, kind: Kind) -> list[Any]:
+    """For templates."""
+    if kind in (Kind.DECIMAL, Kind.JSON):
+        return [text and Verbatim(text) for text in as_text(values, kind).to_pylist()]
+    if kind in (Kind.UUID, Kind.BINARY):
+        values = as_text(values, kind)
+    elif pa.types.is_temporal(values.type):
+        return [None if value is None else value.isoformat() for value in values.to_pylist()]
+    return list(values.to_pylist())
+
+
+def refuse_infinite(values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise Unfit(name, "is not a finite number, which JSON cannot hold")
+
+
+@dataclass(frozen=True)
+class Row:
+    """`position` counts in what was written at once. `address` follows the connection's url."""
+
+    position: int
+    values: dict[str, Any]
+    address: str
+    body: Any
+    key: str
+
+
+class Shaper:
+    def __init__(self, delivery: RestDelivery, load: Load, url: str) -> None:
+        self._delivery = delivery
+        self._url = url
+        self._address = delivery.address
+        self._body = BodyTemplate(delivery.body) if delivery.body else None
+        self._envelope = BodyTemplate(delivery.envelope or f"${ROWS}")
+        self._is_bare = delivery.method == "DELETE" and bool(self._address.names) and not delivery.body
+        self._needs_keys = bool(delivery.idempotency_header or (self._body and ROW_KEY in self._body.names))
+        # A rerun has the time of the execution that it repeats.
+        run = load.as_of.timestamp() if load.as_of and delivery.idempotency_scope == "run" else None
+        self._scope = [load.project, load.origin, run, delivery.method, url]
+        self._times_seen: Counter[str] = Counter()
+
+    def row(self, position: int, values: dict[str, Any]) -> Row:
+        """Raises `Unfit`."""
+        refuse_infinite(values)
+        address, key = self._address.fill(values), ""
+        if self._needs_keys:
+            content = _key([*self._scope, address, self._body_of(values, key)])
+            # Two equal rows are two records, and not one that is sent twice.
+            self._times_seen[content] += 1
+            key = _key([content, self._times_seen[content]])
+        return Row(position, values, address, self._body_of(values, key), key)
+
+    def _body_of(self, values: dict[str, Any], key: str) -> Any:
+        return self._body.fill(values | {ROW_KEY: key}) if self._body else values
+
+    def groups(self, rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+        """Rows keep their order, so only neighbours with the same address share a request."""
+        start = 0
+        for end in range(1, len(rows) + 1):
+            is_full = end - start == self._delivery.rows_per_request
+            if is_full or end == len(rows) or rows[end].address != rows[start].address:
+                yield rows[start:end]
+                start = end
+
+    def request(self, rows: Sequence[Row]) -> Request:
+        delivery = self._delivery
+        content = self._envelope.fill({ROWS: [row.body for row in rows]}) if delivery.sends_lists else rows[0].body
+        headers = delivery.header_values
+        if delivery.idempotency_header:
+            headers[delivery.idempotency_header] = _key([delivery.envelope, *(row.key for row in rows)])
+        return Request(
+            delivery.method,
+            self._url + rows[0].address,
+            None if self._is_bare and not delivery.sends_lists else to_json(content).encode(),
+            headers,
+            changes=True,
+            # A second DELETE is harmless, but its answer would not tell what became of the first.
+            is_repeatable=bool(delivery.idempotency_header) or delivery.method == "PUT",
+        )
+
+
+def _key(parts: list[Any]) -> str:
+    """Some APIs take only a UUID."""
+    return str(uuid.UUID(bytes=hashlib.sha256(to_json(parts).encode()).digest()[:16], version=4))
