@@ -13,7 +13,7 @@ from urllib3.util.connection import create_connection
 from connections.connectors.base.outbound import Endpoint, permitted_addresses
 
 # Its lines quote addresses, which may hold an API key or a patient's number.
-logging.getLogger("urllib3").propagate = False
+logging.getLogger("urllib3").setLevel(logging.CRITICAL)
 
 
 class HandshakeError(failures.SSLError):

@@ -3,7 +3,6 @@
 import codecs
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import Any
 
 import msgspec
 from msgspec import Raw

@@ -1,6 +1,5 @@
 from collections.abc import Mapping
 from contextlib import closing
-from functools import partial
 from typing import Any, ClassVar
 
 from connections.connectors.base.control import Control
@@ -9,7 +8,7 @@ from connections.connectors.base.http import HttpClient, status_text
 from connections.connectors.base.http_messages import Request, Response
 from connections.connectors.rest.answers import Node, NotJson
 from connections.connectors.rest.options import RestConnection
-from connections.connectors.rest.paths import AnswerPath, optional_path
+from connections.connectors.rest.paths import optional_path
 from connections.connectors.rest.request import RestQuestion
 from connections.connectors.rest.templates import AddressTemplate, BodyTemplate, to_json
 

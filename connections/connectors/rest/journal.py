@@ -27,7 +27,9 @@ class Journal:
 
     def end(self, rows: Sequence[Row], outcomes: Sequence[Outcome], status: int | None) -> None:
         self.rows.update(outcome.state for outcome in outcomes)
-        said = [{"outcome": each.state.value, "status": status, "id": each.id, "error": each.error} for each in outcomes]
+        said = [
+            {"outcome": each.state.value, "status": status, "id": each.id, "error": each.error} for each in outcomes
+        ]
         self._write(rows, said)
 
     def _write(self, rows: Sequence[Row], said: Sequence[dict[str, Any]]) -> None:

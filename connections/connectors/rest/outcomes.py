@@ -142,7 +142,9 @@ class Judge:
 
     def _with_id(self, result: Node) -> Outcome | None:
         found = result.at(self._id_path).text if self._id_path else ""
-        return Outcome(State.SENT, id=self._client.without_secrets(found)) if found else None
+        if "?" in found:  # an address, which may repeat the API key
+            found = self._client.without_secrets(found)
+        return Outcome(State.SENT, id=found) if found else None
 
     def _refused(self, error: str, cause: str) -> Outcome:
         return Outcome(State.REFUSED, error=self._client.without_secrets(error)[:2000], cause=cause)

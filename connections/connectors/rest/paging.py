@@ -153,7 +153,7 @@ class Pager:
             return 0
         if unnumbered == self._hashes_at(1):
             return 1
-        raise StepError(f"It cannot be told whether the pages count from 0 or from 1. Set start_at.")
+        raise StepError("It cannot be told whether the pages count from 0 or from 1. Set start_at.")
 
     def _adopt_the_size(self, first: int) -> None:
         """An API that caps its pages may still skip the size that it was asked for, for each earlier page."""

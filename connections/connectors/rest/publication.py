@@ -121,7 +121,7 @@ class Sending(Rehearsal):
         except (StepError, Stopped) as error:
             state = State.UNKNOWN if request.tries_in_doubt or isinstance(error, Unclear) else State.NOT_SENT
             outcome = Outcome(state, error=getattr(error, "detail", "")[:2000])
-            self._journal.end(rows, [outcome] * len(rows), response and response.status)
+            self._journal.end(rows, [outcome] * len(rows), response.status if response else None)
             if isinstance(error, StepError) and state is State.UNKNOWN:
                 raise _unknown(str(error), len(rows), error.detail) from None
             raise

@@ -63,12 +63,13 @@ class RestRequest(RestQuestion):
     )
     total_path: InAnswer = Field(
         "",
-        description="Where the answer counts all records, such as meta.total or header:X-Total-Count. It is checked.",
+        description="Where the answer counts all records, such as meta.total or header:X-Total-Count.",
     )
     id_path: InBody = Field("", description="What tells a record from all others, such as id. Rejects are named by it.")
     allow_repeats: bool = Field(False, description="Accepts a record that an earlier page had too.")
     allow_more: bool = Field(False, description="Accepts a last page that seems to say that there are more records.")
     omits_empty_list: bool = Field(False, description="For an API that leaves record_path out when it has no records.")
+    omits_empty_fields: bool = Field(False, description="Accepts a read in which no record has some mapped field.")
     max_pages: int = Field(100_000, ge=1, le=10_000_000, description="A read that needs more pages fails.")
 
     @model_validator(mode="after")

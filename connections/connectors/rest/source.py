@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.cells import decode_exactly
+from connections.connectors.base.errors import StepError
 from connections.connectors.base.json_records import (
     RecordDecoder,
     describe_records,
@@ -47,8 +48,13 @@ class RestSource(Source):
         for page in pages:
             has_records = True
             yield replace(decoder.decode(page.json), records=pa.array(page.ids, pa.string()) if page.ids else None)
-        if has_records:
-            decoder.report(self.warn)
+        if late := decoder.late_keys:
+            self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(late)}.")
+        if has_records and decoder.missing_keys and not RestRequest.model_validate_json(query).omits_empty_fields:
+            raise StepError(
+                f"No record has the field {', '.join(decoder.missing_keys)}, which the mapping reads. "
+                "Correct the mapping or, if the API leaves out the fields that have no value, set omits_empty_fields."
+            )
 
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         return suggest_for_records(self._first_records(query, runs, _RECORDS_TO_GO_BY))

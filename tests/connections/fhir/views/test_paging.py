@@ -186,7 +186,9 @@ def test_a_page_s_total_stands_in_for_a_refused_count(fhir):
 )
 def test_an_unknown_search_parameter_is_never_passed_over(fhir, monkeypatch, lenient, words):
     preferences, send = set(), HttpClient._send
-    monkeypatch.setattr(HttpClient, "_send", lambda *given: preferences.add(given[1].headers.get("Prefer")) or send(*given))
+    monkeypatch.setattr(
+        HttpClient, "_send", lambda *given: preferences.add(given[1].headers.get("Prefer")) or send(*given)
+    )
     fhir.faults.lenient_search = lenient
     with pytest.raises(StepError, match=words):
         fhir.ids({"search": {"sex": "male"}})
