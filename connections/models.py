@@ -29,7 +29,7 @@ class Connection(Defined):
     @property
     def place(self) -> str:
         definition = self.definition()
-        return str(getattr(definition, "url", None) or getattr(definition, "file", ""))
+        return str(next(filter(None, (getattr(definition, name, "") for name in ("url", "file", "path"))), ""))
 
     @property
     def surroundings(self) -> Surroundings:

@@ -2,11 +2,10 @@
 
 from django.db import transaction
 
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.errors import Skipped, StepError
 from connections.connectors.base.procedure import Plain, bare
 from executions.models import UNFINISHED, Execution, Status, StepKind, StepOutput, StepRun
 from jobs.engine.parameter_values import OutputReference
-from jobs.engine.parameters import Skipped
 from projects.problems import one_of
 
 

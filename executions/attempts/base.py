@@ -10,13 +10,12 @@ from typing import Any
 from django.db import Error, close_old_connections
 
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped, TransientError
+from connections.connectors.base.errors import OutcomeUnknown, Safeguard, Skipped, StepError, Stopped, TransientError
 from executions import leases
 from executions.definitions import FrozenPlan
 from executions.models import Exposure, LogLine, Status, StepRun
 from executions.recovery import step_settle
 from executions.states import is_asked_to_stop, move, step_requeue, step_retry, stopped
-from jobs.engine.parameters import Skipped
 from projects.encryption import WrongKey
 from projects.problems import InvalidDefinition
 

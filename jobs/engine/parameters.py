@@ -24,10 +24,6 @@ _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 OutputLookup = Callable[[OutputReference], Plain]
 
 
-class Skipped(Exception):
-    """A step's values say that it is not to run. The message says why, and holds none of them."""
-
-
 def with_outputs(
     parameter_set: ParameterSetDefinition, overrides: Mapping[str, str], outputs: OutputLookup
 ) -> ParameterSetDefinition:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Protocol
 
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.errors import Skipped, StepError
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.procedure import (
     RETURN_STATUS,
@@ -25,7 +25,7 @@ from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Counts
 from connections.connectors.registry import kind_named
 from jobs.engine.holds import refuse_held_call
-from jobs.engine.parameters import OutputLookup, Skipped, resolve_inputs
+from jobs.engine.parameters import OutputLookup, resolve_inputs
 from jobs.engine.procedure_definitions import ProcedureDefinition, comparable
 from jobs.engine.report import MAX_VALUE_CHARACTERS
 

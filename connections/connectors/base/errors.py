@@ -44,3 +44,7 @@ class QueryError(StepError):
 
 class Stopped(Exception):
     """Somebody asked the step to stop."""
+
+
+class Skipped(Exception):
+    """A step's values or its source say that it has nothing to do. The message says why, and holds no value."""

@@ -135,6 +135,12 @@ class Source(ABC):
     def probe(self) -> str:
         """Reads as little as proves that it may, and says so in a sentence. Its errors carry their stage."""
 
+    def take_up(self, *, adds_rows: bool, loaded: Sequence[Any]) -> None:  # noqa: B027
+        """Told first, and only to a job's own source.
+
+        Where the step only `adds_rows`, some may be left for next time. `loaded` is what is left of earlier follow-ups.
+        """
+
     def note_rejects(self, rows: Sequence[int | None]) -> None:  # noqa: B027
         """By their numbers, from 1 in the order of `read`. None is a row that a transform made of several."""
 
@@ -142,8 +148,9 @@ class Source(ABC):
         """What is to be done at the source once the load is committed, as JSON values. None if nothing is."""
         return None
 
-    def finish(self, follow_up: Any) -> None:  # noqa: B027
-        """Does it. After a crash, another process may do so, and for a second time."""
+    def finish(self, follow_up: Any) -> Any:
+        """Does it, and gives what is left of it. After a crash, another process may do so, and for a second time."""
+        return None
 
     @abstractmethod
     def close(self) -> None: ...
