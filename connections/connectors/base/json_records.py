@@ -38,7 +38,7 @@ def describe_records(records: Iterable[Any], parameters: Sequence[str] = ()) -> 
 
 def suggest_for_records(records: Sequence[Any]) -> Suggestion:
     """Objects unfold into a column for each field, and lists stay JSON."""
-    columns = named_columns((source, json_type(values)) for source, values in unfolded(records))
+    columns = named_columns((".".join(path), json_type(values)) for path, values in unfolded(records))
     return Suggestion(columns, is_settled=bool(columns))
 
 
@@ -48,20 +48,20 @@ def sample_of_records(records: Sequence[Any]) -> Sample:
     return Sample(columns, plain(rows), suggest_for_records(records).columns)
 
 
-def unfolded(records: Sequence[Any], prefix: str = "", level: int = 0) -> Iterator[tuple[str, list[Any]]]:
-    """Each `from` that is worth a column, with its values other than null."""
+def unfolded(records: Sequence[Any], prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
+    """Each path that is worth a column, with its values other than null."""
     for key in keys_of(records):
         values = [record[key] for record in records if isinstance(record, dict) and record.get(key) is not None]
         fields = {field for value in values if isinstance(value, dict) for field in value}
         if (
-            level < _UNFOLDED_LEVELS
+            len(prefix) < _UNFOLDED_LEVELS
             and 0 < len(fields) <= _UNFOLDED_FIELDS
             and all(isinstance(value, dict) for value in values)
             and all(field and not set(field) & set(".[]") for field in fields)
         ):
-            yield from unfolded(values, f"{prefix}{key}.", level + 1)
+            yield from unfolded(values, (*prefix, key))
         else:
-            yield prefix + key, values
+            yield (*prefix, key), values
 
 
 def by_key(shape: QueryShape, picks: Sequence[Pick]) -> list[tuple[str, Pick]]:
@@ -128,13 +128,17 @@ class RecordDecoder:
             picks = [replace(pick, position=names.index(key)) for key, pick in self._picks]
             fields = list(map(_field_name, names))
             self._is_rewritten = bool(self._renamed) or fields != names
-            self._rows = RowDecoder(fields, True, picks, lambda page, row: msgspec.json.decode(page, type=list[row]))
+            self._rows = RowDecoder(fields, True, picks, _rows_in)
         return self._rows
 
     def _respelt(self, record: dict[str, Raw]) -> dict[str, Raw]:
         """A key that is spelt as the mapping has it wins."""
         alike = {wanted: record[key] for key, wanted in self._renamed.items() if key in record}
         return {_field_name(key): value for key, value in (alike | record).items()}
+
+
+def _rows_in(page: bytes, row_type: Any) -> list[Any]:
+    return msgspec.json.decode(page, type=list[row_type])
 
 
 def _field_name(key: str) -> str:

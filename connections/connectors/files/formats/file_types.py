@@ -21,7 +21,7 @@ _LABELS: dict[Format, str] = {
 }
 _ENDINGS: dict[Format, tuple[str, ...]] = {
     "csv": (".csv", ".tsv", ".tab", ".txt"),
-    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "excel": (".xlsx", ".xlsm", ".xls", ".ods"),
     "json": (".json",),
     "jsonl": (".jsonl", ".ndjson"),
     "xml": (".xml",),
@@ -110,4 +110,5 @@ def _begins_as(expected: Format, head: bytes, layout: FileLayout) -> bool:
     if head.startswith((*_OTHER_SIGNATURES, *_SIGNATURES["excel"])):
         return False
     text = head.decode(marked_encoding(head) or layout.encoding or "utf-8", "replace").lstrip("\ufeff \t\r\n")
-    return "\0" not in text and bool(re.match(_BEGINNINGS[expected], text, re.IGNORECASE))
+    is_binary = re.match(r"[^\r\n]*\0", text) or len(re.findall(r"[\0-\x08\x0e-\x19]", text)) > 2 + len(text) / 30
+    return not is_binary and bool(re.match(_BEGINNINGS[expected], text, re.IGNORECASE))

@@ -32,8 +32,8 @@ class FileLayout(Definition):
         le=1000,
         description="CSV and Excel: the line with the columns' names, or 0 for none. Left out: found in the file.",
     )
-    footer_rows: int = Field(
-        0, ge=0, le=1000, description="CSV and Excel: how many filled rows at the end, such as totals, are not data."
+    footer_rows: int | None = Field(
+        None, ge=0, le=1000, description="CSV and Excel: how many filled rows at the end, such as totals, are not data."
     )
     decimal_mark: Literal["auto", "point", "comma"] = Field(
         "auto", description="Settles whether 1,234 is above a thousand (`point`) or below two (`comma`)."
@@ -45,6 +45,7 @@ class FileLayout(Definition):
         None, ge=1800, le=2100, description="The earliest year that two digits can mean: with 1930, 29 is 2029."
     )
     empty_values: list[Text] = Field([], max_length=20, description="Texts that stand for no value, such as `NA`.")
+    optional_columns: list[Text] = Field([], max_length=1000, description="Columns that a file may lack altogether.")
     keep_spaces: bool = Field(False, description="CSV, Excel and XML: keeps the spaces before and after a text.")
     merged_cells: Literal["stop", "repeat", "first"] = Field(
         "stop", description="Excel: whether a cell that spans rows gives its value to each of them, or to the first."

@@ -1,0 +1,157 @@
+"""CSV and TSV."""
+
+import re
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import chain, islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.files.formats.delimited import Dialect, Unfinished
+from connections.connectors.files.formats.grid import Grid, GridTable
+from connections.connectors.files.formats.headers import HEAD_ROWS, Row, column_names, find_header, likely_header
+from connections.connectors.files.formats.limits import MAX_RECORD_BYTES
+from connections.connectors.files.formats.table import limit_columns
+from connections.connectors.files.formats.text import Text, whole_lines
+
+_SEPARATORS = ",;\t|"
+# For a file of one column, whose values may hold any of those.
+_NO_SEPARATOR = "\x1f"
+_QUOTES = {"double": '"', "single": "'", "none": ""}
+_HEAD_BYTES = 4 * 2**20
+_BEYOND = "has a value beyond the last column that the header names"
+
+
+@dataclass(frozen=True)
+class _Form:
+    """Rows begin at `first_line`. Each has `width` fields, of which those after the named ones are empty."""
+
+    dialect: Dialect
+    names: list[str]
+    width: int
+    first_line: int
+
+
+class CsvTable(GridTable):
+    @property
+    def names(self) -> list[str]:
+        return self._form.names
+
+    @property
+    def presumes_point(self) -> bool:
+        return self._form.dialect.separator in (",", _NO_SEPARATOR)
+
+    @cached_property
+    def _text(self) -> Text:
+        return Text(self)
+
+    @cached_property
+    def _form(self) -> _Form:
+        head, header_row = self._head(), self.layout.header_row
+        # Excel's own way to name the separator.
+        hint = re.match(r'"?sep=([\t -~])"?[,;\t ]*(?=[\r\n])', head, re.IGNORECASE)
+        candidates = {}
+        for separator in self.layout.separator_mark or (hint[1] if hint else _SEPARATORS + _NO_SEPARATOR):
+            dialect = Dialect(separator, _QUOTES[self.layout.quote], self.layout.keep_spaces)
+            rows = (row for row in dialect.rows(head[hint.end() if hint else 0 :], 1, is_last=True) if any(row.cells))
+            candidates[dialect] = list(islice((row for row in rows if row.line >= (header_row or 0)), HEAD_ROWS))
+        dialect = max(candidates, key=lambda each: _fit(each, candidates[each], header_row))
+        header = find_header(candidates[dialect], header_row)
+        below = [row for row in candidates[dialect] if row.line > header.line]
+        usual = Counter(len(row.cells) for row in below).most_common(1)[0][0] if below else 0
+        named, width = header.extent or usual, len(header.cells) or usual
+        # Some programs end each row with a separator, or only the header.
+        if usual >= named and 2 * sum(len(row.cells) == usual and row.extent <= named for row in below) > len(below):
+            width = usual
+        limit_columns(width)
+        if header.line > 1:
+            self.control.note(f"A file has its header on line {header.line}. The lines above it are not data.")
+        breaks = len(re.findall(r"\r\n?|\n", " ".join(filter(None, header.cells))))
+        first_line = max(header.line + breaks, bool(hint)) + 1
+        return _Form(dialect, column_names(header, named), width, first_line)
+
+    def _head(self) -> str:
+        head = b""
+        with closing(whole_lines(self._text.chunks())) as chunks:
+            for chunk in chunks:
+                head += chunk
+                if len(head) > _HEAD_BYTES or head.count(b"\n") > 2 * HEAD_ROWS + (self.layout.header_row or 0):
+                    break
+        return head.decode()
+
+    def grids(self) -> Generator[Grid, None, None]:
+        form, line, rest = self._form, 1, b""
+        with closing(whole_lines(self._text.chunks())) as chunks:
+            for chunk in chain(chunks, [b""]):
+                text, rest = rest + chunk, b""
+                if line < form.first_line:
+                    *above, text = re.split(rb"\r\n?|\n", text, maxsplit=form.first_line - line)
+                    line += len(above)
+                if chunk and len(text) <= MAX_RECORD_BYTES:
+                    text, rest = _cut_outside_quotes(text, form.dialect.quote.encode())
+                if not text:
+                    continue
+                if found := form.dialect.in_bulk(text, line, form.width):
+                    grid, line = found
+                else:
+                    text, is_last = text + rest, not chunk or len(text) > MAX_RECORD_BYTES
+                    grid, line, rest = self._row_by_row(text, line, is_last)
+                yield _named_columns_only(grid, len(form.names))
+
+    def _row_by_row(self, text: bytes, line: int, is_last: bool) -> tuple[Grid, int, bytes]:
+        """Also the number of the next line, and what is left of the text."""
+        width, rows, rest = self._form.width, [], b""
+        try:
+            for row in self._form.dialect.rows(text.decode(), line, is_last=is_last):
+                if any(row.cells):
+                    rows.append(row if len(row.cells) == width else _ragged(row, width))
+            line += text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+        except Unfinished as unfinished:
+            line, rest = unfinished.line, unfinished.rest.encode()
+        columns = [pa.array([row.cells[n] or None for row in rows], pa.string()) for n in range(width)]
+        problems = pa.array([row.problem for row in rows], pa.string())
+        return Grid(columns, pa.array([row.line for row in rows], pa.int64()), problems), line, rest
+
+
+def _fit(dialect: Dialect, rows: Sequence[Row], header_row: int | None) -> tuple[int, ...]:
+    """The right separator splits the header, and splits most rows into as many fields."""
+    if not rows:
+        return ()
+    header = likely_header(rows) if header_row is None else rows[0]
+    if len(header.cells) == 1 or header.problem:
+        return (0, dialect.separator == _NO_SEPARATOR)
+    alike = sum(row.line >= header.line and header.extent <= len(row.cells) <= len(header.cells) + 1 for row in rows)
+    return (1, header_row is not None or header.could_be_header, alike, header.filled)
+
+
+def _cut_outside_quotes(text: bytes, quote: bytes) -> tuple[bytes, bytes]:
+    """Only so that Arrow can take the text. A wrong cut costs time and changes nothing."""
+    end = len(text)
+    if quote and quote in text and text.count(quote) % 2:
+        with suppress(ValueError):
+            odd = 1
+            for _ in range(1000):
+                start = text.rindex(b"\n", 0, end - 1) + 1
+                odd, end = (odd + text.count(quote, start, end)) % 2, start
+                if not odd:
+                    return text[:end], text[end:]
+    return text, b""
+
+
+def _ragged(row: Row, width: int) -> Row:
+    count = len(row.cells)
+    problem = row.problem or f"has {count} field{'s' * (count != 1)}, where the file's rows have {width}"
+    return Row(row.line, [*row.cells, *[None] * width][:width], problem)
+
+
+def _named_columns_only(grid: Grid, count: int) -> Grid:
+    if len(grid.columns) == count:
+        return grid
+    beyond = reduce(pc.or_, (column.is_valid() for column in grid.columns[count:]))
+    problems = pc.if_else(beyond, _BEYOND, pa.scalar(None, pa.string()))
+    problems = problems if grid.problems is None else pc.coalesce(grid.problems, problems)
+    return replace(grid, columns=grid.columns[:count], problems=problems)

@@ -1,0 +1,51 @@
+"""Numbers as people write them."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+WHOLE = r"-?(0|[1-9]\d*)"
+PLAIN = rf"{WHOLE}(\.\d+)?"
+LEADING_ZERO = r"[-+]?0\d.*"
+
+_SIGN = "[-+\u2212]?"
+_GAPS = " \xa0\u202f\u2009'\u2019"
+_MARKS = {"point": (".", ","), "comma": (",", ".")}
+
+
+def matches(texts: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(texts, f"^(?:{pattern})$")
+
+
+def fits(texts: pa.Array, mark: str) -> pa.Array:
+    decimal, thousands = _MARKS[mark]
+    groups = rf"[1-9]\d{{0,2}}(([{thousands}]\d{{3}})+|([{_GAPS}]\d{{3}})+)"
+    if mark == "point":
+        groups += r"|[1-9]\d?(,\d\d)+,\d{3}"  # as in India
+    return matches(texts, rf"{_SIGN}((\d+|{groups})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?")
+
+
+def evidence(texts: pa.Array) -> set[str]:
+    """The marks that some value needs."""
+    point, comma = fits(texts, "point"), fits(texts, "comma")
+    only = {"point": pc.and_not(point, comma), "comma": pc.and_not(comma, point)}
+    return {mark for mark, rows in only.items() if rows.true_count}
+
+
+def doubtful_marks(texts: pa.Array) -> set[str]:
+    """Those that some value has before exactly three digits, where either reading makes a number."""
+    return {
+        mark
+        for mark, (decimal, _) in _MARKS.items()
+        if matches(texts, rf"{_SIGN}[1-9]\d{{0,2}}[{decimal}]\d{{3}}([eE][-+]?\d+)?").true_count
+    }
+
+
+def respell(texts: pa.Array, mark: str) -> pa.Array:
+    """With a point and no groups. Null for what is no number with that mark."""
+    decimal, thousands = _MARKS[mark]
+    numbers = pc.if_else(fits(texts, mark), texts, None)
+    data = numbers.buffers()[2].to_pybytes()
+    for old, new in [*((gap, "") for gap in thousands + _GAPS), (decimal, "."), ("\u2212", "-")]:
+        if old != new and old.encode() in data:
+            numbers = pc.replace_substring(numbers, old, new)
+    return numbers

@@ -1,0 +1,169 @@
+"""Reads some files as one table."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import Cells, SourceBatch
+from connections.connectors.base.control import Control
+from connections.connectors.base.json_records import by_key
+from connections.connectors.base.source import Pick, QueryShape, Sample, SourceColumn, Suggestion, loosely
+from connections.connectors.base.suggesting import named_columns
+from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.files.formats.file_types import HEAD_BYTES, File, InvalidFile, check_file
+from connections.connectors.files.formats.layout import FileLayout
+from connections.connectors.files.formats.profile import Profile
+from connections.connectors.files.formats.respelling import Respeller
+from connections.connectors.files.formats.table import NamedPicks, Table
+
+_TABLES = {
+    "csv": "csv_files:CsvTable",
+    "excel": "excel:ExcelTable",
+    "json": "json_files:JsonTable",
+    "jsonl": "json_files:JsonLinesTable",
+    "xml": "xml_files:XmlTable",
+    "parquet": "parquet:ParquetTable",
+}
+# Somebody waits for a preview, so its types go by about this many cells.
+_PREVIEWED_CELLS = 2_000_000
+
+
+class FileReader:
+    """The first file gives the columns. Each of the others is matched with them by its own header."""
+
+    def __init__(
+        self, layout: FileLayout, files: Sequence[File], zone: ZoneInfo, control: Control, warn: Callable[[str], None]
+    ) -> None:
+        self._layout = layout
+        self._files = files
+        self._zone = zone
+        self._control = control
+        self._warn = warn
+        self._warned: set[str] = set()
+        self._first: Table | None = None
+        self._rows_before: list[int] = []
+
+    def describe(self) -> QueryShape:
+        names, is_sparse = self._columns
+        columns = tuple(SourceColumn(name, name) for name in [*names, self._layout.file_name_column] if name)
+        return QueryShape(columns, (), ignores_case=True, ignores_spacing=True, is_sparse=is_sparse)
+
+    def read(self, picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        named, (described, _), name_column = (
+            by_key(self.describe(), picks),
+            self._columns,
+            self._layout.file_name_column,
+        )
+        in_file = [(name, pick) for name, pick in named if name != name_column]
+        rows = 0
+        for number, file in enumerate(self._files):
+            self._rows_before.append(rows)
+            # A name from a disk need not be valid text.
+            file_name = file.name.encode(errors="replace").decode()
+            with self._table(number) as table, closing(Respeller(table, in_file, described).parts()) as parts:
+                for part in parts:
+                    count, found = len(part.places), iter(part.cells)
+                    cells = [Cells(pa.repeat(file_name, count)) if n == name_column else next(found) for n, _ in named]
+                    records = pc.binary_join_element_wise(
+                        f"{file_name}, {table.place}", part.places.cast("string"), " "
+                    )
+                    rows += count
+                    yield SourceBatch(cells, records, part.problems)
+
+    def file_of(self, row_number: int) -> File:
+        """Rows are numbered from 1, in the order of `read`."""
+        return self._files[bisect_left(self._rows_before, row_number) - 1]
+
+    def suggest_mapping(self) -> Suggestion:
+        """It goes by every row of every file."""
+        return self._suggest(None)
+
+    def sample(self, most: int) -> Sample:
+        rows: list[list[Any]] = []
+        for number, file in enumerate(self._files):
+            if len(rows) < most:
+                added = [file.name] if self._layout.file_name_column else []
+                with self._table(number) as table:
+                    rows += [row + added for row in table.first_rows(self._columns[0], most - len(rows))]
+        return Sample(self.describe().columns, rows, self._suggest(_PREVIEWED_CELLS).columns)
+
+    def close(self) -> None:
+        """Each pass closes its own streams. This frees a workbook."""
+        self._first = None
+
+    @cached_property
+    def _leading(self) -> int | None:
+        """The first file that has columns. A list of no records has none."""
+        for number in range(len(self._files)):
+            with self._table(number) as table:
+                if table.names:
+                    self._first = table
+                    return number
+        return None
+
+    @cached_property
+    def _columns(self) -> tuple[list[str], bool]:
+        """Their names, and whether there may be more."""
+        if self._leading is None:
+            return [], True
+        with self._table(self._leading) as table:
+            known = set(map(loosely, table.names))
+            if self._layout.file_name_column and loosely(self._layout.file_name_column) in known:
+                raise InvalidFile("The file already has a column with the name in file_name_column. Choose another.")
+            lacking = [name for name in self._layout.optional_columns if loosely(name) not in known]
+            return [*filter(None, table.names), *lacking], table.is_sparse
+
+    def _suggest(self, most_cells: int | None) -> Suggestion:
+        if self._leading is None:
+            return Suggestion([], is_settled=False)
+        with self._table(self._leading) as table:
+            offers, keeps_case = table.offers(), table.is_sparse
+        profiles = {offer: Profile(offer, self._layout) for offer in offers if offer.type is None}
+        picks = [(offer.path[0], Pick(0, offer.path[1:])) for offer in profiles]
+        has_rows = not picks or self._fill(list(profiles.values()), picks, most_cells)
+        found = [(".".join(offer.path), offer.type or profiles[offer].type) for offer in offers]
+        if self._layout.file_name_column:
+            found.append((self._layout.file_name_column, ColumnType(Kind.STRING)))
+        return Suggestion(named_columns(found, lower=not keeps_case), is_settled=has_rows)
+
+    def _fill(self, profiles: Sequence[Profile], picks: NamedPicks, most_cells: int | None) -> bool:
+        """Whether there was any row."""
+        seen = 0
+        for number in range(len(self._files)):
+            with self._table(number) as table, closing(table.parts(picks, self._columns[0])) as parts:
+                for part in parts:
+                    for column, profile in enumerate(profiles):
+                        profile.see(part.usable(column), part.stored.get(column))
+                    seen += len(part.places) * len(picks)
+                    if most_cells and seen >= most_cells:
+                        return True
+        return seen > 0
+
+    @contextmanager
+    def _table(self, number: int) -> Iterator[Table]:
+        """A file's name may be a patient's, so an error has it only in its detail."""
+        file = self._files[number]
+        self._control.check()
+        try:
+            yield self._first if self._first and self._first.file is file else self._open(file)
+        except InvalidFile as error:
+            which = f"File {number + 1} of {len(self._files)}: " if len(self._files) > 1 else ""
+            raise InvalidFile(f"{which}{error}", detail=f"{file.name}\n{error.detail}".strip()) from None
+
+    def _open(self, file: File) -> Table:
+        with file.open() as stream:
+            found = check_file(self._layout, file.name, file.size, stream.read(HEAD_BYTES))
+        table_class: type[Table] = resolve_name(f"{__package__}.{_TABLES[found]}")
+        return table_class(file, self._layout, self._zone, self._control, self._warn_once)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self._warn(message)

@@ -1,0 +1,174 @@
+"""Respells a file's numbers, dates and booleans for the converter, which is strict.
+
+What 1,234 or 03/04/2024 means follows from the whole file, never from where a batch ends: from the layout, else from
+the other values of its column, else from the other columns of its sort. A column that shows both ways stops the step.
+"""
+
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import Cells
+from connections.connectors.base.types import Kind
+from connections.connectors.files.formats import dates, numbers
+from connections.connectors.files.formats.file_types import InvalidFile
+from connections.connectors.files.formats.layout import FileLayout
+from connections.connectors.files.formats.numbers import matches
+from connections.connectors.files.formats.table import NamedPicks, Part, Table
+
+_TIMES = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
+_BOOLEANS = {
+    **dict.fromkeys(("yes", "y", "t", "ja", "da", "wahr", "oui"), "true"),
+    **dict.fromkeys(("no", "n", "f", "nein", "ne", "falsch", "non"), "false"),
+}
+_SET_MARK = "Set decimal_mark to point or comma."
+_SET_ORDER = "Set date_order to DMY or MDY."
+
+
+def without_empty_values(texts: pa.Array, layout: FileLayout) -> pa.Array:
+    if not layout.empty_values or texts.type != pa.string():
+        return texts
+    return pc.if_else(pc.is_in(texts, pa.array(layout.empty_values)), None, texts)
+
+
+class Respeller:
+    """For one pass over one file."""
+
+    def __init__(self, table: Table, picks: NamedPicks, described: Sequence[str]) -> None:
+        self._table = table
+        self._layout = table.layout
+        self._picks = picks
+        self._described = described
+        self._shown: dict[int, set[str]] = defaultdict(set)
+        self._with_zeros: set[int] = set()
+        # A second pass, which runs ahead only as far as a doubt makes it.
+        self._ahead = table.parts(picks, described)
+
+    def parts(self) -> Generator[Part, None, None]:
+        with closing(self._table.parts(self._picks, self._described)) as parts, closing(self._ahead):
+            for part in parts:
+                yield replace(part, cells=[self._respelt(part, column) for column in range(len(self._picks))])
+
+    def _respelt(self, part: Part, column: int) -> Cells:
+        cells, kind = part.cells[column], self._picks[column][1].kind
+        values = without_empty_values(cells.values, self._layout)
+        if self._is_plain(values, column):
+            return replace(cells, values=values)
+        written = self._written(part, column)
+        misfits: dict[int, str] = {}
+        if kind.is_number:
+            respelt, misfits = self._numbers(written, column)
+        elif kind in _TIMES:
+            respelt, misfits = self._times(written, column)
+        else:
+            words = pc.index_in(pc.utf8_lower(written), pa.array(list(_BOOLEANS)))
+            respelt = pa.array(list(_BOOLEANS.values())).take(words)
+        return replace(cells, values=pc.coalesce(respelt, _stripped(values)), problems=misfits | cells.problems)
+
+    def _written(self, part: Part, column: int) -> pa.Array:
+        """Only the values that somebody wrote as text."""
+        texts = _stripped(without_empty_values(part.usable(column), self._layout))
+        return pc.if_else(part.stored[column].fill_null(False), None, texts) if column in part.stored else texts
+
+    def _is_plain(self, texts: pa.Array, column: int) -> bool:
+        """Whether the values need no respelling, and can show nothing new."""
+        kind = self._picks[column][1].kind
+        if kind.is_number:
+            has_point = self._layout.decimal_mark == "point" or self._shown[column] == {"point"}
+            pattern = numbers.PLAIN if has_point else numbers.WHOLE
+        elif kind in _TIMES:
+            pattern = r"\d\d:\d\d(:\d\d)?" if kind is Kind.TIME else dates.ISO
+        elif kind is Kind.BOOLEAN:
+            pattern = "true|false"
+        else:
+            return True
+        return texts.type != pa.string() or not matches(texts, pattern).false_count
+
+    def _numbers(self, texts: pa.Array, column: int) -> tuple[pa.Array, dict[int, str]]:
+        if column not in self._with_zeros and matches(texts, numbers.LEADING_ZERO).true_count:
+            self._with_zeros.add(column)
+            self._table.warn(f"{self._subject(column)} has leading zeros, which a number drops. STRING keeps them.")
+        if (mark := self._layout.decimal_mark) != "auto":
+            respelt = numbers.respell(texts, mark)
+            other = numbers.fits(texts, "comma" if mark == "point" else "point")
+            return respelt, _causes(pc.and_(other, respelt.is_null()), f"is not a number with decimal_mark: {mark}")
+        self._see(texts, column)
+        if not (shown := self._shown[column]) and (doubtful := numbers.doubtful_marks(texts)):
+            shown = self._settled(column)
+            if not shown and doubtful == {"point"} and self._table.presumes_point:
+                shown = doubtful
+            if len(shown) != 1:
+                example = "1,234" if "comma" in doubtful else "1.234"
+                raise InvalidFile(
+                    f"{self._subject(column)} is ambiguous: in a number like {example}, the mark may stand for "
+                    f"thousands or for a fraction. {_SET_MARK}"
+                )
+        return numbers.respell(texts, min(shown, default="point")), {}
+
+    def _times(self, texts: pa.Array, column: int) -> tuple[pa.Array, dict[int, str]]:
+        halves, order, first_year = dates.Halves(texts), self._layout.date_order, self._layout.two_digit_years_from
+        if short := halves.short_years:
+            lacking = [] if first_year else ["two_digit_years_from to the earliest year that they can mean"]
+            if order == "auto" and any(day.needs_order for day in short):
+                lacking.append("date_order to DMY, MDY or YMD")
+            if lacking:
+                raise InvalidFile(
+                    f"{self._subject(column)} is ambiguous: it has years of two digits. Set {', and '.join(lacking)}."
+                )
+        if order != "auto":
+            respelt = halves.respell(order, first_year)
+            other = pc.and_(halves.respell(None, first_year).is_valid(), respelt.is_null())
+            return respelt, _causes(other, f"is not a date with date_order: {order}")
+        self._note(halves.evidence, column)
+        if not (shown := self._shown[column]) and halves.is_doubtful and len(shown := self._settled(column)) != 1:
+            raise InvalidFile(
+                f"{self._subject(column)} is ambiguous: in a date like 03/04/2024, the day or the month may come "
+                f"first. {_SET_ORDER}"
+            )
+        return halves.respell(min(shown, default=None), first_year), {}
+
+    def _settled(self, column: int) -> set[str]:
+        """What the column shows anywhere in the file or, if that is nothing, what the others of its sort show."""
+        peers = [n for n in range(len(self._picks)) if self._option(n) == self._option(column)]
+        while not self._shown[column] and (part := next(self._ahead, None)):
+            for each, cells in enumerate(part.cells):
+                if self._option(each) and not self._is_plain(cells.values, each):
+                    self._see(self._written(part, each), each)
+        return self._shown[column] or set().union(*(self._shown[each] for each in peers))
+
+    def _option(self, column: int) -> str | None:
+        """The one that the layout leaves open for this column."""
+        kind = self._picks[column][1].kind
+        option = "decimal_mark" if kind.is_number else "date_order" if kind in _TIMES else None
+        return option if option and getattr(self._layout, option) == "auto" else None
+
+    def _see(self, texts: pa.Array, column: int) -> None:
+        is_number = self._picks[column][1].kind.is_number
+        self._note(numbers.evidence(texts) if is_number else dates.Halves(texts).evidence, column)
+
+    def _note(self, evidence: set[str], column: int) -> None:
+        self._shown[column] |= evidence
+        if len(self._shown[column]) > 1:
+            mixture = (
+                f"decimal points and decimal commas. {_SET_MARK}"
+                if self._picks[column][1].kind.is_number
+                else f"dates with the day first and with the month first. {_SET_ORDER}"
+            )
+            raise InvalidFile(f"{self._subject(column)} mixes {mixture} The other values are then rejected.")
+
+    def _subject(self, column: int) -> str:
+        name, pick = self._picks[column]
+        return 'The column "{}"'.format(".".join(map(str, (name, *pick.fields))))
+
+
+def _stripped(texts: pa.Array) -> pa.Array:
+    texts = pc.utf8_trim_whitespace(texts)
+    return pc.if_else(pc.equal(texts, ""), None, texts)
+
+
+def _causes(rows: pa.Array, cause: str) -> dict[int, str]:
+    return dict.fromkeys(pc.indices_nonzero(rows).to_pylist(), cause)

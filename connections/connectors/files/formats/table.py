@@ -1,0 +1,125 @@
+"""What the reader asks of one file, whatever its format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import Cells
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.source import Pick, loosely
+from connections.connectors.base.types import ColumnType
+from connections.connectors.files.formats.file_types import File, InvalidFile
+from connections.connectors.files.formats.layout import FileLayout
+from connections.connectors.files.formats.limits import MAX_COLUMNS
+
+# Each pick with the name of its column, which means the same in every file.
+NamedPicks = Sequence[tuple[str, Pick]]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows: one `Cells` for each pick, and the number of each row's line or record in `places`.
+
+    `stored` marks, by pick, the texts that stand for numbers which the file holds as such.
+    """
+
+    cells: list[Cells]
+    places: pa.Array
+    problems: dict[int, str] = field(default_factory=dict)
+    stored: dict[int, pa.Array] = field(default_factory=dict)
+
+    def usable(self, column: int) -> pa.Array:
+        """Without the values of unusable rows and cells. A ragged row's may belong to other columns."""
+        values, rows = self.cells[column].values, [*self.problems, *self.cells[column].problems]
+        return pc.if_else(pc.is_in(pa.arange(0, len(values)), pa.array(rows)), None, values) if rows else values
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What is worth a column in a suggested mapping. Without a `type`, its values decide."""
+
+    path: tuple[str, ...]
+    type: ColumnType | None = None
+    holds: Literal["anything", "numbers", "texts"] = "anything"
+
+
+class Table(ABC):
+    """Raises `InvalidFile`. What it finds out about its file, it keeps for the next pass."""
+
+    place = "line"
+    # Whether a record may leave columns out.
+    is_sparse = False
+
+    def __init__(
+        self, file: File, layout: FileLayout, zone: ZoneInfo, control: Control, warn: Callable[[str], None]
+    ) -> None:
+        self.file = file
+        self.layout = layout
+        self.zone = zone
+        self.control = control
+        self.warn = warn
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @property
+    def presumes_point(self) -> bool:
+        """Whether 1.234 is below two unless the file shows otherwise."""
+        return True
+
+    @abstractmethod
+    def parts(self, picks: NamedPicks, described: Sequence[str]) -> Generator[Part, None, None]:
+        """`described` are the columns of the first file. It warns of others."""
+
+    def offers(self) -> list[Offer]:
+        return [Offer((name,)) for name in self.names]
+
+    def first_rows(self, names: Sequence[str], most: int) -> list[list[Any]]:
+        rows: list[list[Any]] = []
+        with closing(self.parts([(name, Pick(n)) for n, name in enumerate(names)], names)) as parts:
+            for part in parts:
+                rows += map(list, zip(*(cells.values[:most].to_pylist() for cells in part.cells), strict=True))
+                if len(rows) >= most:
+                    break
+        return rows[:most]
+
+    def positions(self, picks: NamedPicks, described: Sequence[str]) -> list[int | None]:
+        """Where each pick's column is in this file. None is an optional one that it lacks."""
+        respelt = {n: loosely(name) for n, name in enumerate(self.names) if name not in described}
+        found: list[int | None] = []
+        for name, _ in picks:
+            alike = [n for n, spelling in respelt.items() if spelling == loosely(name)]
+            found.append(self.names.index(name) if name in self.names else alike[0] if len(alike) == 1 else None)
+        self.require([name for (name, _), position in zip(picks, found, strict=True) if position is None])
+        known = set(map(loosely, described))
+        self.mention([self.names[n] for n, spelling in respelt.items() if spelling not in known])
+        return found
+
+    def require(self, missing: Sequence[str]) -> None:
+        optional = set(map(loosely, self.layout.optional_columns))
+        if lacking := [f'"{name}"' for name in dict.fromkeys(missing) if loosely(name) not in optional]:
+            raise InvalidFile(
+                f"The file has no column {', '.join(lacking)}. If files may lack it, list it in optional_columns.",
+                detail=f"Its columns: {', '.join(self.names)}",
+            )
+
+    def mention(self, new: Sequence[str]) -> None:
+        if new:
+            self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(new)}.")
+
+
+def limit_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InvalidFile(f"The file has more than {MAX_COLUMNS:,} columns, which is the limit.")
+
+
+def damaged(what: str, error: BaseException) -> StepError:
+    return InvalidFile(f"The file is damaged, cut short or not {what}.", detail=str(error))

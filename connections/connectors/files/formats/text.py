@@ -1,0 +1,114 @@
+"""A file's text, as UTF-8."""
+
+import codecs
+import re
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import cached_property, partial
+from itertools import chain
+
+from connections.connectors.files.formats.file_types import InvalidFile, marked_encoding
+from connections.connectors.files.formats.limits import MAX_RECORD_BYTES, in_units
+from connections.connectors.files.formats.table import Table
+
+CHUNK_BYTES = 4 * 2**20
+
+_FIRST_BYTES = 2**18
+_SAMPLE_BYTES = 2**16
+_USUAL = ("cp1252", "cp1250")
+_RARER = (*(f"cp{number}" for number in (1251, 1253, 1254, 1255, 1256, 1257, 874, 932, 949)), "gb18030", "big5hkscs")
+# A few accents fit many code pages about equally well.
+_LEAD_OF_RARER = 1.7
+_HIGH_BYTES = bytes(range(128, 256))
+_FOREIGN_WORDS = re.compile(rb"[\x80-\xff][@-~ \x80-\xff]*")
+
+
+class Text:
+    def __init__(self, table: Table, declared: str = "") -> None:
+        self._table = table
+        self._stated = table.layout.encoding or declared
+
+    def chunks(self) -> Generator[bytes, None, None]:
+        """Each ends with a whole character."""
+        decoder = None
+        with closing(self._bytes()) as chunks:
+            try:
+                for number, chunk in enumerate(chunks):
+                    if number == 0 and (known := marked_encoding(chunk) or self._stated):
+                        decoder = codecs.getincrementaldecoder(known)()
+                    if decoder is None and not chunk.isascii():
+                        decoder = codecs.getincrementaldecoder(self._found_encoding)()
+                    text = decoder.decode(chunk).encode() if decoder else chunk
+                    yield text if number else text.removeprefix(codecs.BOM_UTF8)
+                if decoder:
+                    yield decoder.decode(b"", final=True).encode()
+            except UnicodeError as error:
+                raise _undecodable(getattr(error, "encoding", "").replace("charmap", "")) from None
+
+    def _bytes(self) -> Generator[bytes, None, None]:
+        with self._table.file.open() as stream:
+            yield stream.read(_FIRST_BYTES)
+            for chunk in iter(partial(stream.read, CHUNK_BYTES), b""):
+                self._table.control.check()
+                yield chunk
+
+    def _foreign_words(self) -> Iterator[bytes]:
+        size, rest = 0, b""
+        for chunk in chain(self._bytes(), [b"\n"]):
+            # No character is cut in two.
+            text, rest = rest + chunk.rstrip(_HIGH_BYTES), chunk[len(chunk.rstrip(_HIGH_BYTES)) :]
+            for match in () if text.isascii() else _FOREIGN_WORDS.finditer(text):
+                before = text[max(0, match.start() - 20) : match.start()]
+                yield re.split(rb"[^A-Za-z ]", before)[-1] + match[0]
+                if (size := size + len(match[0])) > _SAMPLE_BYTES:
+                    return
+
+    @cached_property
+    def _found_encoding(self) -> str:
+        words = self._foreign_words()
+        if _is_utf8(first := next(words)):
+            return "utf-8"
+        import chardet
+
+        sample = [first, *words]
+        guesses = chardet.detect_all(
+            b" ".join(sample), ignore_threshold=True, include_encodings=(*_USUAL, *_RARER), compat_names=False
+        )
+        scores = {codecs.lookup(each["encoding"]).name: each["confidence"] for each in guesses if each["encoding"]}
+        best = max(scores, key=lambda name: scores[name] * (_LEAD_OF_RARER if name in _USUAL else 1), default="")
+        if not best or (best in _USUAL and any(map(_is_utf8, sample))):
+            raise _undecodable("")
+        name = best.replace("cp125", "windows-125")
+        self._table.warn(f"A file is not in UTF-8, and was read as {name}. To be sure of its letters, set encoding.")
+        return best
+
+
+def whole_lines(chunks: Generator[bytes, None, None]) -> Generator[bytes, None, None]:
+    """Cut anew, at the ends of lines. The last line is given an end if it has none."""
+    rest = b""
+    with closing(chunks):
+        for chunk in chunks:
+            # The second half of \r\n may come with the next chunk.
+            end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+            if end:
+                yield b"".join((rest, memoryview(chunk)[:end]))
+            rest = chunk[end:] if end else rest + chunk
+            if len(rest) > MAX_RECORD_BYTES:
+                raise too_long("line")
+    if rest:
+        yield rest + b"\n"
+
+
+def too_long(what: str) -> InvalidFile:
+    return InvalidFile(f"The file has a {what} of more than {in_units(MAX_RECORD_BYTES)}, which is the limit.")
+
+
+def _is_utf8(text: bytes) -> bool:
+    return text.decode(errors="ignore").encode() == text
+
+
+def _undecodable(encoding: str) -> InvalidFile:
+    return InvalidFile(
+        f"The file is not in {encoding.upper() or 'one encoding'} throughout. "
+        "Set encoding to the one it was saved in, such as windows-1252, or save it again as UTF-8."
+    )

@@ -1,0 +1,65 @@
+"""Reads files in memory as a job does, up to the typed rows."""
+
+import io
+from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.target import TargetColumn
+from connections.connectors.files.formats.layout import FileLayout
+from connections.connectors.files.formats.reader import FileReader
+from jobs.engine.binding import bind
+from jobs.engine.mapper import Mapper
+from jobs.engine.mapping import MappedColumn
+
+ZONE = ZoneInfo("Europe/Ljubljana")
+
+
+@dataclass(eq=False)
+class File:
+    name: str
+    content: bytes
+    streams: list = field(default_factory=list)
+
+    @property
+    def size(self):
+        return len(self.content)
+
+    def open(self):
+        self.streams.append(io.BytesIO(self.content))
+        return self.streams[-1]
+
+
+@dataclass
+class Outcome:
+    rows: list = field(default_factory=list)
+    rejects: list = field(default_factory=list)
+    warnings: list = field(default_factory=list)
+
+
+def reader_of(files, warn=lambda message: None, **layout):
+    """`files` has each file's content by its name."""
+    given = [File(name, text.encode() if isinstance(text, str) else text) for name, text in files.items()]
+    return FileReader(FileLayout.parse(layout), given, ZONE, Control(), warn)
+
+
+def suggested(files, **layout):
+    return {column.name: str(column.type) for column in reader_of(files, **layout).suggest_mapping().columns}
+
+
+def read(files, types=None, **layout):
+    """`types` has each type by its `from`. Left out, the mapping is the suggested one."""
+    outcome = Outcome()
+    reader = reader_of(files, outcome.warnings.append, **layout)
+    if types is None:
+        mapping = list(map(MappedColumn.suggested, reader.suggest_mapping().columns))
+    else:
+        mapping = [MappedColumn(column=source, type=name) for source, name in types.items()]
+    bound = bind(mapping, reader.describe())
+    mapper = Mapper(bound, [TargetColumn(each.column, each.column_type) for each in mapping], ZONE)
+    for batch in reader.read([column.pick for column in bound]):
+        mapped = mapper.map(batch)
+        outcome.rows += zip(*mapped.batch.data.to_pydict().values(), strict=True)
+        for reject in mapped.rejected.spell_out(1000) if mapped.rejected else []:
+            outcome.rejects += [(reject.record, reason.column, reason.cause) for reason in reject.reasons]
+    return outcome
