@@ -69,7 +69,7 @@ class RestRequest(RestQuestion):
     allow_repeats: bool = Field(False, description="Accepts a record that an earlier page had too.")
     allow_more: bool = Field(False, description="Accepts a last page that seems to say that there are more records.")
     omits_empty_list: bool = Field(False, description="For an API that leaves record_path out when it has no records.")
-    omits_empty_fields: bool = Field(False, description="Accepts a read in which no record has some mapped field.")
+    optional_columns: list[Text] = Field([], max_length=1000, description="Fields that every record may lack.")
     max_pages: int = Field(100_000, ge=1, le=10_000_000, description="A read that needs more pages fails.")
 
     @model_validator(mode="after")

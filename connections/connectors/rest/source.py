@@ -50,10 +50,10 @@ class RestSource(Source):
             yield replace(decoder.decode(page.json), records=pa.array(page.ids, pa.string()) if page.ids else None)
         if late := decoder.late_keys:
             self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(late)}.")
-        if has_records and decoder.missing_keys and not RestRequest.model_validate_json(query).omits_empty_fields:
+        optional = RestRequest.model_validate_json(query).optional_columns
+        if has_records and (lacking := [f'"{key}"' for key in decoder.missing_keys if key not in optional]):
             raise StepError(
-                f"No record has the field {', '.join(decoder.missing_keys)}, which the mapping reads. "
-                "Correct the mapping or, if the API leaves out the fields that have no value, set omits_empty_fields."
+                f"No record has the field {', '.join(lacking)}. If they may all lack it, list it in optional_columns."
             )
 
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:

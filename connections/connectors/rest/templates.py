@@ -12,6 +12,7 @@ MAX_DEPTH = 50
 _PLACEHOLDER = r"\$(?:([^\W\d]\w*)|\(([^()]+)\))"
 _DOLLAR = re.compile(rf"\$\$|{_PLACEHOLDER}")
 _STRING_OR_PLACEHOLDER = re.compile(rf'"(?:[^"\\]|\\.)*"|{_PLACEHOLDER}')
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 class Verbatim(str):
@@ -33,7 +34,7 @@ def to_json(value: Any) -> str:
         return "{" + ",".join(f"{to_json(name)}:{to_json(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{','.join(map(to_json, value))}]"
-    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    return _encode(value)
 
 
 def _spelt(value: Any) -> str:

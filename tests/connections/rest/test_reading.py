@@ -89,9 +89,9 @@ def test_a_field_that_comes_late_is_reported_and_one_that_never_comes_fails_the_
     assert read(api, paging="offset", warn=warnings.append) == ["1", "2"]
     assert warnings == ["Not loaded, because the mapping leaves them out: late."]
     assert read(api, "late", paging="offset") == [None, "3"]
-    with pytest.raises(StepError, match="No record has the field gone"):
+    with pytest.raises(StepError, match='No record has the field "gone"'):
         read(api, "gone", paging="offset")
-    assert read(api, "gone", paging="offset", omits_empty_fields=True) == [None, None]
+    assert read(api, "gone", paging="offset", optional_columns=["gone"]) == [None, None]
 
 
 def test_a_preview_reads_no_more_than_it_shows_and_suggests_a_mapping(api):
