@@ -3,7 +3,12 @@
 import os
 from pathlib import Path
 
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
+
+# Sifted in the page, as handing over the whole report takes long.
+GRAVE_VIOLATIONS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
+    .filter(found => ["serious", "critical"].includes(found.impact))
+    .map(found => `${found.id}: ${found.nodes[0].html.slice(0, 200)}`)"""
 
 
 class Browser:
@@ -41,12 +46,12 @@ class Browser:
 
     def check(self, name):
         self.settle()
+        if not self.page.evaluate("'axe' in window"):
+            self.page.evaluate(AXE_SCRIPT)
         for scheme, width in (("dark", 820), ("light", 1366)):
             self.page.emulate_media(color_scheme=scheme)
             self.page.set_viewport_size({"width": width, "height": 800})
-            for found in Axe().run(self.page).response["violations"]:
-                if found["impact"] in ("serious", "critical"):
-                    self.complaints.append(f"{name}, {scheme}: {found['id']}: {found['nodes'][0]['html'][:200]}")
+            self.complaints += [f"{name}, {scheme}: {found}" for found in self.page.evaluate(GRAVE_VIOLATIONS)]
             if self.page.evaluate("document.documentElement.scrollWidth") > width:
                 self.complaints.append(f"{name} is wider than {width} pixels")
             if folder := os.environ.get("SCREENSHOTS"):
