@@ -54,7 +54,11 @@ def _diagnose(connection: Connection) -> Diagnosis:
 def _loads(connection: Connection, definition: ConnectionDefinition) -> list[Intent] | None:
     """None where it is only read."""
     written = connection.jobs_writing.values_list("table", "parameter_sets__action", "key")
-    loads = [Intent(TableName.parse(table), Action(action), key) for table, action, key in written if table and action]
+    loads = [
+        Intent(TableName.parse(table) if table else TableName(None, ""), Action(action), key)
+        for table, action, key in written
+        if action
+    ]
     is_only_read = getattr(definition, "read_only", False) or (connection.jobs_reading.exists() and not written)
     return None if is_only_read else loads
 

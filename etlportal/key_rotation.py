@@ -18,7 +18,7 @@ from django.db.models import Model
 from filelock import FileLock, Timeout
 
 from connections.models import Connection
-from executions.models import RememberedValue, StepOutput
+from executions.models import LoadedFile, RememberedValue, StepOutput
 from projects.audit import audit_record
 from projects.encryption import WrongKey, current_keys, file_keys, fingerprint, key_file, reencrypt, retired_file
 from projects.models import StoredFile
@@ -102,6 +102,8 @@ def _stored_values() -> Iterator[tuple[str, Callable[[], bool]]]:
         yield f'the remembered value {pk} of the plan "{plan}"', partial(_move_text, RememberedValue, pk, "sealed")
     for pk, step, number in StepOutput.objects.values_list("pk", "run__name", "run__execution"):
         yield f'the output {pk} of "{step}" in execution {number}', partial(_move_text, StepOutput, pk, "sealed")
+    for pk, step in LoadedFile.objects.values_list("pk", "step"):
+        yield f'the loaded file {pk} of "{step}"', partial(_move_text, LoadedFile, pk, "sealed")
     for pk, user in Authenticator.objects.values_list("pk", "user__username"):
         yield f"the second factor {pk} of {user}", partial(_move_second_factor, pk)
     for pk in StoredFile.objects.values_list("pk", flat=True):

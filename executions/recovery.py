@@ -10,7 +10,8 @@ from connections.connectors.base.errors import StepError
 from connections.connectors.base.procedure import NoReceipt
 from connections.connectors.base.target import Counts
 from executions import leases
-from executions.models import UNFINISHED, Execution, Exposure, Status, StepKind, StepRun
+from executions.follow_ups import follow_ups_finish
+from executions.models import LOADED, UNFINISHED, Execution, Exposure, Status, StepKind, StepRun
 from executions.states import conclude, is_asked_to_stop, move, release, status_of_load, step_retry, steps_due, stopped
 from executions.steps import callee_of, destination_of
 from jobs.engine.procedure import Callee
@@ -54,12 +55,15 @@ def execution_recover(execution: Execution) -> bool:
         return False
     for run in execution.steps.filter(status=Status.RUNNING):
         step_settle(run, may_retry=not execution.foreground)
-    if not execution.foreground:
+    if execution.foreground:
+        with transaction.atomic():
+            if leases.renew(execution):
+                _conclude_cut_short(execution)
+    else:
         release(execution)
-        return True
-    with transaction.atomic():
-        if leases.renew(execution):
-            _conclude_cut_short(execution)
+    # Last, as a slow server could make it outlast the lease.
+    if loaded := execution.steps.filter(status__in=LOADED).last():
+        follow_ups_finish(loaded)
     return True
 
 
@@ -72,6 +76,7 @@ def step_resettle(run: StepRun) -> bool:
     step_settle(run, may_retry=False)
     if not run.unsettled:
         _conclude_cut_short(run.execution)
+        follow_ups_finish(run)
     return not run.unsettled
 
 

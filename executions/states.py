@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from connections.connectors.base.target import Counts
 from executions.batches import why_turned_away
+from executions.follow_ups import follow_ups_commit
 from executions.leases import NO_LEASE
 from executions.memory import outputs_remember
 from executions.models import LOADED, UNFINISHED, Event, Execution, Status, StepKind, StepRun
@@ -23,7 +24,10 @@ _WORST_FIRST = [Status.FAILED, Status.STOPPED, Status.COMPLETED_WITH_ERRORS, Sta
 _LONGEST_RETRY_DELAY = 3600
 _OF_ONE_TRY = ("phase", "rows_read", "rows_rejected", "causes", "warnings", "started_at", "exposure", "no_work_output")
 # What takes effect in the transaction that records a step as committed.
-_ON_COMMIT: dict[str, Callable[[StepRun], None]] = {StepKind.JOB: table_record, StepKind.PROCEDURE: outputs_remember}
+_ON_COMMIT: dict[str, list[Callable[[StepRun], None]]] = {
+    StepKind.JOB: [table_record, follow_ups_commit],
+    StepKind.PROCEDURE: [outputs_remember],
+}
 
 
 @transaction.atomic
@@ -44,8 +48,8 @@ def move(run: Execution | StepRun, status: Status, logged: str = "", /, **fields
     if isinstance(run, StepRun):
         Event.objects.create(execution_id=run.execution_id, step=run, status=status)
         run.log.create(message=logged or _in_words(run))
-        if status in LOADED:
-            _ON_COMMIT[run.kind](run)
+        for take_effect in _ON_COMMIT[run.kind] if status in LOADED else []:
+            take_effect(run)
     else:
         Event.objects.create(execution=run, status=status)
         day_total_add(run)

@@ -52,6 +52,18 @@ def mariadb_program() -> Path:
     raise MissingServer("MariaDB")
 
 
+def sshd_program() -> Path:
+    if path := shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin"):
+        return Path(path)
+    raise MissingServer("OpenSSH's server")
+
+
+def nss_wrapper() -> Path:
+    if library := next(Path("/usr").glob("lib*/*/libnss_wrapper.so"), None):
+        return library
+    raise MissingServer("nss_wrapper")
+
+
 def _mysqlclient_headers() -> None:
     names = ("libmariadb", "mariadb", "mysqlclient")
     if not shutil.which("pkg-config") or all(subprocess.run(["pkg-config", name]).returncode for name in names):
@@ -70,6 +82,8 @@ PACKAGES = {
     _mysqlclient_headers: "libmariadb-dev pkg-config",
     _odbc_libraries: "libltdl7 libodbc2 libgssapi-krb5-2",
     redis_program: "redis-server",
+    sshd_program: "openssh-server",
+    nss_wrapper: "libnss-wrapper",
     chromium: "chromium",
 }
 

@@ -1,5 +1,6 @@
 """Real, throw-away servers for tests and benchmarks."""
 
+import ctypes
 import os
 import pwd
 import secrets
@@ -10,13 +11,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ctypes.util import find_library
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psycopg
 
-from tests.programs import mariadb_program, postgresql_programs, redis_program
+from tests.programs import mariadb_program, nss_wrapper, postgresql_programs, redis_program, sshd_program
 
 HOST = "127.0.0.1"
 START_ATTEMPTS = 3
@@ -146,6 +148,71 @@ def mariadb(durable: bool = False, tls: bytes | None = None) -> Iterator[MySQL]:
                 finally:
                     process.kill()
         raise RuntimeError(f"MariaDB did not start:\n{log.read_text()}")
+
+
+@dataclass(frozen=True)
+class OpenSSH:
+    """The user may write to `home`, and log in with any key that is added to `authorized_keys`."""
+
+    host: str
+    port: int
+    user: str
+    password: str
+    host_key: str
+    home: Path
+    authorized_keys: Path
+    log: Path
+
+    def connection(self, folder: Path) -> dict[str, str]:
+        login = {"username": self.user, "password": self.password, "host_key": self.host_key}
+        return {"type": "sftp", "url": f"sftp://{self.host}:{self.port}{folder}", **login}
+
+
+@contextmanager
+def openssh(sftp_options: str = "", largest_file: int | None = None) -> Iterator[OpenSSH]:
+    """Run an SFTP server without privileges. Its one user is unknown to the rest of the machine."""
+    program, wrapper, account = sshd_program(), nss_wrapper(), _unprivileged_account()
+    user, password = "etl", secrets.token_hex(16)
+    uid, gid = account.get("user", os.getuid()), account.get("group", os.getgid())
+    crypt = ctypes.CDLL(find_library("crypt")).crypt
+    crypt.restype = ctypes.c_char_p
+    hashed = crypt(password.encode(), f"$6${secrets.token_hex(4)}".encode()).decode()
+    with tempfile.TemporaryDirectory(prefix="etlportal-openssh-") as name:
+        folder = Path(name)
+        home, key, keys, log = (folder / each for each in ("home", "host_key", "authorized_keys", "log"))
+        home.mkdir()
+        keys.touch()
+        (folder / "passwd").write_text(f"{user}:{hashed}:{uid}:{gid}::{home}:/bin/sh\n")
+        (folder / "group").write_text(f"{user}:x:{gid}:\n")
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+        host_key = subprocess.run(["ssh-keygen", "-lf", key], check=True, capture_output=True, text=True).stdout
+        for path in (folder, *folder.iterdir()):
+            os.chown(path, uid, gid)
+        settings = [
+            f"ListenAddress {HOST}",
+            f"AuthorizedKeysFile {keys}",
+            f"Subsystem sftp internal-sftp {sftp_options}",
+            f"ForceCommand internal-sftp {sftp_options}",
+            *("DisableForwarding yes", "StrictModes no", "PidFile none", "LogLevel VERBOSE"),
+        ]
+        command = [program, "-D", "-e", "-f", os.devnull, "-h", key, *(f"-o{each}" for each in settings)]
+        if largest_file:  # a longer write then fails, as on a full disk
+            command = ["sh", "-c", f'trap "" XFSZ; ulimit -f {largest_file // 512}; exec "$@"', "sh", *command]
+        users = {"NSS_WRAPPER_PASSWD": folder / "passwd", "NSS_WRAPPER_GROUP": folder / "group"}
+        options = {"env": {"LD_PRELOAD": wrapper, **users}, "cwd": folder, **account}
+        for _ in range(START_ATTEMPTS):
+            server = OpenSSH(HOST, free_port(), user, password, host_key.split()[1], home, keys, log)
+            with (
+                log.open("wb") as output,
+                subprocess.Popen([*command, "-p", str(server.port)], stderr=output, **options) as process,
+            ):
+                try:
+                    if _logs(process, log, "Server listening"):
+                        yield server
+                        return
+                finally:
+                    process.kill()
+        raise RuntimeError(f"sshd did not start:\n{log.read_text()}")
 
 
 def _logs(process: subprocess.Popen, log: Path, words: str) -> bool:

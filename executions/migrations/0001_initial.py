@@ -29,6 +29,28 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="LoadedFile",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("job_number", models.BigIntegerField()),
+                ("lane", models.BigIntegerField()),
+                ("step", models.CharField(max_length=100)),
+                ("load_id", models.UUIDField(db_index=True)),
+                ("sealed", models.TextField(editable=False)),
+                ("awaited", models.JSONField(default=list)),
+                ("committed", models.BooleanField(default=False)),
+                ("gone_at", models.DateTimeField(null=True)),
+                (
+                    "connection",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="loaded_files",
+                        to="connections.connection",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Plan",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),

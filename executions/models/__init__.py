@@ -1,5 +1,6 @@
 from executions.models.files import OutputFile, Upload
 from executions.models.history import LOADED, UNFINISHED, Event, Execution, Exposure, LogLine, Status, StepKind, StepRun
+from executions.models.loaded_files import LoadedFile
 from executions.models.outputs import RememberedValue, StepOutput
 from executions.models.plans import Plan, PlanStep
 from executions.models.results import DayTotal, OutputTable
@@ -13,6 +14,7 @@ __all__ = [
     "Event",
     "Execution",
     "Exposure",
+    "LoadedFile",
     "LogLine",
     "OutputFile",
     "OutputTable",

@@ -1,28 +1,17 @@
 """The file that a job writes."""
 
 from datetime import datetime
-from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from connections.connectors.base.delivery import Delivery
 from connections.connectors.base.target import Action
 from connections.connectors.files.names import InnerPath, filled, joined, placeholders
+from connections.connectors.files.writing.options import WritingOptions
 from projects.addresses import Addresses
 from projects.definition import invalid
 from projects.problems import Problem
-
-Format = Literal["csv", "excel", "jsonl", "parquet"]
-
-_FORMATS: dict[str, Format] = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".xlsx": "excel",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".parquet": "parquet",
-}
 
 
 def _dated(path: str) -> str:
@@ -34,10 +23,8 @@ def _dated(path: str) -> str:
 DatedPath = Annotated[InnerPath, AfterValidator(_dated)]
 
 
-class FileOutput(Delivery):
-    """The file that a job writes."""
-
-    actions = (Action.TRUNCATE,)
+class _Where(Delivery):
+    """Apart only so that an output is written with these first."""
 
     name: DatedPath = Field(
         description="Ends in .csv, .tsv, .xlsx, .jsonl or .parquet. It may hold the run's `{date}` and `{time}`."
@@ -45,19 +32,19 @@ class FileOutput(Delivery):
     folder: DatedPath = Field("", description="For a folder or SFTP: where it goes, inside the connection's folder.")
     mail_to: Addresses = Field([], description="Who gets the file by e-mail. A project admin must have approved each.")
 
+
+class FileOutput(WritingOptions, _Where):
+    """The file that a job writes."""
+
+    actions = (Action.TRUNCATE,)
+
     @model_validator(mode="after")
     def _has_a_format(self) -> Self:
-        if self._ending not in _FORMATS:
-            raise invalid(Problem(("name",), f"The ending decides the format. Choose from: {', '.join(_FORMATS)}."))
+        try:
+            self.format_for(self.name)
+        except ValueError as error:
+            raise invalid(Problem(("name",), str(error))) from None
         return self
-
-    @property
-    def _ending(self) -> str:
-        return PurePosixPath(self.name).suffix.lower()
-
-    @property
-    def format(self) -> Format:
-        return _FORMATS[self._ending]
 
     @property
     def label(self) -> str:

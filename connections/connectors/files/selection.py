@@ -1,5 +1,6 @@
 """Which files a job reads, and what becomes of them."""
 
+import posixpath
 import re
 from glob import escape
 from typing import Annotated, Literal, Self
@@ -78,6 +79,9 @@ class FileSelection(FileLayout, _Which):
     @property
     def skips_without_files(self) -> bool:
         return self.removes_files if self.if_no_file == "auto" else self.if_no_file == "skip"
+
+    def archive_for(self, path: str) -> str:
+        return self.archive_folder or joined(posixpath.dirname(path), "archive")
 
     def patterns(self, values: Values | None) -> list[str]:
         """From the connection's folder. Each is expected to match a file."""

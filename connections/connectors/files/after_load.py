@@ -1,0 +1,84 @@
+"""What is done with a file once its rows are committed. Doing it twice does no harm."""
+
+import posixpath
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import chain, count
+from typing import NamedTuple
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.files.names import joined
+from connections.connectors.files.places.base import Place, Stamp
+from connections.connectors.files.selection import AfterLoad
+
+_STAYS = "It stays, and this job does not load it again unless it changes."
+
+
+class ReadFile(NamedTuple):
+    """A file as it was read. `root` is its connection's, and `archive` the folder that it would go to."""
+
+    root: str
+    path: str
+    size: int
+    modified_ns: int
+    after_load: AfterLoad
+    archive: str
+    has_rejects: bool
+
+    @property
+    def stamp(self) -> Stamp:
+        return Stamp(self.size, self.modified_ns)
+
+    @property
+    def identity(self) -> tuple[str, Stamp]:
+        return self.root + self.path, self.stamp
+
+
+def dispose(place: Place, file: ReadFile, warn: Callable[[str], None]) -> bool:
+    """Whether the file, as it was read, is gone."""
+    try:
+        with place.doing(f"{file.after_load} a loaded file", file.path):
+            try:
+                return _dispose(place, file, warn)
+            except FileNotFoundError:  # recovery and the next step may both be at it
+                if place.entry(file.path):
+                    raise
+                return True
+    except StepError as error:
+        warn(f"{error} {_STAYS}")
+        return False
+
+
+def _dispose(place: Place, file: ReadFile, warn: Callable[[str], None]) -> bool:
+    is_open = place.is_open_for_writing(file.path)
+    if (found := place.entry(file.path)) is None:
+        return True
+    if found.kind != "file" or found.stamp != file.stamp:
+        if file.after_load != "keep":
+            warn("A file has changed since it was loaded. It stays, and counts as a new one.")
+        return True
+    if file.after_load == "keep":
+        return False
+    if file.after_load == "delete" and file.has_rejects:
+        warn(f"A file with rejects is not deleted. {_STAYS}")
+        return False
+    if is_open:
+        warn(f"A program has a loaded file open for writing. {_STAYS}")
+        return False
+    if file.after_load == "delete":
+        place.remove(file.path)
+    else:
+        _archive(place, file)
+    return True
+
+
+def _archive(place: Place, file: ReadFile) -> None:
+    stem, ending = posixpath.splitext(posixpath.basename(file.path))
+    # With room for the mark in the longest name that disks take.
+    short = stem.encode(errors="surrogateescape")[:200].decode(errors="ignore")
+    marked = f"{short}.{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+    for name in chain([stem, marked], (f"{marked}-{number}" for number in count(2))):
+        with suppress(FileExistsError):
+            place.move(file.path, joined(file.archive, name + ending))
+            return

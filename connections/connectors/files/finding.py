@@ -1,0 +1,165 @@
+"""Finds the files of a folder that a step is to read, and decides what it means when some are missing."""
+
+import posixpath
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from glob import has_magic
+from typing import BinaryIO
+
+from connections.connectors.base.errors import Skipped, StepError, TransientError
+from connections.connectors.files.names import joined, matches
+from connections.connectors.files.places.base import Entry, Place, Stamp
+from connections.connectors.files.selection import FileSelection
+
+MAX_FILES = 10_000
+# Beyond this, a file's time is compared with the clock.
+_LONGEST_WATCH_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class PlacedFile:
+    """Its `name` begins at the selection's folder, and its `path` at the connection's."""
+
+    place: Place
+    path: str
+    name: str
+    stamp: Stamp
+
+    @property
+    def size(self) -> int:
+        return self.stamp.size
+
+    def open(self) -> BinaryIO:
+        return self.place.reading(self.path, self.stamp)
+
+
+class Finder:
+    """`loaded` are files that earlier runs have loaded, and that count as gone."""
+
+    def __init__(
+        self, place: Place, selection: FileSelection, patterns: Sequence[str], loaded: Collection[tuple[str, Stamp]]
+    ) -> None:
+        self._place, self._selection, self._loaded = place, selection, loaded
+        self._patterns = list(dict.fromkeys(patterns))
+
+    def for_preview(self) -> list[PlacedFile]:
+        found = {path: entry for path, entry in self._look().items() if entry.kind == "file"}
+        if not found:
+            raise StepError(f'No file in "{self._place.connection.name}" matches.')
+        return self._as_files(found)
+
+    def for_load(self, adds_rows: bool, warn: Callable[[str], None]) -> list[PlacedFile]:
+        """Never none. Unless the step only `adds_rows`, it gets all files or fails: the table would be short."""
+        found, busy = self._watch()
+        others = {path for path, entry in found.items() if entry.kind != "file"}
+        ready = {path: entry for path, entry in found.items() if path not in busy | others}
+        unmatched = [each for each in self._patterns if not any(matches(path, each) for path in found)]
+        if not ready and not others:
+            raise self._nothing_ready(busy)
+        lacks = [
+            (TransientError, busy, "still being written, and left for next time"),
+            (StepError, others, "left out as a link or a device, since only plain files are read"),
+            (TransientError, unmatched, "missing, of those that the job names"),
+        ]
+        for failure, paths, state in lacks:
+            if paths and adds_rows and ready:
+                warn(f"{files_are(len(paths))} {state}.")
+            elif paths:
+                short = " The step replaces rows, so it needs all its files." if ready else ""
+                raise failure(f"{files_are(len(paths))} {state}.{short}", detail="\n".join(sorted(paths)))
+        if self._selection.after_load == "archive" and any(map(self._is_found_in_archive, ready)):
+            raise StepError("The job would find its archived files and load them again. Choose another archive_folder.")
+        if len(ready) > MAX_FILES and not (adds_rows and self._selection.removes_files):
+            raise StepError(f"More than {MAX_FILES:,} files match, which is the limit for one step.")
+        if len(ready) > MAX_FILES:
+            warn(f"One step reads {MAX_FILES:,} files. The others are left for next time.")
+        return self._as_files(ready)
+
+    def _look(self) -> dict[str, Entry]:
+        listings: dict[str, dict[str, Entry]] = {}
+
+        def below(folder: str, steps: list[str]) -> Iterator[tuple[str, Entry]]:
+            if folder not in listings:
+                listings[folder] = listing(self._place, folder)
+            for name, entry in listings[folder].items():
+                path = joined(folder, name)
+                if not matches(name, steps[0]):
+                    continue
+                if len(steps) == 1 and entry.kind != "folder":
+                    yield path, entry
+                # Listing a link fails, which is right for a folder that the job names.
+                elif len(steps) > 1 and (entry.kind == "folder" or not has_magic(steps[0])):
+                    yield from below(path, steps[1:])
+
+        found = dict(each for pattern in self._patterns for each in below("", pattern.split("/")))
+        return {path: entry for path, entry in found.items() if (path, entry.stamp) not in self._loaded}
+
+    def _watch(self) -> tuple[dict[str, Entry], set[str]]:
+        """What matches, and which of it is being written."""
+        found = before = self._look()
+        quiet = self._selection.quiet_seconds
+        ages = [_age(entry) if self._place.shares_clock else 0.0 for entry in found.values()]
+        if (wait := min(quiet - max(min(ages, default=quiet), 0), _LONGEST_WATCH_SECONDS)) > 0:
+            self._place.control.sleep(wait)
+            found = self._look()
+        return found, {
+            path
+            for path, entry in found.items()
+            if entry.kind == "file"
+            and (
+                entry != before.get(path)
+                or (quiet > _LONGEST_WATCH_SECONDS and _age(entry) < quiet)
+                or self._place.is_open_for_writing(path)
+            )
+        }
+
+    def _is_found_in_archive(self, path: str) -> bool:
+        archived = joined(self._selection.archive_for(path), posixpath.basename(path))
+        return any(matches(archived, pattern) for pattern in self._patterns)
+
+    def _nothing_ready(self, busy: set[str]) -> Exception:
+        message = f'No {"new " if self._loaded else ""}file in "{self._place.connection.name}" matches.'
+        if busy:
+            message = f"{files_are(len(busy))} still being written, and left for next time."
+        if self._selection.skips_without_files:
+            return Skipped(message)
+        advice = " If that is to be expected, set if_no_file: skip."
+        return TransientError(message + advice, detail="\n".join(sorted(busy) or self._patterns))
+
+    def _as_files(self, found: dict[str, Entry]) -> list[PlacedFile]:
+        depth = len(self._selection.folder.split("/")) if self._selection.folder else 0
+        return [
+            PlacedFile(self._place, path, _as_text(path.split("/", depth)[-1]), found[path].stamp)
+            for path in sorted(found)[:MAX_FILES]
+        ]
+
+
+def listing(place: Place, folder: str) -> dict[str, Entry]:
+    with place.doing("list a folder", folder):
+        try:
+            return place.entries(folder)
+        except FileNotFoundError:
+            return {}
+
+
+def first_changed(place: Place, files: Sequence[PlacedFile]) -> PlacedFile | None:
+    now = {folder: listing(place, folder) for folder in {posixpath.dirname(file.path) for file in files}}
+    for file in files:
+        folder, name = posixpath.split(file.path)
+        if now[folder].get(name) != Entry("file", file.stamp) or place.is_open_for_writing(file.path):
+            return file
+    return None
+
+
+def files_are(count: int) -> str:
+    return "1 file is" if count == 1 else f"{count:,} files are"
+
+
+def _age(entry: Entry) -> float:
+    return time.time() - entry.stamp.modified_ns / 1e9
+
+
+def _as_text(name: str) -> str:
+    """A name need not be UTF-8."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

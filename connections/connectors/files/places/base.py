@@ -1,0 +1,237 @@
+"""A connection's folder, wherever it is. Paths begin there, and no link on the way is followed."""
+
+import errno
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pkgutil import resolve_name
+from stat import S_ISDIR, S_ISREG
+from typing import Any, BinaryIO, Literal, NamedTuple
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError, Stopped, TransientError
+from connections.connectors.base.source import Surroundings
+from connections.connectors.files.options import FileConnection
+
+_CAUSES = {
+    errno.ELOOP: "Its path has a link, and links are not followed",
+    errno.ENOTDIR: "Its path has a link or a file in the place of a folder, and links are not followed",
+    errno.EXDEV: "The two folders are on different disks",
+    errno.ENOPROTOOPT: "The server cannot replace a file in one go, so put {date} and {time} into the name",
+}
+_PASSING = (errno.ESTALE, errno.EIO, errno.ETIMEDOUT, errno.EHOSTDOWN, errno.EBUSY, errno.EAGAIN)
+
+
+class Stamp(NamedTuple):
+    """Tells one state of a file from another."""
+
+    size: int
+    modified_ns: int
+
+
+class Entry(NamedTuple):
+    kind: Literal["file", "folder", "other"]
+    stamp: Stamp
+
+    @classmethod
+    def of(cls, mode: int, size: int, modified_ns: int) -> "Entry":
+        return cls("file" if S_ISREG(mode) else "folder" if S_ISDIR(mode) else "other", Stamp(size, modified_ns))
+
+
+class Handle(ABC):
+    """An open file."""
+
+    @abstractmethod
+    def entry(self) -> Entry: ...
+
+    @abstractmethod
+    def read(self, offset: int, size: int) -> bytes:
+        """At least one byte, unless the file ends there."""
+
+    @abstractmethod
+    def write(self, offset: int, data: bytes) -> None: ...
+
+    @abstractmethod
+    def sync(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """May be called again."""
+
+
+class Place(ABC):
+    """Any thread may use it. An `OSError` is a refusal, and a `TransientError` leaves open whether it was done."""
+
+    # Whether its files' times can be compared with this machine's.
+    shares_clock: bool
+    block_bytes: int
+
+    def __init__(self, connection: Any, surroundings: Surroundings, control: Control) -> None:
+        self.connection = connection
+        self.control = control
+
+    @abstractmethod
+    def entries(self, folder: str) -> dict[str, Entry]: ...
+
+    @abstractmethod
+    def _entry(self, path: str) -> Entry: ...
+
+    @abstractmethod
+    def open(self, path: str) -> Handle: ...
+
+    @abstractmethod
+    def create(self, path: str) -> Handle:
+        """Makes its folders too. Fails if the name is taken."""
+
+    @abstractmethod
+    def move(self, path: str, to: str) -> None:
+        """Makes its folders too. Fails if the name is taken."""
+
+    @abstractmethod
+    def replace(self, path: str, to: str) -> None:
+        """In one go, so that a reader finds the old file or the new one."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None: ...
+
+    @abstractmethod
+    def may_write(self) -> bool | None:
+        """In the connection's folder. None where only trying would tell."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def is_open_for_writing(self, path: str) -> bool:
+        """False where that cannot be told."""
+        return False
+
+    def entry(self, path: str) -> Entry | None:
+        try:
+            return self._entry(path)
+        except FileNotFoundError:
+            return None
+
+    def has(self, path: str, stamp: Stamp) -> bool:
+        return self.entry(path) == Entry("file", stamp)
+
+    @contextmanager
+    def doing(self, what: str, path: str = "") -> Iterator[None]:
+        """Puts a refusal into words. A file's name can name a patient, so it goes into the detail."""
+        try:
+            yield
+        except OSError as error:
+            cause = _CAUSES.get(error.errno or 0) or (os.strerror(error.errno) if error.errno else "It was refused")
+            failure = TransientError if error.errno in _PASSING else StepError
+            raise failure(
+                f'Could not {what} in "{self.connection.name}". {cause}.',
+                detail=f"{path}: {error}",
+                stage="permission" if isinstance(error, PermissionError) else None,
+            ) from None
+
+    def reading(self, path: str, stamp: Stamp) -> BinaryIO:
+        """Fails unless the file is in this state."""
+        with self.doing("read a file", path):
+            try:
+                handle = self.open(path)
+            except FileNotFoundError:
+                raise changed(path) from None
+            stream = io.BufferedReader(_Reader(self, path, handle, stamp.size), self.block_bytes)
+            if handle.entry() != Entry("file", stamp):
+                stream.close()
+                raise changed(path)
+        return stream
+
+    @contextmanager
+    def writing(self, path: str) -> Iterator[BinaryIO]:
+        """A new file, which is on the disk when the block ends."""
+        with self.doing("write the file", path):
+            handle = self.create(path)
+        raw = _Writer(self, path, handle)
+        stream = io.BufferedWriter(raw, self.block_bytes)
+        try:
+            yield stream
+            stream.flush()
+            with self.doing("write the file", path):
+                handle.sync()
+                handle.close()
+        finally:
+            raw.close()
+
+
+def open_place(connection: FileConnection, surroundings: Surroundings, control: Control) -> Place:
+    place: Place = resolve_name(connection.place_class)(connection, surroundings, control)
+    return place
+
+
+def steps_of(path: str) -> list[str]:
+    """The last check before a path is used."""
+    steps = path.split("/") if path else []
+    if any(step in ("", ".", "..") or "\0" in step for step in steps):
+        raise StepError("A path leads out of the connection's folder.")
+    return steps
+
+
+def changed(path: str) -> TransientError:
+    return TransientError("A file changed or went away while it was read. It is left for next time.", detail=path)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, place: Place, path: str, handle: Handle) -> None:
+        self._place, self._path, self._handle = place, path, handle
+        self._position = 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            with suppress(OSError, StepError, Stopped):
+                self._handle.close()
+
+
+class _Reader(_Stream):
+    def __init__(self, place: Place, path: str, handle: Handle, size: int) -> None:
+        super().__init__(place, path, handle)
+        self._size = size
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(self._place.block_bytes), b""))
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = min(len(buffer), self._size - self._position)
+        if wanted <= 0:
+            return 0
+        self._place.control.check()
+        with self._place.doing("read a file", self._path):
+            data = self._handle.read(self._position, wanted)
+        if not data:
+            raise changed(self._path)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+class _Writer(_Stream):
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._place.control.check()
+        block = bytes(data[: self._place.block_bytes])
+        with self._place.doing("write the file", self._path):
+            self._handle.write(self._position, block)
+        self._position += len(block)
+        return len(block)

@@ -1,0 +1,138 @@
+"""Reads the files of an upload, a folder or an SFTP server."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Values
+from connections.connectors.files.after_load import ReadFile, dispose
+from connections.connectors.files.finding import Finder, PlacedFile, files_are, first_changed, listing
+from connections.connectors.files.formats.file_types import File
+from connections.connectors.files.formats.reader import FileReader
+from connections.connectors.files.options import FileConnection
+from connections.connectors.files.places.base import Place, changed, open_place
+from connections.connectors.files.selection import FileSelection, inspect
+
+
+class FileSource(Source):
+    """It finds its files once, so that all that is asked of it is about the same ones."""
+
+    connection: FileConnection
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._stack = ExitStack()
+        self._adds_rows = False
+        self._loaded: list[ReadFile] = []
+        self._reading: tuple[FileSelection, FileReader] | None = None
+        self._placed: list[PlacedFile] = []
+        self._with_rejects: set[File] = set()
+
+    def take_up(self, *, adds_rows: bool, loaded: Sequence[Any]) -> None:
+        self._adds_rows, self._loaded = adds_rows, [ReadFile(*each) for each in loaded]
+
+    def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        reader = self._reader(query, runs)
+        with self._blaming_changes():
+            return replace(reader.describe(), parameters=inspect(query, self.connection).parameters)
+
+    def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        reader = self._reader(query, runs)
+        with self._blaming_changes():
+            yield from reader.read(picks)
+        self._check_unchanged()
+
+    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
+        reader = self._reader(query, runs)
+        with self._blaming_changes():
+            return reader.suggest_mapping()
+
+    def sample(self, query: str, values: Values, most: int) -> Sample:
+        return self._reader(query, [values], is_preview=True).sample(most)
+
+    def probe(self) -> str:
+        if not self.connection.place_class:
+            return "Files are uploaded with each run."
+        count = sum(entry.kind == "file" for entry in listing(self._place, "").values())
+        return f"The folder may be read, and {files_are(count)} in it."
+
+    def note_rejects(self, rows: Sequence[int | None]) -> None:
+        assert self._reading
+        if None in rows:
+            self._with_rejects.update(self._placed)
+        elif len(self._with_rejects) < len(self._placed):
+            self._with_rejects.update(self._reading[1].file_of(row) for row in rows if row)
+
+    def follow_up(self) -> list[ReadFile] | None:
+        """Also of files that it keeps, which another step may be waiting to remove."""
+        assert self._reading
+        selection = self._reading[0]
+        if selection.removes_files:
+            self._check_unchanged()  # as it would stay, and be loaded again
+        return [
+            ReadFile(
+                self.connection.root,
+                file.path,
+                *file.stamp,
+                selection.after_load,
+                selection.archive_for(file.path),
+                file in self._with_rejects,
+            )
+            for file in self._placed
+        ] or None
+
+    def finish(self, follow_up: Sequence[Any]) -> list[ReadFile]:
+        place, files = self._place, [ReadFile(*each) for each in follow_up]
+        # What lies under that name in another folder is not what was read.
+        return [file for file in files if file.root == self.connection.root and not dispose(place, file, self.warn)]
+
+    def close(self) -> None:
+        self._stack.close()
+
+    @cached_property
+    def _place(self) -> Place:
+        return self._stack.enter_context(closing(open_place(self.connection, self.surroundings, self.control)))
+
+    def _reader(self, query: str, runs: Sequence[Values], is_preview: bool = False) -> FileReader:
+        if self._reading is None:
+            inspect(query, self.connection)
+            selection = FileSelection.model_validate_json(query)
+            if not selection.id:
+                finder = self._finder(selection, runs)
+                self._placed = finder.for_preview() if is_preview else finder.for_load(self._adds_rows, self.warn)
+                self.control.note(f"{files_are(len(self._placed))} to be read.")
+            files = self._placed or self._uploaded(selection.id)
+            reader = FileReader(selection, files, self.surroundings.zone, self.control, self.warn)
+            self._reading = selection, self._stack.enter_context(closing(reader))
+        return self._reading[1]
+
+    def _finder(self, selection: FileSelection, runs: Sequence[Values]) -> Finder:
+        root = self.connection.root
+        # A step that replaces rows with files that it keeps needs them all, every time.
+        loaded = self._loaded if selection.removes_files or self._adds_rows else []
+        known = {(where.removeprefix(root), stamp) for where, stamp in (file.identity for file in loaded)}
+        return Finder(self._place, selection, [each for run in runs for each in selection.patterns(run)], known)
+
+    def _uploaded(self, file_id: str) -> Sequence[File]:
+        store = self.surroundings.store
+        if not (files := store.uploaded(file_id) if store else []):
+            raise StepError(f'No file was uploaded with the file ID "{file_id}".')
+        return files
+
+    def _check_unchanged(self) -> None:
+        if self._placed and (file := first_changed(self._place, self._placed)):
+            raise changed(file.name)
+
+    @contextmanager
+    def _blaming_changes(self) -> Iterator[None]:
+        """A file that changes under its reader looks damaged."""
+        try:
+            yield
+        except StepError as error:
+            if not error.stage:
+                self._check_unchanged()
+            raise
