@@ -21,6 +21,7 @@ def demo(new_install):
     [wheel] = new_install.folder.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(new_install.folder / "installed")
     new_install.environment["PYTHONPATH"] = str(new_install.folder / "installed")
+    new_install.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile it all again
     (new_install.folder / "jobs.py").write_text("raise SystemExit('A stray module was imported.')")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -161,14 +161,23 @@ def test_a_stop_ends_the_wait_for_a_lock(process, postgres):
         assert json.loads(running.communicate(timeout=10)[0])["status"] == "stopped"
 
 
-def test_processes_that_start_together_share_a_new_home_and_a_new_table(new_install, warehouse):
+def start_together(process, *arguments):
+    started = [process.start(*arguments) for _ in range(4)]
+    return {(each.communicate(timeout=90)[1], each.returncode) for each in started}
+
+
+def test_processes_that_start_together_share_a_new_home(new_install, sqlite):
     file = new_install.folder / "project.json"
-    file.write_text(json.dumps(new_install.project_file(warehouse, new_install.job(N, [[1]], {"action": "KEEP"}))))
-    for arguments in (["apply", file], ["run", "ward", "plan"]):
-        started = [new_install.start(*arguments) for _ in range(4)]
-        outcomes = [(each.communicate(timeout=90)[1], each.returncode) for each in started]
-        assert set(outcomes) <= {("", 0), ("Waiting for an earlier execution of this plan.\n", 0)}
-    warehouse.file = next(new_install.home.glob("projects/*/warehouse.sqlite3"), None)
+    file.write_text(json.dumps(new_install.project_file(sqlite, new_install.job(N, [[1]]))))
+    assert start_together(new_install, "apply", file) == {("", 0)}
+    assert new_install.step()["rows_loaded"] == 1
+
+
+def test_runs_that_start_together_share_a_new_table(process, warehouse):
+    process.define(warehouse, process.job(N, [[1]], {"action": "KEEP"}))
+    outcomes = start_together(process, "run", "ward", "plan")
+    assert outcomes <= {("", 0), ("Waiting for an earlier execution of this plan.\n", 0)}
+    warehouse.file = next(process.home.glob("projects/*/warehouse.sqlite3"), None)
     assert warehouse.column() == [1, 1, 1, 1]
 
 

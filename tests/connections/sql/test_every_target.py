@@ -21,7 +21,8 @@ from tests.harness import FROM_PRESSURES, SYSTOLIC, counts
 N = {"n": "INTEGER"}
 ADOPT = {"adopt_table": True}
 KEYED = {"key": ["n"]}
-ACTIONS = ["TRUNCATE", "DROP", "KEEP", "REPLACE_SET", "MERGE", "REPLACE"]
+KEYLESS_ACTIONS = ["TRUNCATE", "DROP", "KEEP", "REPLACE_SET"]
+ACTIONS = [*KEYLESS_ACTIONS, "MERGE", "REPLACE"]
 
 
 @pytest.fixture(params=["read first", "written as read"])
@@ -53,25 +54,31 @@ def test_actions(portal, warehouse, action, rows, replaced):
     assert sorted(receipt["rows_loaded"] for receipt in receipts) == [1, 2]
 
 
-@pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "KEEP", "REPLACE_SET"])
-@pytest.mark.parametrize("ending", ["success", "server error"])
-def test_a_reader_sees_the_old_rows_until_the_new_are_complete(
-    portal, warehouse, pressures, either_way, action, ending
-):
+# Where the rows are read first, nothing is written meanwhile, whatever the action.
+@pytest.mark.parametrize(
+    ("either_way", "action"),
+    [("read first", "TRUNCATE"), *(("written as read", action) for action in KEYLESS_ACTIONS)],
+    indirect=["either_way"],
+)
+def test_a_reader_sees_the_old_rows_until_the_new_are_complete(portal, warehouse, pressures, either_way, action):
     portal.load(warehouse, N, [[1]], action=action)
     portal.define(warehouse, pressures | {"parameter_sets": [{"name": "default", "action": action}]})
-    seen, first = [], len(portal.server.requests)
 
-    def look(number, _request):
-        seen.append(warehouse.column())
-        return Reply(500) if ending == "server error" and number - first == 34 else None
+    def watched_run(fails):
+        seen = []
 
-    portal.server.faults.before_query = look
-    step = portal.step()
-    assert len(seen) >= 34
-    assert all(rows == [1] for rows in seen)
-    new = [*([1] if action == "KEEP" else []), *range(100, 160)]
-    assert (step["status"], warehouse.column()) == (("succeeded", new) if ending == "success" else ("failed", [1]))
+        def look(_number, _request):
+            seen.append(warehouse.column())
+            return Reply(500) if fails and len(seen) == 34 else None
+
+        portal.server.faults.before_query = look
+        status = portal.step()["status"]
+        assert len(seen) >= 34
+        assert all(rows == [1] for rows in seen)
+        return status, warehouse.column()
+
+    assert watched_run(fails=True) == ("failed", [1])
+    assert watched_run(fails=False) == ("succeeded", [*([1] if action == "KEEP" else []), *range(100, 160)])
 
 
 def test_a_failed_first_load_leaves_no_table(portal, warehouse, pressures, either_way):
@@ -115,14 +122,22 @@ def test_rows_that_the_project_never_loaded_need_adopt_table(portal, warehouse, 
 
 
 @pytest.mark.parametrize("action", ["TRUNCATE", "DROP", "REPLACE_SET"])
-@pytest.mark.parametrize("rows", [[], [["bad"]]], ids=["none read", "all rejected"])
-def test_replacing_rows_with_none_needs_allow_empty(portal, warehouse, action, rows):
-    assert portal.load(warehouse, N, [], action=action)["status"] == "succeeded"
-    portal.load(warehouse, N, [[1]], action=action)
-    step = portal.load(warehouse, N, rows, action=action, error_limit=None, delete_table_after_fail=True)
-    assert "allow_empty" in step["error"]
-    assert warehouse.column() == [1]
-    portal.load(warehouse, N, rows, action=action, error_limit=None, allow_empty=True)
+def test_replacing_rows_with_none_needs_allow_empty(portal, warehouse, action):
+    def run_with(rows):
+        portal.serve(["n"], rows)
+        return portal.step()
+
+    options, no_good_rows = {"action": action, "error_limit": None}, ([], [["bad"]])
+    assert portal.load(warehouse, N, [], **options, delete_table_after_fail=True)["status"] == "succeeded"
+    run_with([[1]])
+    for rows in no_good_rows:
+        assert "allow_empty" in run_with(rows)["error"]
+        assert warehouse.column() == [1]
+
+    portal.load(warehouse, N, no_good_rows[0], **options, allow_empty=True)
+    assert warehouse.column() == []
+    assert run_with([[1]])["rows_loaded"] == 1
+    run_with(no_good_rows[1])
     assert warehouse.column() == []
 
 
