@@ -19,7 +19,7 @@ _USUAL = ("cp1252", "cp1250")
 _RARER = (*(f"cp{number}" for number in (1251, 1253, 1254, 1255, 1256, 1257, 874, 932, 949)), "gb18030", "big5hkscs")
 # A few accents fit many code pages about equally well.
 _LEAD_OF_RARER = 1.7
-_HIGH_BYTES = bytes(range(128, 256))
+_WORD_BYTES = b" " + bytes(range(64, 256))
 _FOREIGN_WORDS = re.compile(rb"[\x80-\xff][@-~ \x80-\xff]*")
 
 
@@ -55,8 +55,10 @@ class Text:
     def _foreign_words(self) -> Iterator[bytes]:
         size, rest = 0, b""
         for chunk in chain(self._bytes(), [b"\n"]):
-            # No character is cut in two.
-            text, rest = rest + chunk.rstrip(_HIGH_BYTES), chunk[len(chunk.rstrip(_HIGH_BYTES)) :]
+            # No word is cut in two.
+            text = (rest := rest + chunk).rstrip(_WORD_BYTES)
+            if len(rest := rest[len(text) :]) > MAX_RECORD_BYTES:
+                raise too_long("line")
             for match in () if text.isascii() else _FOREIGN_WORDS.finditer(text):
                 before = text[max(0, match.start() - 20) : match.start()]
                 yield re.split(rb"[^A-Za-z ]", before)[-1] + match[0]
@@ -76,7 +78,8 @@ class Text:
         )
         scores = {codecs.lookup(each["encoding"]).name: each["confidence"] for each in guesses if each["encoding"]}
         best = max(scores, key=lambda name: scores[name] * (_LEAD_OF_RARER if name in _USUAL else 1), default="")
-        if not best or (best in _USUAL and any(map(_is_utf8, sample))):
+        # In other scripts, a short word may be valid UTF-8 by chance.
+        if not best or sum(map(_is_utf8, sample)) > (0 if best in _USUAL else len(sample) // 4):
             raise _undecodable("")
         name = best.replace("cp125", "windows-125")
         self._table.warn(f"A file is not in UTF-8, and was read as {name}. To be sure of its letters, set encoding.")

@@ -1,0 +1,103 @@
+"""Walks through a JSON text of any size, and holds only one value of it at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from connections.connectors.files.formats.file_types import InvalidFile
+from connections.connectors.files.formats.limits import MAX_DEPTH, MAX_RECORD_BYTES
+from connections.connectors.files.formats.records import too_deep
+from connections.connectors.files.formats.text import too_long
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+# Only where a value ends is of interest.
+_scan = json.JSONDecoder(parse_int=len, parse_float=len, strict=False).raw_decode
+# A value that the end of a chunk has cut fails, or seems to end, within this many characters of it.
+_NEAR_THE_END = 12
+
+
+class Cursor:
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._text = ""
+        self._at = 0
+        self._lines_before = 0
+        self._depth = 0
+
+    def peek(self) -> str:
+        """The next character, or nothing at the end."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_on():
+                return self._text[self._at : self._at + 1]
+
+    def value(self) -> str:
+        self.peek()
+        while True:
+            try:
+                _, end = _scan(self._text, self._at)
+            except RecursionError:
+                raise too_deep() from None
+            except json.JSONDecodeError as error:
+                is_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _NEAR_THE_END
+                if not (is_cut and self._read_on()):
+                    raise self._invalid(error.pos) from None
+            else:
+                if end < len(self._text) - _NEAR_THE_END or not self._read_on():
+                    start, self._at = self._at, end
+                    return self._text[start:end]
+
+    def items(self) -> Iterator[None]:
+        """Stops before each item of a list, which the caller then takes or skips."""
+        return self._members("[", "]")
+
+    def keys(self) -> Iterator[str]:
+        """Stops before each value of an object."""
+        for _ in self._members("{", "}"):
+            if self.peek() != '"':
+                raise self._invalid(self._at)
+            key = json.loads(self.value(), strict=False)
+            self._expect(":")
+            yield key
+
+    def skip(self) -> None:
+        if self.peek() == "{":
+            for _ in self.keys():
+                self.skip()
+        elif self.peek() == "[":
+            for _ in self.items():
+                self.value()
+        else:
+            self.value()
+
+    def _members(self, opening: str, closing: str) -> Iterator[None]:
+        self._expect(opening)
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise too_deep()
+        is_first = True
+        while self.peek() != closing:
+            if not is_first:
+                self._expect(",")
+            is_first = False
+            yield
+        self._at += 1
+        self._depth -= 1
+
+    def _expect(self, mark: str) -> None:
+        if self.peek() != mark:
+            raise self._invalid(self._at)
+        self._at += 1
+
+    def _read_on(self) -> bool:
+        if len(self._text) - self._at > MAX_RECORD_BYTES:
+            raise too_long("record")
+        if (chunk := next(self._chunks, None)) is None:
+            return False
+        self._lines_before += self._text.count("\n", 0, self._at)
+        self._text, self._at = self._text[self._at :] + chunk.decode(), 0
+        return True
+
+    def _invalid(self, position: int) -> InvalidFile:
+        line = self._lines_before + self._text.count("\n", 0, position) + 1
+        return InvalidFile(f"The file is not valid JSON, or is cut short, at line {line}.")

@@ -1,0 +1,80 @@
+"""Opens a workbook within the limits, and loads one sheet of it."""
+
+import io
+import zlib
+from contextlib import suppress
+from functools import partial
+from zipfile import BadZipFile, ZipFile
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, MergedCellsNotSupported, PasswordError
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.source import loosely
+from connections.connectors.files.formats.file_types import InvalidFile
+from connections.connectors.files.formats.limits import MAX_UNPACKED_BYTES, in_units
+from connections.connectors.files.formats.table import damaged
+from connections.connectors.files.formats.xlsx_survey import Package, Place, Survey, limit_cells
+
+
+def load_sheet(
+    content: bytes, wanted: str, control: Control
+) -> tuple[CalamineSheet, Survey, list[tuple[Place, Place]]]:
+    """Also the corners of its merged cells."""
+    try:
+        package = _package(content, control) if content.startswith(b"PK") else None
+        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
+            name = _named(book, wanted) if wanted else _only_filled(book, package)
+            survey = package.survey(name, whole=True) if package else Survey()
+            with suppress(MergedCellsNotSupported):
+                sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+                return _within_limits(sheet), survey, sheet.merged_cell_ranges
+            return _within_limits(book.get_sheet_by_name(name, load_merged_cells=False)), survey, []
+    except PasswordError:
+        raise InvalidFile("The workbook has a password. Save it without one.") from None
+    except (CalamineError, BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OSError) as error:
+        raise damaged("a workbook", error) from None
+
+
+def _package(content: bytes, control: Control) -> Package | None:
+    """None for OpenDocument."""
+    archive = ZipFile(io.BytesIO(content))
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise InvalidFile(f"The workbook unpacks to more than {in_units(MAX_UNPACKED_BYTES)}, which is the limit.")
+    # A member that is larger than it says, or damaged, fails its checksum here.
+    for member in archive.infolist():
+        with archive.open(member) as stream:
+            for _ in iter(partial(stream.read, 2**20), b""):
+                control.check()
+    names = {name.lower().replace("\\", "/") for name in archive.namelist()}
+    if "xl/workbook.xml" in names:
+        return Package(archive, control)
+    if "content.xml" not in names or "xl/workbook.bin" in names:
+        raise InvalidFile("Invalid file type: its content is not Excel.")
+    return None
+
+
+def _named(book: CalamineWorkbook, wanted: str) -> str:
+    alike = [wanted] if wanted in book.sheet_names else [n for n in book.sheet_names if loosely(n) == loosely(wanted)]
+    if len(alike) != 1:
+        raise InvalidFile(f'The workbook has no sheet "{wanted}". Set sheet to one of: {", ".join(book.sheet_names)}.')
+    return alike[0]
+
+
+def _only_filled(book: CalamineWorkbook, package: Package | None) -> str:
+    def is_filled(name: str) -> bool:
+        if package:
+            return package.survey(name, whole=False).is_filled
+        return book.get_sheet_by_name(name, load_merged_cells=False).end is not None
+
+    filled = list(filter(is_filled, book.sheet_names))
+    if len(filled) > 1:
+        raise InvalidFile(f"The workbook has several filled sheets: {', '.join(filled)}. Set sheet to one of them.")
+    if not filled:
+        raise InvalidFile("The workbook is empty.")
+    return filled[0]
+
+
+def _within_limits(sheet: CalamineSheet) -> CalamineSheet:
+    last_row, last_column = sheet.end or (0, 0)
+    limit_cells(last_row + 1, last_column + 1)
+    return sheet

@@ -1,0 +1,130 @@
+import io
+import zipfile
+from datetime import date, datetime, time
+
+import pytest
+import xlsxwriter
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.files.formats import workbook
+from tests.connections.files.formats.reading import read, suggested
+
+
+def xlsx(*sheets, **options):
+    """Each sheet is its rows, or a function that fills it. A cell may be a value with its number format."""
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, {"in_memory": True, **options}) as book:
+        for rows in sheets:
+            sheet = book.add_worksheet()
+            for number, row in enumerate(rows):
+                if callable(row):
+                    row(sheet)
+                    continue
+                for column, cell in enumerate(row):
+                    value, shown = cell if isinstance(cell, tuple) else (cell, "General")
+                    sheet.write(number, column, value, book.add_format({"num_format": shown}))
+    return {"l.xlsx": content.getvalue()}
+
+
+def zipped(members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+def ods(rows):
+    spaces = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    table = f'<office:spreadsheet><table:table table:name="S">{rows}</table:table></office:spreadsheet>'
+    members = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest/>",
+        "content.xml": f"<office:document-content {spaces}><office:body>{table}</office:body></office:document-content>",
+    }
+    return {"l.ods": zipped(members)}
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_cells_arrive_as_the_sheet_means_them(date_1904):
+    when = datetime(2024, 4, 3, 8, 30, 15)
+    files = xlsx(
+        [],
+        [
+            ["Results"],
+            [],
+            [None, "Sample ID", "Zip", "Day", "At", "Clock", "Value", "OK"],
+            [None, 123456789012, (42, "00000"), (when.date(), "mm/dd/yy"), (when, "d.m.yy h:mm"), (when.time(), "h:mm"), 1.234, True],
+            [],
+            [None, "007", (12345678, "000\\-00\\-0000"), "14.03.2024", (when.date(), "d.m.yy h:mm"), None, "2,5", False],
+        ],
+        date_1904=date_1904,
+    )  # fmt: skip
+    assert read(files).rows == [
+        ("123456789012", "00042", date(2024, 4, 3), when, time(8, 30, 15), 1.234, True),
+        ("007", "012-34-5678", date(2024, 3, 14), datetime(2024, 4, 3), None, 2.5, False),
+    ]
+    assert list(suggested(files)) == ["sample_id", "zip", "day", "at", "clock", "value", "ok"]
+
+
+def test_several_filled_sheets_need_a_choice():
+    files = xlsx([["a"], ["x"]], [], [["a"], ["y"]])
+    with pytest.raises(StepError, match=r"several filled sheets: Sheet1, Sheet3\. Set sheet"):
+        read(files)
+    with pytest.raises(StepError, match=r'no sheet "Labs".*Sheet1, Sheet2, Sheet3'):
+        read(files, sheet="Labs")
+    assert read(files, sheet="sheet 3").rows == [("y",)]
+
+
+def test_cells_without_a_usable_value_are_rejects():
+    def formulas(sheet):
+        for row, result in enumerate([7, "#N/A", 0, ""], 2):
+            sheet.write_formula(row, 0, "=B1", None, result)
+
+    files = xlsx([["v"], [1234567890123456789], formulas])
+    outcome = read(files, {"v": "STRING"})
+    assert outcome.rows == [("7",)]
+    assert [(place, cause[:25]) for place, _, cause in outcome.rejects] == [
+        ("l.xlsx, row 2", "is a whole number of more"),
+        ("l.xlsx, row 4", "is a spreadsheet's error,"),
+        ("l.xlsx, row 5", "is a formula that was nev"),
+        ("l.xlsx, row 6", "is a formula that was nev"),
+    ]
+    assert read(files, {"v": "INTEGER"}, empty_values=["#N/A"]).rows == [(7,), (None,)]
+
+
+def test_a_cell_merged_over_rows_needs_a_choice():
+    files = xlsx([["a", "b"], [None, 1], [None, 2], lambda sheet: sheet.merge_range("A2:A3", "x")])
+    with pytest.raises(StepError, match=r"rows 2 to 3\. Set merged_cells"):
+        read(files)
+    assert read(files, merged_cells="repeat").rows == [("x", 1), ("x", 2)]
+    assert read(files, merged_cells="first").rows == [("x", 1), (None, 2)]
+
+
+def test_hidden_rows_are_read_with_a_warning():
+    outcome = read(xlsx([["a"], ["x"], ["y"], lambda sheet: sheet.set_row(1, options={"hidden": True})]))
+    assert outcome.rows == [("x",), ("y",)]
+    assert outcome.warnings == ["A sheet has hidden or filtered rows. They were read like the others."]
+
+
+def test_opendocument():
+    text = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    day = '<table:table-cell office:value-type="date" office:date-value="2024-04-03"/>'
+    rows = "".join(f"<table:table-row>{cells}</table:table-row>" for cells in (text("a") + text("b"), text("01") + day))
+    assert read(ods(rows)).rows == [("01", date(2024, 4, 3))]
+
+
+def test_what_is_too_large_or_damaged_is_refused(monkeypatch):
+    content = xlsx([["a"], ["x"]])["l.xlsx"]
+    refused = {
+        "spans more than 20,000,000 cells": xlsx([["a"], lambda sheet: sheet.write("XFD1048576", 1)]),
+        "damaged, cut short": {"l.xlsx": content[:-100]},
+        "Invalid file type": {"l.xlsx": zipped({"word/document.xml": "<w/>"})},
+        "is empty": xlsx([]),
+    }
+    for message, files in refused.items():
+        with pytest.raises(StepError, match=message):
+            read(files)
+    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 2 * len(content))
+    with pytest.raises(StepError, match="unpacks to more than"):
+        read({"l.xlsx": content})

@@ -1,0 +1,146 @@
+import json
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.files.formats import json_cursor, xml_files
+from tests.connections.files.formats.reading import read, reader_of, suggested
+
+TYPES = {"id": "STRING", "test.value": "DECIMAL(30,20)", "taken": "DATE"}
+TABLE = [("007", Decimal("1.12345678901234567891"), date(2024, 3, 14)), ("č", Decimal(2), None)]
+ONE = '{"id": "007", "test": {"value": 1.12345678901234567891}, "taken": "14.03.2024"}'
+TWO = '{"test": {"value": 2}, "ID": "č"}'
+ELEMENTS = (
+    '<result id="007"><test unit="g">1.12345678901234567891</test><taken>14.03.2024</taken></result>\n'
+    '<result>\n <ID> č </ID><test value="2"/><taken xsi:nil="true"/></result>'
+)
+SAVED = {
+    "list": ("r.json", f"[{ONE},\n {TWO}]", ""),
+    "only list": ("r.json", f'{{"count": 2, "tags": ["x"], "errors": [], "data": {{"rows": [{ONE}, {TWO}]}}}}', ""),
+    "path": ("r.json", f'{{"other": [{{}}], "data": {{"rows": [{ONE}, {TWO}]}}}}', "$.data.rows[*]"),
+    "path through lists": ("r.json", f'{{"entry": [{{"item": {ONE}}}, {{}}, {{"item": [{TWO}]}}]}}', "entry.item"),
+    "UTF-16": ("r.json", f"[{ONE}, {TWO}]".encode("utf-16"), ""),
+    "lines named .json": ("r.json", f"{ONE}\n{TWO}\n", ""),
+    "lines": ("r.jsonl", f"\ufeff{ONE}\r\n\r\n{TWO}", ""),
+    "lines with a path": ("r.ndjson", f'{{"r": {ONE}}}\n{{"r": {TWO}}}\n', "r"),
+    "XML": ("r.xml", f"<export><about><by>Lab</by></about><all>{ELEMENTS}</all></export>", ""),
+    "XML path": ("r.xml", f"<e><old><result/></old><all>{ELEMENTS}</all></e>", "all/result"),
+    "XML dotted path": ("r.xml", f"<e>{ELEMENTS}</e>", "e.result"),
+    "XML prefixes": ("r.xml", f'<e xmlns:l="urn:l">{ELEMENTS}</e>'.replace("result", "l:result"), "/e/l:result"),
+    "XML encoding": ("r.xml", f'\n<?xml version="1.0" encoding="ISO-8859-2"?><e>{ELEMENTS}</e>'.encode("l2"), ""),
+    "XML with a DTD": ("r.xml", f'<!DOCTYPE e SYSTEM "e.dtd"><e>{ELEMENTS}</e>', ""),
+}
+
+
+@pytest.mark.parametrize("size", [1, 2**20])
+@pytest.mark.parametrize(("name", "content", "path"), SAVED.values(), ids=SAVED)
+def test_records_give_the_same_table(name, content, path, size, cut_into):
+    cut_into(60 if size == 1 and name == "r.xml" else size)
+    outcome = read({name: content}, TYPES, record_path=path)
+    assert (outcome.rows, outcome.rejects) == (TABLE, [])
+
+
+def test_objects_unfold_and_texts_stay_texts():
+    files = {"r.json": '[{"id": "12", "n": 1, "q": {"v": 1.5, "ok": true}, "tags": [1], "on": "2024-03-14"}]'}
+    assert suggested(files) == {
+        "id": "STRING",
+        "n": "INTEGER",
+        "q_v": "DOUBLE",
+        "q_ok": "BOOLEAN",
+        "tags": "JSON",
+        "on": "DATE",
+    }
+    assert reader_of(files).sample(5).rows == [["12", 1, {"v": Decimal("1.5"), "ok": True}, [1], "2024-03-14"]]
+
+
+def test_a_json_number_is_not_respelt():
+    files = {"r.json": '[{"v": 1.234}, {"v": "1.234"}, {"v": "2,5"}, {"v": ""}]'}
+    assert read(files, {"v": "DOUBLE"}).rows == [(1.234,), (1234,), (2.5,), (None,)]
+
+
+def test_a_key_may_first_appear_late():
+    lines = "".join(json.dumps(each) + "\n" for each in [*[{"a": 1}] * 1001, {"a": 2, "late": {"x": 3}, 'o"dd': 4}])
+    outcome = read({"r.jsonl": lines}, {"a": "INTEGER", "late.x": "INTEGER"})
+    assert (outcome.rows[0], outcome.rows[-1]) == ((1, None), (2, 3))
+    assert outcome.warnings == ['Not loaded, because the mapping leaves them out: o"dd.']
+
+
+def test_a_key_that_no_record_has_stops_the_step():
+    with pytest.raises(StepError, match='no column "b"'):
+        read({"r.json": '[{"a": 1}]'}, {"b": "STRING"})
+
+
+def test_a_bad_record_is_a_reject():
+    outcome = read({"r.jsonl": '{"a": 1}\n\n{"a": NaN}\n5\n{"a": "\\ud800"}\n{"a": 2}\n{"a": 3'}, {"a": "INTEGER"})
+    assert outcome.rows == [(1,), (2,)]
+    assert [(place[-1], cause) for place, _, cause in outcome.rejects] == [
+        ("3", "is not valid JSON"),
+        ("4", "is not a JSON object"),
+        ("5", "is not valid JSON"),
+        ("7", "is not valid JSON"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "path", "rows"),
+    [
+        ("r.json", "[]", "", []),
+        ("r.json", '{"rows": []}', "", []),
+        ("r.json", '{"rows": null}', "rows", []),
+        ("r.json", '{"a": "x"}', "", [("x",)]),
+        ("r.jsonl", "", "", []),
+        ("r.xml", "<all/>", "", []),
+        ("r.xml", "<e><about/><all> </all></e>", "all/r", []),
+        ("r.xml", "<all><r><a>x</a></r></all>", "", [("x",)]),
+        ("r.xml", "<r><a>x</a><b/></r>", "", [("x",)]),
+    ],
+)
+def test_one_record_or_none(name, content, path, rows):
+    assert read({name: content}, {"a": "STRING"}, record_path=path).rows == rows
+
+
+def test_xml_keeps_repeats_and_mixed_text():
+    content = "<e><r><n>A</n><n>B</n><t>x <b>&amp;</b> y</t></r>\n<r n='z'><n>C</n><t><![CDATA[<5]]></t></r></e>"
+    assert read({"r.xml": content}, {"n[0]": "STRING", "n[1]": "STRING", "t": "STRING"}).rows == [
+        ("A", "B", "x & y"),
+        ("C", None, "<5"),
+    ]
+    assert read({"r.xml": content}, {"@n": "INTEGER"}).rejects == [("r.xml, line 2", "@n", "is not a number")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "path", "message"),
+    [
+        ("r.json", '[{"a": 1},\n{"a": 2}', "", "cut short, at line 2"),
+        ("r.json", '[{"a": 1} {"a": 2}]', "", "not valid JSON"),
+        ("r.json", '{"rows": [{"a": 1}], "next": "h', "rows", "cut short"),
+        ("r.json", "", "", "is empty"),
+        ("r.json", '{"x": [{}], "y": {"z": [{}]}}', "", r"several places: x, y\.z\. Set record_path"),
+        ("r.json", '{"rows": [{"a": 1}]}', "row", "nothing at record_path"),
+        ("r.json", "[" * 100_000, "", "more than 100 levels"),
+        ("r.json", '{"a":' * 200, "", "more than 100 levels"),
+        ("r.jsonl", '{"a":' + "[" * 100 + "]" * 100 + "}", "", "more than 100 levels"),
+        ("r.xml", "<e><r><a>1</a></r>\n<r><a>2", "r", "cut short, at line 2"),
+        ("r.xml", '<e><x a="1"/><x/><y a="1"/><y/></e>', "", "several places: e/x, e/y"),
+        ("r.xml", "<e><r><a>1</a></r></e>", "row", "nothing at record_path"),
+        ("r.xml", "<r>" * 200, "r", "more than 100 levels"),
+        ("r.xml", '<!DOCTYPE e [<!ENTITY x "y">]><e><r><a>&x;</a></r></e>', "r", "declares XML entities"),
+        ("r.xml", '<!DOCTYPE e [<!ENTITY x SYSTEM "x.txt">]><e><r><a>&x;</a></r></e>', "", "declares XML entities"),
+        ("r.xml", '<!DOCTYPE e SYSTEM "e.dtd"><e><r a="M&uuml;ller"/></e>', "r", "undefined entity"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_what_cannot_be_read_stops_the_step(name, content, path, message):
+    with pytest.raises(StepError, match=message):
+        read({name: content}, {"a": "STRING"}, record_path=path)
+
+
+@pytest.mark.parametrize(("name", "start"), [("r.json", '[{"a": "'), ("r.xml", "<e><r><a>")])
+def test_a_record_has_a_limit(name, start, monkeypatch, cut_into):
+    cut_into(50)
+    for module in (json_cursor, xml_files):
+        monkeypatch.setattr(module, "MAX_RECORD_BYTES", 100)
+    with pytest.raises(StepError, match="has a record of more than"):
+        read({name: start + "x" * 500}, {"a": "STRING"}, record_path="r" if name == "r.xml" else "")
