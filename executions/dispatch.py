@@ -1,7 +1,7 @@
 """Starts, reruns and stops executions, for every face."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from django.db import transaction
@@ -17,6 +17,15 @@ from executions.queue import wake_workers
 from executions.reruns import steps_carry_over
 from executions.states import release, turn_away
 from executions.step_definitions import ProcedureStep
+from executions.uploads import (
+    are_the_same,
+    upload_needs,
+    upload_problems,
+    uploads_attach,
+    uploads_carry_over,
+    uploads_in_words,
+)
+from jobs.intake import Received
 from projects.audit import audit_record
 from projects.editing import Conflict, project_lock
 from projects.problems import InvalidDefinition, Problem, one_of
@@ -30,6 +39,7 @@ def execution_start(
     plan: Plan,
     actor: str,
     overrides: Mapping[str, str] | None = None,
+    uploads: Sequence[Received] = (),
     dry_run: bool = False,
     key: str = "",
     foreground: bool = False,
@@ -44,7 +54,8 @@ def execution_start(
     if key:
         fields["idempotency_key"] = hashlib.sha256(f"{plan.project.uuid} {key}".encode()).hexdigest()
         if earlier := executions.filter(idempotency_key=fields["idempotency_key"]).first():
-            if (earlier.plan_id, earlier.overrides, earlier.dry_run) != (plan.pk, overrides or {}, dry_run):
+            is_repeat = (earlier.plan_id, earlier.overrides, earlier.dry_run) == (plan.pk, overrides or {}, dry_run)
+            if not (is_repeat and are_the_same(earlier.uploads.all(), uploads)):
                 raise Conflict("This Idempotency-Key was used for another request.")
             return earlier
     if not (current := plan.project.plans.filter(pk=plan.pk).first()):
@@ -54,9 +65,12 @@ def execution_start(
     if executions.filter(lane=plan.pk, status=Status.QUEUED).count() >= MOST_QUEUED:
         raise Conflict(f"The plan has {MOST_QUEUED} executions waiting. Wait for one to start, or stop some.")
     fields |= {"foreground": True, **leases.fresh_lease()} if foreground else {}
-    execution = execution_create(plan=current, triggered_by=actor, overrides=overrides, dry_run=dry_run, **fields)
+    execution = execution_create(
+        plan=current, triggered_by=actor, overrides=overrides, uploads=uploads, dry_run=dry_run, **fields
+    )
     action = "dry-ran" if dry_run else "reran" if execution.rerun_of else "ran"
-    audit_record(project=plan.project, actor=actor, action=action, subject=f"{plan.subject} (execution {execution.pk})")
+    subject, given = f"{plan.subject} (execution {execution.pk})", "\n".join(uploads_in_words(execution))
+    audit_record(project=plan.project, actor=actor, action=action, subject=subject, difference=given)
     if not foreground:
         wake_workers()
     return execution
@@ -64,7 +78,7 @@ def execution_start(
 
 @transaction.atomic
 def execution_rerun(*, execution: Execution, actor: str, foreground: bool = False) -> Execution:
-    """From its failed step, with today's definitions, and its own parameters and time."""
+    """From its failed step, with today's definitions, and its own parameters, uploads and time."""
     project_lock(execution.project)
     execution.refresh_from_db()
     if execution.status not in (Status.FAILED, Status.STOPPED) or execution.dry_run:
@@ -101,13 +115,21 @@ def _later_loads(execution: Execution) -> QuerySet[Execution]:
 
 @transaction.atomic
 def execution_create(
-    *, plan: Plan, overrides: Mapping[str, str] | None = None, after: Execution | None = None, **fields: Any
+    *,
+    plan: Plan,
+    overrides: Mapping[str, str] | None = None,
+    uploads: Sequence[Received] = (),
+    after: Execution | None = None,
+    **fields: Any,
 ) -> Execution:
     """Freezes the plan and queues it. Raises `InvalidDefinition` if it is not ready to run.
 
     A rerun leaves out what was done in the execution that it comes `after`.
     """
-    frozen = _frozen(plan, overrides or {})
+    frozen = plan.frozen()
+    # Today's steps may read fewer uploads than the earlier execution had.
+    inherited = upload_needs(frozen).keys() & after.uploads.values_list("file_id", flat=True) if after else set()
+    _check(frozen, overrides or {}, inherited | {each.file_id for each in uploads})
     execution = plan.executions.create(
         project=plan.project,
         plan_name=plan.name,
@@ -117,15 +139,18 @@ def execution_create(
         **fields,
     )
     _steps_create(execution, frozen)
+    uploads_attach(execution=execution, received=uploads)
     if after:
         steps_carry_over(earlier=after, rerun=execution, frozen=frozen)
+        uploads_carry_over(earlier=after, rerun=execution, frozen=frozen)
     Event.objects.create(execution=execution, status=Status.QUEUED)
     return execution
 
 
 def execution_refreeze(*, execution: Execution, plan: Plan) -> None:
     """Gives one that has not started, and whose row is locked, today's definitions."""
-    frozen = _frozen(plan, {})
+    frozen = plan.frozen()
+    _check(frozen, {}, ())
     if frozen.dump() != execution.definition:
         execution.if_unchanged().update(definition=frozen.dump(), plan_name=plan.name)
         execution.steps.all().delete()
@@ -142,11 +167,9 @@ def execution_stop(*, execution: Execution, actor: str) -> None:
         release(waiting)
 
 
-def _frozen(plan: Plan, overrides: Mapping[str, str]) -> FrozenPlan:
-    frozen = plan.frozen()
-    if problems := frozen.problems() + _unused_overrides(frozen, overrides):
+def _check(frozen: FrozenPlan, overrides: Mapping[str, str], file_ids: Collection[str]) -> None:
+    if problems := frozen.problems() + _unused_overrides(frozen, overrides) + upload_problems(frozen, file_ids):
         raise InvalidDefinition(problems)
-    return frozen
 
 
 def _steps_create(execution: Execution, frozen: FrozenPlan) -> None:

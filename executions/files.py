@@ -7,11 +7,14 @@ from typing import BinaryIO
 
 from django.conf import settings
 from django.db import connection
+from django.db.models import F, Q
+from django.utils import timezone
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.store import FileStore, UploadedFile
-from executions.models import OutputFile, StepRun, Upload
-from projects.store import FileDraft, file_readable
+from executions.models import LOADED, OutputFile, Status, StepRun, Upload
+from projects.models import StoredFile
+from projects.store import FileDraft, file_delete, file_readable
 
 
 def store_for(run: StepRun) -> FileStore:
@@ -19,7 +22,30 @@ def store_for(run: StepRun) -> FileStore:
 
 
 def file_lifetime() -> timedelta:
-    return timedelta(days=settings.KEEP_REJECTS_DAYS)
+    return timedelta(days=settings.KEEP_FILES_DAYS)
+
+
+def offered_files(run: StepRun) -> list[StoredFile]:
+    """What it has left, and is still kept. A prefetch of `files__stored` saves it the queries."""
+    has_loaded = run.status in LOADED and not run.execution.dry_run
+    return [
+        stored
+        for file in run.files.all()
+        if (stored := file.stored) and stored.expires_at > timezone.now()
+        if (
+            run.status != Status.RUNNING
+            if file.also_on_failure
+            else has_loaded and file.load_id == run.load_id and stored.size is not None
+        )
+    ]
+
+
+def unoffered_files_purge() -> None:
+    """Those of the tries that are known not to have loaded."""
+    has_failed = Q(run__status__in=[Status.FAILED, Status.STOPPED], run__unsettled=False)
+    files = OutputFile.objects.filter(has_failed | ~Q(load_id=F("run__load_id")), also_on_failure=False)
+    for stored in StoredFile.objects.filter(pk__in=files.exclude(stored=None).values("stored")):
+        file_delete(stored)
 
 
 class _StepStore:

@@ -4,11 +4,13 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from django.db.models import Model
 from django.template.defaultfilters import pluralize
 from typing_extensions import TypedDict  # pydantic describes no other before Python 3.12
 
+from executions.files import offered_files
 from executions.models import Execution, Status, StepKind, StepRun
-from executions.models.history import Run
+from executions.uploads import uploads_in_words
 from jobs.engine.report import Reason
 from projects.models import Project
 
@@ -23,6 +25,17 @@ class Cause(TypedDict):
     column: str | None
     cause: str
     rows: int
+
+
+class Mail(TypedDict):
+    recipient: str
+    status: str
+    error: str | None
+
+
+class UploadReport(TypedDict):
+    file_id: str
+    size: int
 
 
 class StepReport(Times):
@@ -52,6 +65,8 @@ class StepReport(Times):
     seconds_by_part: dict[str, float]
     causes: list[Cause]
     warnings: list[str]
+    file_count: int
+    mails: list[Mail]
 
 
 class ExecutionReport(Times):
@@ -66,12 +81,21 @@ class ExecutionReport(Times):
     missed_since: str | None
     retry_at: str | None
     rerun_of: int | None
+    uploads: list[UploadReport]
     steps: list[StepReport]
 
 
+# What a report reads beside the execution, for lists to prefetch.
+REPORTED = ("uploads", "steps__files__stored", "steps__mails")
+
+
 def execution_report(execution: Execution) -> dict[str, Any]:
-    steps = [_report(step, StepReport) for step in execution.steps.all()]
-    return _report(execution, ExecutionReport, plan=execution.plan_name, steps=steps)
+    steps = [
+        _report(step, StepReport, file_count=len(offered_files(step)), mails=[_report(m, Mail) for m in _mails(step)])
+        for step in execution.steps.all()
+    ]
+    uploads = [_report(upload, UploadReport) for upload in execution.uploads.all()]
+    return _report(execution, ExecutionReport, plan=execution.plan_name, uploads=uploads, steps=steps)
 
 
 def execution_notes(execution: Execution) -> list[str]:
@@ -83,7 +107,7 @@ def execution_notes(execution: Execution) -> list[str]:
         notes.append(f"It runs once for all firings since {since}, which could not run in time.")
     if execution.retry_at:
         notes.append(f"The next try is at {in_zone(execution.retry_at, execution.project)}.")
-    return notes
+    return notes + uploads_in_words(execution)
 
 
 def in_zone(moment: datetime, project: Project) -> str:
@@ -101,7 +125,18 @@ def step_notes(step: StepRun) -> list[str]:
     pace = "" if step.rows_per_second is None else f", at {step.rows_per_second:,} rows a second"
     progress = f"{step.phase.capitalize()}{pace}" if step.phase else ""
     retries = f"Retries: {step.retries}" if step.retries else ""
-    return [note for note in (progress, retries, *remarks_on(step), step.error, *causes, *step.warnings) if note]
+    notes = (progress, retries, *remarks_on(step), step.error, *causes, *step.warnings, *mails_in_words(step))
+    return [note for note in notes if note]
+
+
+def mails_in_words(step: StepRun) -> dict[str, str]:
+    """What has become of each mail with its file, and that mail's status."""
+    words = {"sent": "Mailed to", "waiting": "Waiting to be mailed to", "failed": "Not mailed to"}
+    return {f"{words[m.status]} {m.recipient}. {m.error}".strip(): m.status for m in _mails(step)}
+
+
+def _mails(step: StepRun) -> list[Any]:
+    return sorted(step.mails.all(), key=lambda mail: mail.pk)
 
 
 def remarks_on(step: StepRun) -> list[str]:
@@ -128,8 +163,8 @@ def counts_in_words(step: StepRun, loaded: str = "loaded", separator: str = ", "
     return separator.join(counts + ([] if step.return_code is None else [f"return code {step.return_code}"]))
 
 
-def _report(run: Run, shape: type, **given: Any) -> dict[str, Any]:
-    values = {name: given[name] if name in given else getattr(run, name) for name in shape.__annotations__}
+def _report(row: Model, shape: type, **given: Any) -> dict[str, Any]:
+    values = {name: given[name] if name in given else getattr(row, name) for name in shape.__annotations__}
     return {name: _plain(value) for name, value in values.items()}
 
 

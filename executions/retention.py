@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
+from executions.files import unoffered_files_purge
 from executions.models import LOADED, Execution, LogLine, StepOutput, StepRun
 from projects.store import files_purge
 
@@ -16,6 +17,7 @@ def history_purge() -> None:
     """A plan keeps its last success, which tells how fresh its tables are, and whatever is still unsettled."""
     now = timezone.now()
     files_purge()
+    unoffered_files_purge()
     _delete(LogLine.objects.filter(at__lt=now - timedelta(settings.KEEP_LOGS_DAYS)))
     old = Execution.objects.filter(finished_at__lt=now - timedelta(settings.KEEP_HISTORY_DAYS))
     old = old.exclude(Exists(StepRun.objects.filter(execution=OuterRef("pk"), unsettled=True)))

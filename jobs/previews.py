@@ -1,20 +1,21 @@
 """A query's first rows, and the mapping that suits them. Each look is audited."""
 
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from connections.connectors.base.control import Control, within
 from connections.connectors.base.errors import QueryError, StepError
-from connections.connectors.base.source import Sample
+from connections.connectors.base.source import Sample, Surroundings
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
 from connections.services import usable_definition
 from jobs.engine.checks import query_problem
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.parameters import resolve_given
+from jobs.sample_files import Samples
 from projects.audit import audit_record
 from projects.problems import Problem
 
@@ -34,6 +35,11 @@ class Preview:
     mapping: list[dict[str, Any]]
 
 
+def preview_surroundings(connection: Connection) -> Surroundings:
+    """The project's samples stand in for uploads. Raises `WrongKey`."""
+    return replace(connection.surroundings, store=Samples(connection.project))
+
+
 def query_preview(
     *, connection: Connection, query: str, parameters: dict[str, Any], actor: str, limit: int = 50
 ) -> Preview:
@@ -44,7 +50,7 @@ def query_preview(
         raise StepError(f"A preview has 1 to {MAX_ROWS:,} rows.")
     definition = usable_definition(connection).impatient(PREVIEW_SECONDS)
     shape = inspect_query(query, definition)
-    surroundings = connection.surroundings
+    surroundings = preview_surroundings(connection)
     values = resolve_given(parameters, shape, datetime.now(surroundings.zone))
 
     def read(control: Control) -> Sample:

@@ -14,6 +14,10 @@ from django.core.mail import EmailMultiAlternatives, get_connection
 
 from notifications.models import Message
 
+Attachments = list[tuple[str, bytes]]
+
+_TOO_LARGE = 552
+
 
 @dataclass(frozen=True)
 class MailServer:
@@ -43,7 +47,7 @@ def mail_server() -> MailServer:
 
 
 @contextmanager
-def mail_session() -> Iterator[Callable[[Message], None]]:
+def mail_session() -> Iterator[Callable[[Message, Attachments], None]]:
     """Gives a function that sends. Both raise `Undelivered`."""
     if not settings.EMAIL_URL:
         raise Undelivered("No mail server is configured. The portal's operator sets EMAIL_URL.")
@@ -57,12 +61,15 @@ def mail_session() -> Iterator[Callable[[Message], None]]:
             server.close()
 
 
-def _send(server: Any, message: Message) -> None:
+def _send(server: Any, message: Message, attachments: Attachments) -> None:
     # The same id on each try, so that a mailbox can drop a repeat.
     domain = settings.DEFAULT_FROM_EMAIL.rpartition("@")[2].strip(" >")
     headers = {"Message-ID": f"<{message.uuid}@{domain}>", "Auto-Submitted": "auto-generated"}
     mail = EmailMultiAlternatives(message.subject, message.text, to=[message.recipient], headers=headers)
-    mail.attach_alternative(message.html, "text/html")
+    if message.html:
+        mail.attach_alternative(message.html, "text/html")
+    for name, content in attachments:
+        mail.attach(name, content, "application/octet-stream")  # as text, its line ends could be changed
     with _in_plain_words():
         server.send_messages([mail])
 
@@ -78,10 +85,12 @@ def _in_plain_words() -> Iterator[None]:
         raise Undelivered(f"The mail server refused this address ({code}).", is_final) from None
     except smtplib.SMTPAuthenticationError:
         raise Undelivered("The mail server did not accept the login in EMAIL_URL.") from None
-    except smtplib.SMTPSenderRefused as error:
-        advice = "Check ETLPORTAL_MAIL_FROM, and whether it needs a login."
-        raise Undelivered(f"The mail server refused the sender ({error.smtp_code}). {advice}") from None
     except smtplib.SMTPResponseException as error:
+        if error.smtp_code == _TOO_LARGE:
+            raise Undelivered(f"The mail server takes no mail of this size ({_TOO_LARGE}).", is_final=True) from None
+        if isinstance(error, smtplib.SMTPSenderRefused):
+            advice = "Check ETLPORTAL_MAIL_FROM, and whether it needs a login."
+            raise Undelivered(f"The mail server refused the sender ({error.smtp_code}). {advice}") from None
         raise Undelivered(f"The mail server answered {error.smtp_code}.") from None
     except smtplib.SMTPNotSupportedError:
         raise Undelivered("The mail server does not offer the TLS or login that EMAIL_URL asks for.") from None

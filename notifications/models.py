@@ -4,7 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from connections.models import Connection
-from executions.models import Execution, Plan
+from executions.models import Execution, Plan, StepRun
 from projects.models import Project
 
 
@@ -46,6 +46,8 @@ class Message(models.Model):
     channel = models.CharField(max_length=10, choices={"mail": "mail", "webhook": "webhook"})
     recipient = models.CharField(max_length=254)
     webhook = models.ForeignKey(Connection, models.SET_NULL, null=True, related_name="+")
+    # Whose files go with it. They stay in the store until it is sent.
+    step = models.ForeignKey(StepRun, models.SET_NULL, null=True, related_name="mails")
     subject = models.CharField(max_length=400)
     text = models.TextField()
     html = models.TextField(blank=True)

@@ -12,6 +12,7 @@ from django.utils import timezone
 from connections.connectors.base.control import within
 from connections.connectors.base.errors import StepError
 from connections.services import usable_definition
+from notifications.attachments import attachments_of, file_mail_ended
 from notifications.mail import Undelivered, mail_session
 from notifications.models import Delivery, Message
 from notifications.notices import Audience, tell
@@ -72,15 +73,15 @@ def _due(channel: str, project: Project | None) -> QuerySet[Message]:
 
 
 def _send_mail(messages: list[Message]) -> bool:
-    """False if none got through."""
+    """False if all are still waiting."""
     try:
         with mail_session() as send:
             for message in messages:
-                _attempt(message, send)
+                _attempt(message, lambda each: send(each, attachments_of(each)))
     except Undelivered as error:
         for message in filter(_claim, messages):
             _record(message, error)
-    return any(message.status == Delivery.SENT for message in messages)
+    return any(message.status != Delivery.WAITING for message in messages)
 
 
 def _attempt(message: Message, send: Callable[[Message], None]) -> None:
@@ -99,6 +100,7 @@ def _claim(message: Message) -> bool:
     return bool(unclaimed.update(attempts=message.attempts, next_attempt_at=timezone.now() + _CLAIM))
 
 
+@transaction.atomic
 def _record(message: Message, error: Undelivered | None) -> None:
     now = timezone.now()
     if error is None:
@@ -111,6 +113,8 @@ def _record(message: Message, error: Undelivered | None) -> None:
     message.next_attempt_at = now + timedelta(seconds=min(2 ** min(message.attempts, 10), _LONGEST_PAUSE_SECONDS))
     fields = ("status", "sent_at", "error", "next_attempt_at")
     Message.objects.filter(pk=message.pk).update(**{name: getattr(message, name) for name in fields})
+    if message.status != Delivery.WAITING:
+        file_mail_ended(message)
 
 
 def _post(message: Message) -> None:

@@ -7,7 +7,8 @@ from django.db import transaction
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
-from executions.models import LOADED, UNFINISHED, Event, Execution, Plan, Status
+from executions.models import LOADED, UNFINISHED, Event, Execution, Plan, Status, StepKind, StepRun
+from notifications.attachments import file_mails_compose, recipients_of
 from notifications.models import Message, Watch
 from notifications.notices import Audience, tell_errors, tell_overdue, tell_recovery
 from projects.models import Project
@@ -24,6 +25,7 @@ def notices_compose(project: Project | None = None) -> None:
     events = Event.objects.filter(handled=False, **({"execution__project": project} if project else {}))
     while found := list(events.values_list("pk", "step", "status")[:_AT_ONCE]):
         endings = [pk for pk, step, status in found if not step and status not in (*UNFINISHED, Status.STOPPED)]
+        _mail_files([pk for pk, step, status in found if step and status in LOADED])
         for number in endings:
             _handle(number)
         Event.objects.filter(pk__in=[pk for pk, _, _ in found]).update(handled=True)
@@ -48,6 +50,16 @@ def overdue_notices_compose() -> None:
                 untold = Watch.objects.filter(pk=watch.pk, latest=watch.latest, told_overdue=False)
                 if untold.update(told_overdue=True, last_overdue_at=timezone.now()):
                     tell_overdue(plan, plan.last_success)
+
+
+def _mail_files(loads: list[int]) -> None:
+    events = Event.objects.filter(pk__in=loads, step__kind=StepKind.JOB, execution__dry_run=False)
+    for number in list(events.values_list("pk", flat=True)):
+        run = StepRun.objects.select_related("execution__project").filter(events=number).first()
+        if run and (addresses := recipients_of(run)):
+            with transaction.atomic():
+                if Event.objects.filter(pk=number, handled=False).update(handled=True):
+                    file_mails_compose(run, addresses)
 
 
 @transaction.atomic

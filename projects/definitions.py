@@ -4,6 +4,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, Field, field_validator
 
+from projects.addresses import Addresses
 from projects.definition import Definition, Name
 from projects.problems import did_you_mean
 
@@ -24,6 +25,9 @@ class ProjectDefinition(Definition):
     name: Name | None = Field(None, description="Left out: the stored one, or the slug.")
     time_zone: ZoneName | None = Field(
         None, description="The zone of times that have no offset. Left out: the stored one, or UTC."
+    )
+    approved_recipients: Addresses | None = Field(
+        None, description="The e-mail addresses to which jobs may mail files. Left out: the stored ones."
     )
 
     @field_validator("slug")

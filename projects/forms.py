@@ -39,10 +39,16 @@ class ProjectForm(forms.ModelForm):
     """It remembers what it was opened with."""
 
     based_on = forms.CharField(widget=forms.HiddenInput, required=False)
+    approved_recipients = forms.CharField(
+        widget=forms.Textarea({"rows": 3}),
+        required=False,
+        help_text="The e-mail addresses, one a line, to which jobs may mail files with patient data.",
+    )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.initial["based_on"] = _state_of(self.instance)
+        self.initial["approved_recipients"] = "\n".join(self.instance.approved_recipients)
 
     def definition(self) -> ProjectDefinition:
         """Inside the transaction that saves it. Raises `Conflict` over a newer edit."""
@@ -50,11 +56,14 @@ class ProjectForm(forms.ModelForm):
             project_lock(self.instance)
             if self.cleaned_data["based_on"] not in ("", _state_of(Project.objects.get(pk=self.instance.pk))):
                 raise Conflict("Somebody has changed the project since you opened it. Reload it first.")
-        return ProjectDefinition.parse(fields_of(self.instance, "name", "slug", "time_zone"))
+        return ProjectDefinition.parse(
+            fields_of(self.instance, "name", "slug", "time_zone")
+            | {"approved_recipients": self.cleaned_data["approved_recipients"]}
+        )
 
 
 def _state_of(project: Project) -> str:
-    return f"{project.slug} {project.time_zone} {project.name}"
+    return f"{project.slug} {project.time_zone} {project.approved_recipients} {project.name}"
 
 
 def add_problems(form: forms.BaseForm, problems: list[Problem]) -> None:

@@ -66,6 +66,10 @@ class ReadableFile:
         """It can seek. Opening and reading raise `DamagedFile`."""
         return io.BufferedReader(UnsealingReader(_open_sealed(self._path), self._key, self.size), 2**16)
 
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
 
 def file_store(*, project: Project, content: bytes, lifetime: timedelta) -> StoredFile:
     draft = FileDraft(project=project, lifetime=lifetime)
@@ -98,10 +102,8 @@ def file_readable(stored: StoredFile | None) -> ReadableFile | None:
 
 
 def file_read(stored: StoredFile | None) -> bytes | None:
-    if not (readable := file_readable(stored)):
-        return None
-    with readable.open() as file:
-        return file.read()
+    readable = file_readable(stored)
+    return readable.read() if readable else None
 
 
 def file_delete(stored: StoredFile) -> None:

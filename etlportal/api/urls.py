@@ -11,6 +11,7 @@ from etlportal.labkey.api import LabKey
 from executions.api.cron import CronPreview
 from executions.api.history import Executions
 from executions.api.plans import Plans
+from executions.api.samples import Samples
 from executions.api.tables import Tables
 from jobs.api import Jobs, Queries, Templates
 from notifications.api import Notifications, Outbox
@@ -28,6 +29,7 @@ for views in (
     Jobs,
     Templates,
     Queries,
+    Samples,
     Plans,
     Executions,
     Tables,

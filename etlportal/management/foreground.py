@@ -10,6 +10,7 @@ from django.db import Error, connection
 from etlportal.services.signals import stop_signals
 from executions import leases, presence
 from executions.dispatch import execution_stop
+from executions.files import offered_files
 from executions.models import Execution, Status, StepRun
 from executions.queue import claim, startable
 from executions.recovery import execution_recover
@@ -93,6 +94,8 @@ def summary(execution: Execution) -> str:
             lines.append(f'The tables of "{definition.name}" are in {path}')
     if any(step.details_id for step in steps):
         lines.append(f"For rejects and server messages: etlportal details {execution.project.slug} {execution.pk}")
+    if any(map(offered_files, steps)):
+        lines.append(f"For the files that it wrote: etlportal files {execution.project.slug} {execution.pk}")
     return "\n".join(lines)
 
 

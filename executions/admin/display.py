@@ -1,6 +1,8 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from django.urls import reverse
+from django.contrib.admin import ModelAdmin
+from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
 
 from executions.models import Execution
@@ -13,3 +15,10 @@ def queued_message(execution: Execution) -> str:
 
 def as_lines(lines: Iterable[object]) -> str:
     return format_html_join("", "<div>{}</div>", ([line] for line in lines))
+
+
+def object_route(screen: ModelAdmin, ending: str, view: Callable[..., Any], name: str) -> URLPattern:
+    """A further page about one of the screen's objects."""
+    guarded = screen.admin_site.admin_view(view)
+    guarded.model_admin = screen  # type: ignore[attr-defined]
+    return path(f"<path:object_id>/{ending}", guarded, name=f"executions_{screen.opts.model_name}_{name}")

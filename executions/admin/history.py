@@ -3,14 +3,16 @@ from typing import Any
 from django.contrib import admin
 from django.core.paginator import Paginator
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
-from executions.admin.display import as_lines, queued_message
+from executions.admin.display import as_lines, object_route, queued_message
 from executions.details import details_show, details_title
 from executions.dispatch import execution_rerun, execution_stop
+from executions.downloads import download_response, files_show
+from executions.files import offered_files
 from executions.models import Execution, StepRun
 from executions.reports import counts_in_words, execution_notes, step_notes
 from projects.admin.base import PROJECT_FILTER, GatedInline, ReadOnly, RecordAdmin, actor_of
@@ -35,7 +37,7 @@ class StepRunInline(ReadOnly, GatedInline):
     )
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[StepRun]:
-        return super().get_queryset(request).prefetch_related("log")
+        return super().get_queryset(request).prefetch_related("log", "mails")
 
     @admin.display(description="Log")
     def logged(self, step: StepRun) -> str:
@@ -82,6 +84,7 @@ class ExecutionAdmin(RecordAdmin):
         "started_at",
         "seconds",
         "notes",
+        "files",
     )
     inlines = [StepRunInline]
 
@@ -97,6 +100,12 @@ class ExecutionAdmin(RecordAdmin):
 
     def notes(self, execution: Execution) -> str:
         return as_lines(execution_notes(execution)) or "-"
+
+    def files(self, execution: Execution) -> str:
+        if not (execution.uploads.exists() or any(map(offered_files, execution.steps.prefetch_related("files")))):
+            return "-"
+        url = reverse("admin:executions_execution_files", args=[execution.pk])
+        return format_html('<a href="{}">See and download</a>', url)
 
     @admin.action(description="Rerun from the failed step")
     def rerun(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:
@@ -116,8 +125,21 @@ class ExecutionAdmin(RecordAdmin):
         view = self.admin_site.admin_view(self.details_view)
         return [
             path("steps/<int:step_id>/details/", view, name="executions_step_details"),
+            object_route(self, "files/", self.files_view, "files"),
+            object_route(self, "files/<int:number>/", self.files_view, "file"),
             *super().get_urls(),
         ]
+
+    def files_view(self, request: HttpRequest, object_id: str, number: int | None = None) -> HttpResponseBase:
+        execution, actor = self.get_object(request, object_id), actor_of(request)
+        context: dict[str, Any] = {"title": f"Files of execution {execution.pk}", "execution": execution}
+        try:
+            if number is not None:
+                return download_response(execution=execution, number=number, actor=actor)
+            context["files"] = files_show(execution=execution, actor=actor)
+        except WrongKey as error:
+            context["unreadable"] = str(error)
+        return self.page(request, "admin/executions/execution/files.html", **context)
 
     def details_view(self, request: HttpRequest, step_id: int) -> HttpResponse:
         step = get_object_or_404(StepRun, pk=step_id, execution__in=self.get_queryset(request))

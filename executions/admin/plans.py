@@ -6,15 +6,18 @@ from django.contrib import admin
 from django.db import models
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, reverse
 from django.utils.html import format_html
+from django.views.decorators.csrf import csrf_exempt
 
-from executions.admin.display import as_lines, queued_message
+from executions.admin.display import as_lines, object_route, queued_message
 from executions.dispatch import execution_start
 from executions.memory import remembered_reset, remembered_show
 from executions.models import Plan, PlanStep
 from executions.reports import in_zone
+from executions.run_window import RunWindow
 from executions.services import plan_change
+from executions.uploads import upload_needs
 from jobs.admin import ValuesField
 from projects.admin.base import PROJECT_FILTER, GatedInline, actor_of
 from projects.admin.defined import DefinedAdmin
@@ -97,8 +100,11 @@ class PlanAdmin(DefinedAdmin):
         return super().get_queryset(request).prefetch_related("steps__job")
 
     @admin.action(description="Run plan")
-    def run(self, request: HttpRequest, rows: QuerySet[Plan]) -> None:
+    def run(self, request: HttpRequest, rows: QuerySet[Plan]) -> HttpResponse | None:
+        if len(rows) == 1 and upload_needs(rows[0].frozen()):
+            return HttpResponseRedirect(reverse("admin:executions_plan_start", args=[rows[0].pk]))
         self.for_each(request, rows, lambda plan: queued_message(execution_start(plan=plan, actor=actor_of(request))))
+        return None
 
     @admin.action(description="Enable")
     def enable(self, request: HttpRequest, rows: QuerySet[Plan]) -> None:
@@ -131,7 +137,11 @@ class PlanAdmin(DefinedAdmin):
         return as_lines([self.scheduled(stored), *times])
 
     def run_with(self, plan: Plan) -> str:
-        return shlex.join(["etlportal", "run", plan.project.slug, plan.name]) if plan.pk else "-"
+        # As stored: the form's own instance may hold what was just refused.
+        if not (stored := Plan.objects.filter(pk=plan.pk).first()):
+            return "-"
+        uploads = [word for file_id in upload_needs(stored.frozen()) for word in ("--upload", f"{file_id}=PATH")]
+        return shlex.join(["etlportal", "run", stored.project.slug, stored.name, *uploads])
 
     def remembered_values(self, plan: Plan) -> str:
         if not plan.pk:
@@ -140,9 +150,19 @@ class PlanAdmin(DefinedAdmin):
         return format_html('{} (<a href="{}">see or reset</a>)', plan.remembered.count(), url)
 
     def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(self.remembered_view)
-        view.model_admin = self  # type: ignore[attr-defined]
-        return [path("<path:object_id>/remembered/", view, name="executions_plan_remembered"), *super().get_urls()]
+        return [
+            object_route(self, "remembered/", self.remembered_view, "remembered"),
+            object_route(self, "start/", csrf_exempt(self.start_view), "start"),
+            *super().get_urls(),
+        ]
+
+    def start_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        plan = self.get_object(request, object_id)
+        window = RunWindow(plan, request)
+        if request.method == "POST" and (execution := window.submit(actor_of(request))):
+            self.message_user(request, queued_message(execution))
+            return HttpResponseRedirect(reverse("admin:executions_plan_changelist"))
+        return self.page(request, "admin/executions/plan/run_window.html", title=f"Run {plan}", **window.context())
 
     def remembered_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         plan, actor = self.get_object(request, object_id), actor_of(request)

@@ -2,8 +2,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from django.core.validators import MaxValueValidator, MinValueValidator
+from django.http import FileResponse
 from django_filters import CharFilter, ChoiceFilter, FilterSet, IsoDateTimeFilter
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.decorators import action
 from rest_framework.pagination import LimitOffsetPagination
 from rest_framework.request import Request
@@ -13,9 +15,10 @@ from typing_extensions import TypedDict
 from connections.connectors.base.procedure import Plain
 from executions.details import Details, details_show
 from executions.dispatch import execution_rerun, execution_stop
+from executions.downloads import ListedFile, download_response, files_show
 from executions.models import Execution, LogLine, Status
-from executions.reports import ExecutionReport, execution_report
-from projects.api.base import Listed, lists
+from executions.reports import REPORTED, ExecutionReport, execution_report
+from projects.api.base import NUMBER, Listed, lists
 from projects.api.schema import shape
 from projects.models import Role, fields_of
 
@@ -71,7 +74,7 @@ _SHOWS_DATA: dict[str, Any] = {"detail": True, "reading": Role.ANALYST, "paginat
 
 @lists(EXECUTION)
 class Executions(Listed):
-    queryset = Execution.objects.defer("definition", "overrides").prefetch_related("steps")
+    queryset = Execution.objects.defer("definition", "overrides").prefetch_related(*REPORTED)
     filterset_class = ExecutionFilter
     search_fields = ["plan_name"]
 
@@ -116,6 +119,25 @@ class Executions(Listed):
                 if d.said
             ]
         )
+
+    @extend_schema(responses=shape("File", ListedFile)(many=True), filters=False)
+    @action(["get"], **_SHOWS_DATA)
+    def files(self, request: Request, slug: str, pk: str) -> Response:
+        """What its steps have written, and what was uploaded. A name can hold patient data, so the look is audited."""
+        return self._page([vars(each) for each in files_show(execution=self.get_object(), actor=self.actor)])
+
+    @extend_schema(
+        operation_id="executions_files_download",
+        parameters=[OpenApiParameter("number", int, "path", description="The file's id.")],
+        responses={(200, "application/octet-stream"): OpenApiTypes.BINARY},
+    )
+    @action(["get"], detail=True, url_path=f"files/(?P<number>{NUMBER})", reading=Role.ANALYST)
+    def download(self, request: Request, slug: str, pk: str, number: str) -> FileResponse:
+        """Each download is audited."""
+        return download_response(execution=self.get_object(), number=int(number), actor=self.actor)
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        return super().perform_content_negotiation(request, force or self.action == "download")
 
     def _details(self) -> "list[tuple[str, Details]]":
         shown = ((step.name, details_show(run=step, actor=self.actor)) for step in self.get_object().steps.all())

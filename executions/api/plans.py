@@ -2,28 +2,70 @@ import json
 from datetime import datetime
 from typing import Any
 
+from django.http import QueryDict
 from django_filters import BooleanFilter, CharFilter, FilterSet
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import Field
 from rest_framework.decorators import action
+from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 from rest_framework.response import Response
+from typing_extensions import TypedDict
 
 from executions.api.history import EXECUTION, DetailPages
+from executions.api.samples import FILES_BY_ID
 from executions.definitions import PlanDefinition
 from executions.dispatch import execution_start
 from executions.memory import Remembered, remembered_reset, remembered_show
 from executions.models import Plan
+from executions.multipart import MULTIPART, files_receive
 from executions.reports import execution_report
+from executions.uploads import intake_for, upload_needs
 from projects.api.base import Definitions, describes
+from projects.api.plumbing import JsonParser
 from projects.api.schema import shape
 from projects.definition import Definition, Name
-from projects.models import Role
+from projects.models import Role, fields_of
+from projects.problems import InvalidDefinition, Problem
+from projects.reading import read_json
 
 
 class RunRequest(Definition):
     parameters: dict[str, bool | int | float | str] = Field({}, description="Each overrides that name in every step.")
     dry_run: bool = False
+
+
+_RUN_WITH_FILES = FILES_BY_ID | {
+    "properties": {
+        "parameters": {"type": "string", "description": "A JSON object. Each overrides that name in every step."},
+        "dry_run": {"type": "boolean"},
+    }
+}
+
+
+class UnreadMultipart(BaseParser):
+    """The view reads it, once it knows who asks and which files the plan takes."""
+
+    media_type = MULTIPART
+
+    def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
+        return QueryDict()
+
+
+def _from_text_fields(fields: QueryDict) -> dict[str, Any]:
+    if repeated := [name for name, values in fields.lists() if len(values) > 1]:
+        raise InvalidDefinition([Problem((repeated[0],), "This is given twice.")])
+    data: dict[str, Any] = fields.dict()
+    try:
+        return data | ({"parameters": read_json(data["parameters"].encode())} if "parameters" in data else {})
+    except ValueError as error:
+        raise InvalidDefinition([Problem(("parameters",), f"Expected a JSON object. {error}")]) from None
+
+
+class UploadNeedBody(TypedDict):
+    file_id: str
+    steps: list[str]
+    endings: list[str]
 
 
 class ResetRequest(Definition):
@@ -60,17 +102,35 @@ class Plans(Definitions):
         return PlanDefinition.parse(data)
 
     @extend_schema(
-        request=shape("RunRequest", RunRequest, request=True),
+        request={"application/json": shape("RunRequest", RunRequest, request=True), MULTIPART: _RUN_WITH_FILES},
         parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="A repeat starts nothing new.")],
         responses={202: EXECUTION},
     )
-    @action(["post"], detail=True)
+    @action(["post"], detail=True, parser_classes=[JsonParser, UnreadMultipart])
     def run(self, request: Request, slug: str, pk: str) -> Response:
-        plan, body = self.get_object(), RunRequest.parse(dict(request.data))
-        overrides = {name: v if isinstance(v, str) else json.dumps(v) for name, v in body.parameters.items()}
-        key = request.headers.get("Idempotency-Key", "")
-        execution = execution_start(plan=plan, actor=self.actor, overrides=overrides, dry_run=body.dry_run, key=key)
+        """A plan that reads uploads takes them as multipart/form-data."""
+        plan, data = self.get_object(), dict(request.data)
+        with intake_for(plan) as intake:
+            if request._request.content_type == MULTIPART:
+                data = _from_text_fields(files_receive(request._request, intake))
+            body = RunRequest.parse(data)
+            execution = execution_start(
+                plan=plan,
+                actor=self.actor,
+                overrides={name: v if isinstance(v, str) else json.dumps(v) for name, v in body.parameters.items()},
+                uploads=intake.received,
+                dry_run=body.dry_run,
+                key=request.headers.get("Idempotency-Key", ""),
+            )
         return Response(execution_report(execution), 202)
+
+    @extend_schema(responses=shape("UploadNeed", UploadNeedBody)(many=True), filters=False)
+    @action(["get"], detail=True, reading=Role.ANALYST, pagination_class=DetailPages)
+    def uploads(self, request: Request, slug: str, pk: str) -> Response:
+        """The file IDs that a run needs."""
+        needs = upload_needs(self.get_object().frozen()).values()
+        rows: Any = [fields_of(need, *UploadNeedBody.__annotations__) for need in needs]
+        return self.get_paginated_response(self.paginate_queryset(rows))
 
     @extend_schema(responses=shape("RememberedValue", Remembered)(many=True), filters=False)
     @action(["get"], detail=True, reading=Role.ANALYST, pagination_class=DetailPages)

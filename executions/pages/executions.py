@@ -2,15 +2,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import Q
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
 from executions.batches import why_turned_away
 from executions.details import details_show, details_title
 from executions.dispatch import execution_rerun, execution_stop, overtaking
+from executions.downloads import download_response, files_show
 from executions.models import UNFINISHED, Execution, LogLine, Status, StepRun
-from executions.reports import causes_of, counts_in_words, execution_notes, remarks_on
+from executions.reports import causes_of, counts_in_words, execution_notes, mails_in_words, remarks_on
 from jobs.engine.report import Reason
 from projects.encryption import WrongKey
 from projects.models import Role
@@ -61,6 +62,7 @@ class StepView:
     width: float
     parts: list[tuple[str, float, float]]
     causes: dict[str, int]
+    mails: dict[str, str]
 
 
 class Report(ProjectPage):
@@ -71,7 +73,7 @@ class Report(ProjectPage):
     def context(self) -> dict[str, Any]:
         execution: Execution = self.object
         self.title = f"{execution.plan_name}: {'dry run' if execution.dry_run else 'execution'} {execution.pk}"
-        runs, now = list(execution.steps.all()), timezone.now()
+        runs, now = list(execution.steps.prefetch_related("mails")), timezone.now()
         began = execution.started_at or now
         elapsed = max(((execution.finished_at or now) - began).total_seconds(), 0.001)
         planned, job_ids = (
@@ -101,6 +103,7 @@ class Report(ProjectPage):
                     max(100 * length / elapsed, 1) if run.started_at else 0,
                     parts,
                     causes_of(run),
+                    mails_in_words(run),
                 )
             )
         log = list(
@@ -116,7 +119,17 @@ class Report(ProjectPage):
             "log": log[::-1],
             "is_live": execution.status in UNFINISHED,
             "can_rerun": self._can_rerun(execution),
+            **self._files(execution),
         }
+
+    def _files(self, execution: Execution) -> dict[str, Any]:
+        """Not while the page renews itself, when each second would be audited as a look."""
+        if execution.status in UNFINISHED or not self.is_analyst:
+            return {}
+        try:
+            return {"files": files_show(execution=execution, actor=self.actor)}
+        except WrongKey as error:
+            return {"unreadable": str(error)}
 
     def _can_rerun(self, execution: Execution) -> bool:
         has_failed = execution.status in (Status.FAILED, Status.STOPPED) and not execution.dry_run
@@ -153,6 +166,17 @@ class Rejects(ProjectPage):
             "names": list(details.rejects[0]["values"]) if details and details.rejects else [],
             "causes": causes_of(step),
         }
+
+
+class Download(ProjectPage):
+    reading = Role.ANALYST
+    queryset = Execution.objects.defer("definition")
+
+    def get(self, request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+        try:
+            return download_response(execution=self.object, number=kwargs["number"], actor=self.actor)
+        except WrongKey:
+            return self.redirect(self.url("execution", self.object.pk))  # which says so
 
 
 class Stop(Action):

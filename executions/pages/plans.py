@@ -1,12 +1,17 @@
+from functools import cached_property
 from typing import Any
 
 from django.db.models import OuterRef, Q, Subquery
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
+from django.utils.decorators import method_decorator
+from django.views.decorators.csrf import csrf_exempt
 
 from executions.dispatch import execution_start
 from executions.memory import remembered_reset, remembered_show
 from executions.models import Execution, Plan, Schedule
+from executions.run_window import RunWindow
 from executions.services import plan_change
+from executions.uploads import upload_needs
 from projects.editing import Conflict
 from projects.models import Role
 from projects.pages.base import Action, ProjectPage
@@ -56,9 +61,32 @@ class Run(PlanAction):
     dry_run = False
 
     def act(self, row: Plan) -> HttpResponse:
+        if upload_needs(row.frozen()):
+            return self.redirect(self.url("plan-start", row.pk) + ("?dry_run" if self.dry_run else ""))
         return self.redirect(
             self.url("execution", execution_start(plan=row, actor=self.actor, dry_run=self.dry_run).pk)
         )
+
+
+@method_decorator(csrf_exempt, "dispatch")
+class Start(ProjectPage):
+    reading = Role.ANALYST
+    queryset = Plan.objects.all()
+    template = "portal/run_window.html"
+    section = "plans"
+
+    @cached_property
+    def window(self) -> RunWindow:
+        return RunWindow(self.object, self.request)
+
+    def context(self) -> dict[str, Any]:
+        self.title = f"Run {self.object}"
+        return self.window.context()
+
+    def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        if execution := self.window.submit(self.actor):
+            return self.redirect(self.url("execution", execution.pk))
+        return self.render(**self.context())
 
 
 class Unschedule(PlanAction):

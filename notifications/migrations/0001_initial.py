@@ -78,6 +78,15 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "step",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="mails",
+                        to="executions.steprun",
+                    ),
+                ),
+                (
                     "webhook",
                     models.ForeignKey(
                         null=True,

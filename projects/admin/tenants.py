@@ -18,7 +18,7 @@ class ProjectAdmin(GatedAdmin):
     list_filter = []
     search_fields = ["name", "slug"]
     form = ProjectForm
-    fields = ["name", "slug", "time_zone", "based_on"]
+    fields = ["name", "slug", "time_zone", "approved_recipients", "based_on"]
     actions = ["export"]
 
     def has_add_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:

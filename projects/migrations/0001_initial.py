@@ -24,6 +24,7 @@ class Migration(migrations.Migration):
                     "time_zone",
                     models.CharField(default="UTC", help_text="The zone of times that have no offset.", max_length=64),
                 ),
+                ("approved_recipients", models.JSONField(blank=True, default=list)),
             ],
             options={
                 "ordering": ["name"],

@@ -16,6 +16,7 @@ class Project(models.Model):
     slug = models.SlugField(unique=True, help_text="The project's name in commands and URLs.")
     name = models.CharField(max_length=NAME_LENGTH)
     time_zone = models.CharField(max_length=64, default="UTC", help_text="The zone of times that have no offset.")
+    approved_recipients = models.JSONField(default=list, blank=True)
 
     class Meta:
         ordering = ["name"]
@@ -35,7 +36,19 @@ class Project(models.Model):
         return Path(settings.HOME, "projects", str(self.uuid))
 
     def definition(self) -> ProjectDefinition:
-        return ProjectDefinition.parse(fields_of(self, "slug", "name", "time_zone"))
+        recipients = {"approved_recipients": self.approved_recipients or None}
+        return ProjectDefinition.parse(fields_of(self, "slug", "name", "time_zone") | recipients)
+
+    def approves(self, address: str) -> bool:
+        return address.lower() in map(str.lower, self.approved_recipients)
+
+    def recipient_problems(self, addresses: list[str], *location: str) -> list[Problem]:
+        advice = "An admin of the project can add it to approved_recipients, in the project's settings."
+        return [
+            Problem(location, f"{address} is not approved to get files. {advice}")
+            for address in addresses
+            if not self.approves(address)
+        ]
 
 
 class ProjectLock(models.Model):

@@ -39,7 +39,7 @@ class Projects(Page):
 class _Form(ProjectForm):
     class Meta:
         model = Project
-        fields = ["name", "slug", "time_zone"]
+        fields = ["name", "slug", "time_zone", "approved_recipients"]
         widgets = {"time_zone": Suggesting(time_zones)}
 
 

@@ -1,7 +1,11 @@
 import json
+import os
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from django.core.management import CommandParser
+from django.db.models import Q
 
 from etlportal.management.base import PortalCommand
 from etlportal.management.foreground import run_in_foreground, summary
@@ -11,6 +15,8 @@ from executions.models import Execution, Status
 from executions.recovery import execution_recover, step_resettle, unsettled_steps
 from executions.reports import execution_report
 from executions.retention import history_purge
+from executions.uploads import intake_for
+from jobs.intake import Intake
 from notifications import outbox, rules
 from projects.editing import Conflict
 from projects.models import Project
@@ -37,6 +43,13 @@ class Command(PortalCommand):
             metavar="NAME=VALUE",
             help="override a parameter in every step",
         )
+        parser.add_argument(
+            "--upload",
+            action="append",
+            default=[],
+            metavar="FILE_ID=PATH",
+            help="a file for the steps that read this file ID; repeat it for more",
+        )
         parser.add_argument("--dry-run", action="store_true", help="read and convert every row, and write nothing")
         parser.add_argument("--rerun", type=int, metavar="NUMBER", help="repeat that execution from its failed step")
         parser.add_argument("--json", action="store_true", help="print only the execution, as JSON")
@@ -52,11 +65,14 @@ class Command(PortalCommand):
             self._tidy_up(project)
         try:
             if options["rerun"] is None:
-                execution = execution_start(
-                    plan=plan, actor=self.actor, overrides=overrides, dry_run=options["dry_run"], foreground=True
+                with intake_for(plan) as intake:
+                    self._upload(intake, options["upload"])
+                    given = {"overrides": overrides, "uploads": intake.received, "dry_run": options["dry_run"]}
+                    execution = execution_start(plan=plan, actor=self.actor, foreground=True, **given)
+            elif overrides or options["upload"] or options["dry_run"]:
+                self.refuse(
+                    "A rerun has the parameters and uploads of the execution that it repeats, and is no dry run."
                 )
-            elif overrides or options["dry_run"]:
-                self.refuse("A rerun has the parameters of the execution that it repeats, and is no dry run.")
             else:
                 failed = plan.executions.filter(pk=options["rerun"]).first()
                 failed = failed or self.refuse(f"This plan has no execution {options['rerun']}.")
@@ -72,6 +88,20 @@ class Command(PortalCommand):
         if code := _EXIT_CODES.get(execution.status, 1):
             raise SystemExit(code)
 
+    def _upload(self, intake: Intake, written: list[str]) -> None:
+        pairs = [text.partition("=")[::2] for text in written]
+        if not all(map(all, pairs)):
+            self.refuse("Write each upload as --upload FILE_ID=PATH.")
+        # A shell does not expand the ~ in such a word.
+        files = [(file_id, Path(os.path.expanduser(path))) for file_id, path in pairs]
+        try:
+            intake.expect(len(files), sum(path.stat().st_size for _, path in files))
+            for file_id, path in files:
+                with path.open("rb") as file:
+                    intake.add(file_id, path.name, iter(partial(file.read, 2**20), b""))
+        except OSError as error:
+            self.refuse(f"The upload failed. {error.strerror}{f': {error.filename}' if error.filename else ''}.")
+
     def _tidy_up(self, project: Project) -> None:
         """What a worker would see to, where there is none."""
         history_purge()
@@ -86,7 +116,9 @@ class Command(PortalCommand):
         outbox.mail_deliver(project)
         for message in outbox.webhooks_due(project):
             outbox.webhook_deliver(message)
-        undelivered = project.messages.filter(lane=execution.lane, created_at__gte=execution.created_at)
+        undelivered = project.messages.filter(
+            Q(lane=execution.lane, created_at__gte=execution.created_at) | Q(step__execution=execution)
+        )
         for message in undelivered.exclude(error=""):
             self._tell(f"A notification was not delivered ({message.status}). {message.outcome}")
 

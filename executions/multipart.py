@@ -1,0 +1,64 @@
+"""Reads a multipart request into an intake. Called once the user is known to be allowed, and by nothing else."""
+
+from typing import Any
+
+from django.core.exceptions import SuspiciousOperation
+from django.core.files.uploadhandler import FileUploadHandler
+from django.http import HttpRequest, QueryDict
+from django.http.multipartparser import MultiPartParser, MultiPartParserError
+
+from jobs.intake import Intake, upload_limits
+from projects.problems import InvalidDefinition, Problem
+
+MULTIPART = "multipart/form-data"
+
+_CHUNK_BYTES = 2**18
+
+
+def files_receive(request: HttpRequest, intake: Intake) -> QueryDict:
+    """A file's field is named after its file ID. Gives the other fields. Raises `InvalidDefinition`."""
+    body = _Counted(request)
+    try:
+        fields, _ = MultiPartParser(request.META, body, [_Handler(intake)], "utf-8").parse()  # type: ignore[arg-type]
+    except (MultiPartParserError, SuspiciousOperation):
+        message = f"The body is not well-formed {MULTIPART} of {upload_limits()}."
+        raise InvalidDefinition([Problem(("uploads",), message)]) from None
+    finally:
+        # A client that is still sending would see a broken connection in place of the refusal.
+        while body.read(_CHUNK_BYTES):
+            pass
+    # Django takes a body that breaks off for a whole one with fewer files.
+    if intake.is_in_a_file or body.size < int(request.META.get("CONTENT_LENGTH") or 0):
+        raise InvalidDefinition([Problem(("uploads",), "The upload broke off. Send it again.")])
+    return fields
+
+
+class _Counted:
+    def __init__(self, request: HttpRequest) -> None:
+        self._request = request
+        self.size = 0
+
+    def read(self, size: int) -> bytes:
+        try:
+            chunk = self._request.read(size)
+        except OSError:
+            chunk = b""
+        self.size += len(chunk)
+        return chunk
+
+
+class _Handler(FileUploadHandler):
+    chunk_size = _CHUNK_BYTES
+
+    def __init__(self, intake: Intake) -> None:
+        super().__init__()
+        self._intake = intake
+
+    def new_file(self, field_name: str, file_name: str, *args: Any, **kwargs: Any) -> None:
+        self._intake.begin(field_name, file_name)
+
+    def receive_data_chunk(self, raw_data: bytes, start: int) -> None:
+        self._intake.write(raw_data)
+
+    def file_complete(self, file_size: int) -> None:
+        self._intake.end()
