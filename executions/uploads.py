@@ -1,6 +1,6 @@
 """Which uploads a plan needs, and how an execution gets them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from django.template.defaultfilters import pluralize
@@ -86,7 +86,7 @@ def uploads_carry_over(*, earlier: Execution, rerun: Execution, frozen: FrozenPl
         upload.save()
 
 
-def are_the_same(uploads: Collection[Upload], received: Collection[Received]) -> bool:
+def are_the_same(uploads: Iterable[Upload], received: Iterable[Received]) -> bool:
     return sorted((e.file_id, e.digest) for e in uploads) == sorted((e.file_id, e.digest) for e in received)
 
 

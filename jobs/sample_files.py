@@ -27,7 +27,7 @@ def samples_keep(*, project: Project, files: Mapping[str, Sequence[File]], layou
     """By file ID, in place of the samples that the ID had. Raises `InvalidDefinition`."""
     if not (files and all(files.values())):
         raise InvalidDefinition([Problem(("uploads",), "Give at least one file, under its file ID.")])
-    with Intake(project, dict.fromkeys(map(_checked_id, files), [layout])) as intake:
+    with Intake(project, {_checked_id(file_id): [layout] for file_id in files}) as intake:
         for file_id, given in files.items():
             for file in given:
                 intake.add(file_id.strip(), file.name or "", file.chunks())
