@@ -33,6 +33,8 @@ class Binder:
 
     def __init__(self, fill: Callable[[Parameter | Typed], Any]) -> None:
         self._fill = fill
+        # Those that stages read.
+        self.collections: list[str] = []
 
     def filter(self, node: Any) -> dict[str, Any]:
         if not isinstance(node, dict):
@@ -78,6 +80,7 @@ class Binder:
             raise ValueError("A stage can read only a collection of the same database, named in quotes.")
         if fault := collection_fault(name):
             raise ValueError(fault)
+        self.collections.append(name)
         return name
 
     def _walk(self, node: Any, in_expression: bool) -> Any:

@@ -25,6 +25,9 @@ class MongoConnection(ConnectionDefinition):
         "", description="A private CA, as PEM text. Only it is trusted, and TLS is then on by default."
     )
     read_only: bool = Field(False, description="For a source: no job can load into it, and its test asks for no more.")
+    transactions: bool = Field(
+        True, description="Off: a load too large for a transaction writes directly, and cannot be rolled back."
+    )
     timeout_seconds: float = Field(3600, gt=0, le=86_400, description="The longest wait for one answer.")
 
     @model_validator(mode="before")

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
@@ -65,12 +64,17 @@ class DocumentQuery(Definition):
     pipeline: Written = Field(
         "", description="In place of filter, projection, sort and limit: the list of an aggregation's stages."
     )
+    snapshot: bool = Field(
+        True,
+        description="A pipeline or a view is read as of one moment, where the server can. "
+        "It keeps that moment for 5 minutes by default.",
+    )
 
     @field_validator("filter", "projection", "pipeline")
     @classmethod
     def _only_reads(cls, text: str, info: ValidationInfo) -> str:
         if text:
-            _bind(info.field_name or "", text, _parameter_in)
+            _bind(info.field_name or "", text, Binder(_parameter_in))
         return text
 
     @model_validator(mode="after")
@@ -80,20 +84,20 @@ class DocumentQuery(Definition):
                 raise invalid(Problem((name,), "With a pipeline, write this as one of its stages."))
         return self
 
-    def bound(self, fill: Callable[[Parameter | Typed], Any]) -> dict[str, Any]:
+    def bound(self, binder: Binder) -> dict[str, Any]:
         """Those of filter, projection and pipeline that it has."""
         texts = {name: getattr(self, name) for name in ("filter", "projection", "pipeline")}
-        return {name: _bind(name, text, fill) for name, text in texts.items() if text}
+        return {name: _bind(name, text, binder) for name, text in texts.items() if text}
 
     @property
     def parameters(self) -> tuple[str, ...]:
         found: list[str | None] = []
-        self.bound(lambda node: found.append(_parameter_in(node)))
+        self.bound(Binder(lambda node: found.append(_parameter_in(node))))
         return tuple(dict.fromkeys(filter(None, found)))
 
 
-def _bind(field: str, text: str, fill: Callable[[Parameter | Typed], Any]) -> Any:
-    return getattr(Binder(fill), field)(parse(text))
+def _bind(field: str, text: str, binder: Binder) -> Any:
+    return getattr(binder, field)(parse(text))
 
 
 def _parameter_in(node: Parameter | Typed) -> str | None:

@@ -1,0 +1,160 @@
+"""Decides what a load will do to a collection and how, and refuses whatever could destroy or double documents."""
+
+from contextlib import suppress
+from dataclasses import replace
+from enum import Enum, auto
+
+from pymongo.collection import Collection
+from pymongo.errors import OperationFailure
+
+from connections.connectors.base.errors import Safeguard
+from connections.connectors.base.names import ORIGIN_COLUMN
+from connections.connectors.base.target import Action, Layout, TargetColumn
+from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.mongodb.decoding import Document
+from connections.connectors.mongodb.encoding import BSON_TYPES
+from connections.connectors.mongodb.ledger import Entry
+from connections.connectors.mongodb.state import EXACTLY, FOREIGN_DOCUMENTS, CollectionState
+
+_UNMARKED = {ORIGIN_COLUMN: {"$exists": False}}
+
+
+class Method(Enum):
+    RENAME = auto()
+    TRANSACTION = auto()
+    DIRECT = auto()
+
+
+class Change:
+    """`replaced` is the condition for the documents that give way, if any, beside those that do so by key."""
+
+    def __init__(self, state: CollectionState, columns: list[TargetColumn]) -> None:
+        self.state, self._load = state, state.load
+        action = self._load.action
+        state.check_kind()
+        state.check_ownership()
+        self.keeps_shape = state.exists and action is not Action.DROP
+        self.method = self._method()
+        self.columns = [self._as_stored(column) for column in columns]
+        self.key = [column for column in self.columns if column.in_key]
+        self.latest = next((column for column in self.columns if column.decides_latest), None)
+        self.is_by_key = action.needs_key and state.has_documents
+        marks = action is Action.REPLACE_SET or (bool(state.entry.marked) and not action.empties_table)
+        self.mark = {ORIGIN_COLUMN: self._load.origin} if marks else {}
+        self.replaced = self._replaced()
+        if self.is_by_key:
+            self._check_key()
+        if self.method is Method.DIRECT and action not in (Action.KEEP, Action.MERGE):
+            self._check_room()
+        self.layout = Layout(
+            tuple(self.columns), writes_unseen=self.method is Method.RENAME, rolls_back=self.method is not Method.DIRECT
+        )
+
+    def _method(self) -> Method:
+        client = self.state.client
+        if not self.keeps_shape or (self._load.action is Action.TRUNCATE and self._can_be_copied()):
+            return Method.RENAME
+        return Method.TRANSACTION if client.has_transactions and client.connection.transactions else Method.DIRECT
+
+    def _can_be_copied(self) -> bool:
+        """A new collection would not be sharded, and would have no search index."""
+        client, name = self.state.client, self.state.name
+        if client.is_cluster and client.database.command("collStats", name).get("sharded"):
+            return False
+        with suppress(OperationFailure):  # a server with no search
+            return not list(self.state.collection.list_search_indexes())
+        return True
+
+    def _as_stored(self, column: TargetColumn) -> TargetColumn:
+        schema = self.state.options.get("validator", {}).get("$jsonSchema", {}) if self.keeps_shape else {}
+        declared = schema.get("properties", {}).get(column.name, {}).get("bsonType", [])
+        declared = [declared] if isinstance(declared, str) else declared
+        held_as = column.type
+        if held_as.kind is Kind.LOCAL_TIMESTAMP:
+            held_as = ColumnType(Kind.TIMESTAMP)
+        if held_as.kind is Kind.INTEGER and "int" in declared and "long" not in declared:
+            held_as = ColumnType(Kind.INTEGER, bits=32)
+        return replace(column, type=held_as, must_be_stored=column.name == "_id")
+
+    def add_indexes(self, collection: Collection) -> None:
+        """Those that the key and the mapping ask for, and that the collection lacks."""
+        kept = self.state.indexes if self.keeps_shape else []
+        usable = [list(each["key"]) for each in kept if not each.keys() & {"collation", "partialFilterExpression"}]
+        wanted = [[column.name for column in self.key], *([each.name] for each in self.columns if each.indexed)]
+        for names in wanted:
+            if names not in ([], ["_id"]) and not any(set(fields[: len(names)]) == set(names) for fields in usable):
+                name = "_".join(["etlportal", *names])
+                collection.create_index([(each, 1) for each in names], name=name, collation=EXACTLY)
+                usable.append(names)
+
+    def entry_afterwards(self, identity: str, has_written: bool) -> Entry:
+        before, origin = self.state.entry, {self._load.origin}
+        if self._load.action.empties_table:
+            before = Entry()
+        marked, unmarked = before.marked, before.unmarked
+        if self._load.action is Action.REPLACE_SET:
+            marked, unmarked = marked - origin, unmarked - origin
+        if has_written:
+            marked, unmarked = (marked | origin, unmarked) if self.mark else (marked, unmarked | origin)
+        columns = dict(before.columns) | {column.name: column.type.kind for column in self.columns}
+        execution = self._load.execution if has_written else before.execution
+        ledger = self.state.ledger.identity()
+        return Entry(self._load.project, identity, ledger, execution, marked, unmarked, list(columns.items()))
+
+    def entry_meanwhile(self) -> Entry:
+        """While the collection may hold both its old documents and the new."""
+        before, entry = self.state.entry, self.entry_afterwards(self.state.identity, has_written=True)
+        entry.marked, entry.unmarked = entry.marked | before.marked, entry.unmarked | before.unmarked
+        entry.execution = before.execution
+        return entry
+
+    def _check_key(self) -> None:
+        for column in [*self.key, *filter(None, [self.latest])]:
+            wanted = "number" if column.type.kind.is_number else BSON_TYPES[column.type.kind]
+            is_other = {column.name: {"$exists": True, "$not": {"$type": [wanted, "null"]}}}
+            if self.state.has(is_other) or (column.in_key and not self.state.has({column.name: {"$type": wanted}})):
+                raise Safeguard(
+                    f'Documents of "{self.state.name}" lack "{column.name}" or hold it as another type than {wanted}, '
+                    "so rows could not be compared with them. Map it as they hold it, or load the collection once "
+                    "with the action TRUNCATE."
+                )
+
+    def _check_room(self) -> None:
+        if any(index.get("unique") for index in self.state.indexes) or any(c.name == "_id" for c in self.columns):
+            raise Safeguard(
+                f"With no transaction, {self._load.action} adds the new documents before it removes the old, which "
+                f'a mapped _id or a unique index of "{self.state.name}" does not allow. Use MERGE, or a replica set '
+                "with transactions."
+            )
+
+    def _replaced(self) -> Document | None:
+        if not self.state.has_documents or self._load.action is Action.KEEP or self.is_by_key:
+            return None
+        if self._load.action is Action.REPLACE_SET:
+            return self._of_this_set()
+        if self.state.entry.execution == self._load.execution:
+            raise Safeguard(
+                f'{self._load.action} would empty "{self.state.name}", which an earlier step of this execution '
+                "has loaded. Use KEEP or REPLACE_SET for the later step."
+            )
+        return {}
+
+    def _of_this_set(self) -> Document:
+        entry, origin, name = self.state.entry, self._load.origin, self.state.name
+        if origin in entry.unmarked and self.state.has(_UNMARKED):
+            if entry.unmarked != {origin}:
+                raise Safeguard(
+                    f'This parameter set loaded documents into "{name}" before it used REPLACE_SET, and they '
+                    "cannot be told from the others. Empty the collection, then load each set again."
+                )
+            return {"$or": [_UNMARKED, self.mark]}
+        if origin not in entry.marked and not self._load.adopt_table:
+            # A renamed job or set cannot be told from a new one, and would load its documents a second time.
+            for gone in sorted((entry.marked | entry.unmarked) - self._load.known_origins - {FOREIGN_DOCUMENTS}):
+                if self.state.has({ORIGIN_COLUMN: gone} if gone in entry.marked else _UNMARKED):
+                    raise Safeguard(
+                        f'The collection "{name}" has documents from "{gone}", which is no longer in use. If that '
+                        "was renamed, they would be doubled: delete them, or restore the name. To keep them, set "
+                        "adopt_table: true on the job."
+                    )
+        return dict(self.mark)

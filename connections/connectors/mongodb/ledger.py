@@ -1,0 +1,157 @@
+"""The collections in a target that say who loads each of the others, whose turn it is, and how each load ended."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from enum import StrEnum
+
+import msgspec
+from pymongo.client_session import ClientSession
+from pymongo.errors import DuplicateKeyError, PyMongoError
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.names import RESERVED_PREFIX
+from connections.connectors.base.target import Counts, Load
+from connections.connectors.base.types import Kind
+from connections.connectors.mongodb.client import Client
+from connections.connectors.mongodb.decoding import Document
+
+# A load that shows no sign of life for this long is settled by the next.
+SILENCE_SECONDS = 60.0
+_POLL_SECONDS = 0.2
+
+
+class Ending(StrEnum):
+    COMMITTED = "committed"
+    ABANDONED = "abandoned"
+    # Its stage is ready. Whether that has been renamed decides.
+    PENDING = "pending"
+
+
+class Entry(msgspec.Struct):
+    """What is known of one collection since it was last emptied.
+
+    `marked` lists the origins whose documents name them, and `unmarked` those whose documents do not. `ledger` is
+    the identity of the ledger itself, because restoring a dump gives every collection a new one.
+    """
+
+    project: str = ""
+    identity: str = ""
+    ledger: str = ""
+    execution: str = ""
+    marked: set[str] = set()
+    unmarked: set[str] = set()
+    columns: list[tuple[str, Kind]] = []
+
+
+class Ledger:
+    def __init__(self, client: Client, load: Load) -> None:
+        self._client, self._load, self._name = client, load, str(load.table)
+        self._tables = client.database[f"{RESERVED_PREFIX}tables"]
+        self._receipts = client.database[f"{RESERVED_PREFIX}receipts"]
+        # No collection has a $ in its name.
+        self._turn = {"_id": f"{self._name}$turn"}
+
+    def described(self, name: str) -> Document | None:
+        return next(self._client.database.list_collections(filter={"name": name}), None)  # type: ignore[return-value]
+
+    def identity(self, name: str | None = None) -> str:
+        """Of a collection, which keeps it when it is renamed. With no name, the ledger's own."""
+        return identity_of(self.described(name or self._tables.name))
+
+    def stage_name(self, load_id: str) -> str:
+        return f"{RESERVED_PREFIX}stage_{load_id}"
+
+    def entry(self, identity: str) -> Entry:
+        stored = self._tables.find_one({"_id": self._name}) or {}
+        is_renamed = stored.get("pending", {}).get("identity") == identity
+        return msgspec.convert(stored.get("pending" if is_renamed else "entry", {}), Entry)
+
+    def save(self, entry: Entry, session: ClientSession | None = None, *, is_pending: bool = False) -> None:
+        fields = {"pending" if is_pending else "entry": msgspec.to_builtins(entry)}
+        update = {"$set": fields} if is_pending else {"$set": fields, "$unset": {"pending": ""}}
+        self._tables.update_one({"_id": self._name}, update, upsert=True, session=session)
+
+    @contextmanager
+    def turn(self, control: Control) -> Iterator[None]:
+        """Waits for any other load of this collection. Only `settle` gives the turn up, once the outcome is known."""
+        seen, since = None, time.monotonic()
+        while True:
+            with suppress(DuplicateKeyError):
+                self._tables.insert_one(self._turn | {"load": self._load.id, "beat": 0})
+                break
+            holder = self._tables.find_one(self._turn)
+            if holder != seen:
+                seen, since = holder, time.monotonic()
+            if holder and (time.monotonic() - since > SILENCE_SECONDS or self._receipts.find_one(_ended(holder))):
+                self.settle(holder["load"])
+            else:
+                control.sleep(_POLL_SECONDS)
+        ended = threading.Event()
+
+        def beat() -> None:
+            while not ended.wait(SILENCE_SECONDS / 6):
+                with suppress(PyMongoError, TransientError):
+                    self.keep_turn()
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
+    def keep_turn(self, session: ClientSession | None = None) -> None:
+        """`session` is the one whose transaction must be ended if this load is."""
+        update = {"$inc": {"beat": 1}} | ({"$set": {"session": session.session_id}} if session else {})
+        if not self._tables.update_one(self._turn | {"load": self._load.id}, update).matched_count:
+            raise TransientError("This load was taken for dead by another process, so it did not go on.")
+
+    def add_receipt(
+        self, ending: Ending, counts: Counts, session: ClientSession | None = None, stage: str = ""
+    ) -> None:
+        """`stage` is the identity of the collection that is about to be renamed."""
+        receipt = {"_id": self._load.id, "project": self._load.project, "origin": self._load.origin}
+        try:
+            self._receipts.insert_one(
+                receipt | self._outcome(ending) | {"counts": counts, "stage": stage}, session=session
+            )
+        except DuplicateKeyError:
+            raise StepError("This step was already settled by another process, so it was not committed.") from None
+
+    def _outcome(self, ending: Ending) -> Document:
+        return {"table_name": self._name, "outcome": ending.value, "written_at": datetime.now(UTC)}
+
+    def settle(self, load_id: str) -> Counts | None:
+        """Ends whatever that load has under way, and then finds out what it came to."""
+        turn, own = self._turn | {"load": load_id}, {"_id": load_id}
+        holder = self._tables.find_one(turn) or {}
+        if "session" in holder and not self._receipts.find_one(own):
+            self._client.driver.admin.command(
+                "killSessions", [holder["session"]], codec_options=self._tables.codec_options
+            )
+        # This waits for a commit that is under way, and one that comes later finds the key taken.
+        with suppress(DuplicateKeyError):
+            self._receipts.insert_one(own | self._outcome(Ending.ABANDONED))
+        # Likewise with a rename.
+        self._client.database.drop_collection(self.stage_name(load_id))
+        pending = own | {"outcome": Ending.PENDING.value}
+        if receipt := self._receipts.find_one(pending):
+            ending = Ending.COMMITTED if receipt["stage"] == self.identity(self._name) else Ending.ABANDONED
+            if ending is Ending.COMMITTED:
+                announced = {"_id": self._name, "pending.identity": receipt["stage"]}
+                self._tables.update_one(announced, {"$rename": {"pending": "entry"}})
+            self._receipts.update_one(pending, {"$set": self._outcome(ending)})
+        self._tables.delete_one(turn)
+        receipt = self._receipts.find_one(own | {"outcome": Ending.COMMITTED.value})
+        return dict(receipt["counts"]) if receipt else None
+
+
+def identity_of(described: Document | None) -> str:
+    return str(described["info"].get("uuid", "")) if described else ""
+
+
+def _ended(holder: Document) -> Document:
+    return {"_id": holder["load"], "outcome": {"$ne": Ending.PENDING.value}}

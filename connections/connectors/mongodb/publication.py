@@ -1,0 +1,262 @@
+"""The ways in which documents reach a collection. `Change.method` says which one a load takes."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, TypeVar
+
+import bson
+import pyarrow as pa
+from pymongo import DeleteMany, InsertOne, UpdateOne
+from pymongo.client_session import ClientSession
+from pymongo.collection import Collection
+from pymongo.errors import BulkWriteError
+from pymongo.read_concern import ReadConcern
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped, TransientError
+from connections.connectors.base.spool import Spool
+from connections.connectors.base.target import Action, Counts, Publication, Refusal
+from connections.connectors.mongodb.change import Change, Method
+from connections.connectors.mongodb.client import reported
+from connections.connectors.mongodb.decoding import CODEC, Document
+from connections.connectors.mongodb.encoding import Row, Rows, rows_of
+from connections.connectors.mongodb.errors import refusal_in
+from connections.connectors.mongodb.keys import counterparts, is_older, with_keys
+from connections.connectors.mongodb.ledger import Ending, identity_of
+from connections.connectors.mongodb.state import EXACTLY, CollectionState
+
+T = TypeVar("T")
+Operation = InsertOne | UpdateOne | DeleteMany
+# By an operation's position.
+WriteErrors = dict[int, Document]
+
+MAX_RESTARTS = 100
+_AT_ONCE = 2000
+
+
+class MongoPublication(Publication):
+    """By itself it is a rehearsal: it reads and counts, and writes nothing."""
+
+    _session: ClientSession | None = None
+
+    def __init__(self, change: Change, control: Control) -> None:
+        self._change, self._control = change, control
+        self._state, self._ledger, self._load = change.state, change.state.ledger, change.state.load
+
+    def begin(self, resources: ExitStack) -> None:
+        self.rows_replaced = self._state.count(self._change.replaced)
+
+    def _reported(self) -> Any:
+        return reported(self._state.client.connection, self._control)
+
+    def remove(self, keys: pa.Table) -> None:
+        if self._change.is_by_key:
+            with self._reported():
+                for rows in _pieces(rows_of(keys, self._change.key, {}).fit):
+                    self._remove(with_keys(self._change, rows))
+
+    def _remove(self, condition: Document) -> None:
+        pass
+
+    def encode(self, data: pa.Table) -> Rows:
+        return rows_of(data, self._change.columns, self._change.mark)
+
+    def write(self, data: pa.Table, encoded: Rows, most_refusals: int | None) -> list[Refusal]:
+        refusals = list(encoded.refusals)
+        with self._reported():
+            for rows in _pieces(encoded.fit):
+                left = None if most_refusals is None else most_refusals - len(refusals)
+                if left is not None and left < 0:
+                    break
+                self._control.check()
+                refusals += self._write(rows, left)
+        return sorted(refusals, key=lambda refusal: refusal.position)
+
+    def _write(self, rows: Sequence[Row], most_refusals: int | None) -> list[Refusal]:
+        change, merges = self._change, self._load.action is Action.MERGE
+        found = counterparts(change, rows, self._session) if merges else [None] * len(rows)
+        due = [(row, old) for row, old in zip(rows, found, strict=True) if not (old and is_older(change, row, old))]
+        operations = [self._update(row, old) if old else InsertOne(row.encoded) for row, old in due]
+        errors = self._apply(operations, most_refusals) if due else {}
+        self.rows_unchanged += len(rows) - len(due)
+        self.rows_written += len(due) - len(errors)
+        self.rows_replaced += sum(bool(old) and number not in errors for number, (_, old) in enumerate(due))
+        return [self._refusal(due[number][0], error) for number, error in errors.items()]
+
+    def _update(self, row: Row, old: Document) -> UpdateOne:
+        emptied = {column.name: "" for column in self._change.columns if column.name not in row.fields}
+        return UpdateOne({"_id": {"$eq": old["_id"]}}, {"$set": row.fields} | ({"$unset": emptied} if emptied else {}))
+
+    def _refusal(self, row: Row, error: Document) -> Refusal:
+        field, cause = refusal_in(error) or (None, "")
+        is_mapped = any(column.name == field for column in self._change.columns)
+        return Refusal(row.position, field if is_mapped else None, cause, error["errmsg"])
+
+    def _apply(self, operations: Sequence[Operation], most_refusals: int | None) -> WriteErrors:
+        return {}
+
+    def _send(self, collection: Collection, operations: Sequence[Operation]) -> WriteErrors:
+        """In a transaction, the first error is the last."""
+        try:
+            result = collection.bulk_write(operations, bool(self._session), session=self._session).bulk_api_result
+        except BulkWriteError as error:
+            result = dict(error.details)
+            if result["writeConcernErrors"] or not all(map(refusal_in, result["writeErrors"])):
+                raise
+        errors = {each["index"]: each for each in result["writeErrors"]}
+        updates = sum(isinstance(each, UpdateOne) and n not in errors for n, each in enumerate(operations))
+        if result["nMatched"] != updates and not (errors and self._session):
+            raise TransientError(f'Somebody else removed documents from "{self._state.name}" during the load.')
+        self._removed = result["nRemoved"]
+        return errors
+
+    def commit(self, counts: Counts) -> None:
+        pass
+
+    @contextmanager
+    def _deciding(self) -> Iterator[None]:
+        """For the request that makes the load last."""
+        try:
+            with self._reported():
+                yield
+        except (TransientError, Stopped) as error:
+            raise OutcomeUnknown("The commit was interrupted.", detail=getattr(error, "detail", "")) from None
+
+
+class Renaming(MongoPublication):
+    """Fills a collection aside, with the options and indexes of the one whose place it then takes."""
+
+    def begin(self, resources: ExitStack) -> None:
+        super().begin(resources)
+        database, name = self._state.client.database, self._ledger.stage_name(self._load.id)
+        options = self._state.options if self._change.keeps_shape else {}
+        database.command({"create": name, **options})
+        self._stage, self._identity = database[name], self._ledger.identity(name)
+        indexes = [each for each in self._state.indexes if each["name"] != "_id_" and not each.get("clustered")]
+        if indexes and self._change.keeps_shape:
+            # One that states no collation has none, and must not get the collection's.
+            copies = [{"collation": EXACTLY} | {k: v for k, v in each.items() if k != "ns"} for each in indexes]
+            database.command("createIndexes", name, indexes=copies)
+
+    def _apply(self, operations: Sequence[Operation], most_refusals: int | None) -> WriteErrors:
+        return self._send(self._stage, operations)
+
+    def complete(self) -> None:
+        with self._reported():
+            self._change.add_indexes(self._stage)
+
+    def commit(self, counts: Counts) -> None:
+        with self._reported():
+            self._ledger.keep_turn()
+            self._check_nothing_changed()
+            self._ledger.save(self._change.entry_afterwards(self._identity, self.rows_written > 0), is_pending=True)
+            self._ledger.add_receipt(Ending.PENDING, counts, stage=self._identity)
+        with self._deciding():
+            self._stage.rename(self._state.name, dropTarget=self._state.exists)
+
+    def _check_nothing_changed(self) -> None:
+        # An insert would have made the stage again, with only the later documents in it.
+        if identity_of(self._ledger.described(self._stage.name)) != self._identity:
+            raise TransientError("The collection in which the documents were gathered was removed during the load.")
+        before, now = self._state, CollectionState(self._state.client, self._load)
+        now.check_ownership()
+        is_reshaped = self._change.keeps_shape and (now.options, now.indexes) != (before.options, before.indexes)
+        if now.identity != before.identity or is_reshaped:
+            raise TransientError(f'The collection "{before.name}" was made again or altered during the load.')
+
+
+class Transaction(MongoPublication):
+    """MongoDB ends a transaction at the first document that it refuses. So it is begun again, without that one."""
+
+    _session: ClientSession
+
+    def begin(self, resources: ExitStack) -> None:
+        self._change.add_indexes(self._state.collection)
+        self._session = resources.enter_context(self._state.client.driver.start_session())
+        self._done = resources.enter_context(closing(Spool()))
+        self._restarts = 0
+        self._ledger.keep_turn(self._session)
+        self._session.start_transaction(ReadConcern("snapshot"))
+        if self._change.replaced is not None:
+            self._remove(self._change.replaced)
+
+    def _remove(self, condition: Document) -> None:
+        if self._apply([DeleteMany(condition, collation=EXACTLY)], 0):
+            raise StepError(f'The documents that were to be replaced could not be removed from "{self._state.name}".')
+        self.rows_replaced += self._removed
+
+    def _apply(self, operations: Sequence[Operation], most_refusals: int | None) -> WriteErrors:
+        left, errors = dict(enumerate(operations)), WriteErrors()
+        while left and (found := self._send(self._state.collection, list(left.values()))):
+            number = list(left)[min(found)]
+            errors[number] = found[min(found)]
+            del left[number]
+            if most_refusals is not None and len(errors) > most_refusals:
+                return errors  # the step fails, and nothing is committed
+            self._restart()
+        if left:
+            self._done.append(pickle.dumps(list(left.values())))
+        return errors
+
+    def _restart(self) -> None:
+        self._restarts += 1
+        if self._restarts > MAX_RESTARTS:
+            raise Safeguard(
+                f'The collection "{self._state.name}" refused more than {MAX_RESTARTS} documents, and the transaction '
+                "has to begin again for each. Correct the rows, or reject them with a check."
+            )
+        self._session.abort_transaction()
+        self._session.start_transaction(ReadConcern("snapshot"))
+        for operations in self._done:
+            if self._send(self._state.collection, pickle.loads(operations)):
+                raise TransientError(f'Somebody else changed "{self._state.name}" during the load.')
+
+    def commit(self, counts: Counts) -> None:
+        with self._reported():
+            entry = self._change.entry_afterwards(self._state.identity, self.rows_written > 0)
+            self._ledger.save(entry, self._session)
+            self._ledger.add_receipt(Ending.COMMITTED, counts, self._session)
+        try:
+            with self._deciding():
+                self._session.commit_transaction()
+        except OutcomeUnknown:
+            raise
+        except StepError as error:  # it may be the answer to the driver's own second try
+            raise OutcomeUnknown(str(error), detail=error.detail) from None
+
+
+class Direct(MongoPublication):
+    """Each write lasts. Old documents go only at the end, so a load that fails has removed none."""
+
+    def begin(self, resources: ExitStack) -> None:
+        self._change.add_indexes(self._state.collection)
+        self._ledger.save(self._change.entry_meanwhile())
+        self._old: set[bytes] = set()
+        if self._change.replaced is not None:
+            self._remove(self._change.replaced)
+
+    def _remove(self, condition: Document) -> None:
+        found = self._state.collection.find(condition, ["_id"], collation=EXACTLY)
+        self._old.update(bson.encode(each, codec_options=CODEC) for each in found)
+        self.rows_replaced = len(self._old)
+
+    def _apply(self, operations: Sequence[Operation], most_refusals: int | None) -> WriteErrors:
+        self._ledger.keep_turn()
+        return self._send(self._state.collection, operations)
+
+    def commit(self, counts: Counts) -> None:
+        with self._reported():
+            for some in _pieces(list(self._old)):
+                self._apply([DeleteMany({"_id": {"$in": [bson.decode(each, CODEC)["_id"] for each in some]}})], None)
+            self._ledger.keep_turn()
+            self._ledger.save(self._change.entry_afterwards(self._state.identity, self.rows_written > 0))
+        with self._deciding():
+            self._ledger.add_receipt(Ending.COMMITTED, counts)
+
+
+PUBLICATIONS = {Method.RENAME: Renaming, Method.TRANSACTION: Transaction, Method.DIRECT: Direct}
+
+
+def _pieces(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE))

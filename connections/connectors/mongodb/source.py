@@ -1,0 +1,94 @@
+"""MongoDB as a source."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.cells import decode_exactly
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.json_records import RecordDecoder, describe_records, sample_of_records, unfolded
+from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Values
+from connections.connectors.base.suggesting import named_columns
+from connections.connectors.mongodb.arguments import Arguments
+from connections.connectors.mongodb.client import Client, connected, named
+from connections.connectors.mongodb.decoding import Document, as_json, as_text, suggested_type
+from connections.connectors.mongodb.query import DocumentQuery
+from connections.connectors.mongodb.reading import Reading
+
+_SAMPLED = 1000
+_UNREADABLE = "is a damaged document, such as one with text that is not UTF-8"
+
+
+class MongoSource(Source):
+    _shape: QueryShape | None = None
+
+    def _connect(self) -> AbstractContextManager[Client]:
+        return connected(self.connection, self.control, is_target=False)
+
+    def _first(self, query: str, runs: Sequence[Values], most: int) -> list[Document]:
+        asked, documents = DocumentQuery.parse(json.loads(query)), list[Document]()
+        with self._connect() as client:
+            for values in runs:
+                if len(documents) < most:
+                    reading = Reading(client, asked, Arguments(values, self.surroundings.zone))
+                    for batch in reading.batches(most - len(documents)):
+                        documents += [each for each in batch if each is not None]
+        return documents
+
+    def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        parameters = DocumentQuery.parse(json.loads(query)).parameters
+        self._shape = describe_records(self._first(query, runs, _SAMPLED), parameters)
+        return self._shape
+
+    def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        asked = DocumentQuery.parse(json.loads(query))
+        decoder = RecordDecoder(self._shape or self.describe(query, runs), picks)
+        with self._connect() as client:
+            for values in runs:
+                arguments = Arguments(values, self.surroundings.zone)
+                reading, is_empty = Reading(client, asked, arguments), True
+                for documents in reading.batches():
+                    self.control.check()
+                    is_empty = False
+                    yield _batch(documents, decoder)
+                if reading.repeats:
+                    self.warn(f"Documents that changed while they were read, and count once: {reading.repeats:,}.")
+                if is_empty and arguments.has_date_as_text:
+                    self.warn("Nothing was found, and a date was sent as text. For a date, write ISODate($name).")
+        if decoder.late_keys:
+            self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(decoder.late_keys)}.")
+
+    def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
+        return _suggestion(self._first(query, runs, _SAMPLED))
+
+    def sample(self, query: str, values: Values, most: int) -> Sample:
+        documents = self._first(query, [values], max(most, _SAMPLED))
+        shown = sample_of_records(decode_exactly(as_json(documents)))
+        return Sample(shown.columns, shown.rows[:most], _suggestion(documents).columns)
+
+    def probe(self) -> str:
+        with self._connect() as client:
+            rights = client.rights()
+        name = self.connection.database_name
+        if rights is not None and not any(actions & {"find", "anyAction"} for actions in rights.values()):
+            message = f'{named(self.connection)} lets this user read nothing in "{name}". Grant the role read.'
+            raise StepError(message, stage="permission")
+        return f'It may read in "{name}".'
+
+    def close(self) -> None:
+        """Each call has closed its own connection."""
+
+
+def _batch(documents: list[Document | None], decoder: RecordDecoder) -> SourceBatch:
+    batch = decoder.decode(as_json(documents))
+    records = pa.array([as_text(each.get("_id")) if each else None for each in documents], pa.string())
+    return replace(batch, records=records, problems=dict.fromkeys(batch.problems, _UNREADABLE))
+
+
+def _suggestion(documents: Sequence[Document]) -> Suggestion:
+    columns = named_columns((source, suggested_type(values)) for source, values in unfolded(documents))
+    return Suggestion(columns, is_settled=bool(columns))

@@ -1,0 +1,134 @@
+"""A MongoDB collection as a target."""
+
+import json
+import uuid
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from datetime import datetime, time
+from itertools import chain, islice
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from connections.connectors.base.control import Control, within
+from connections.connectors.base.errors import Safeguard, StepError, TransientError
+from connections.connectors.base.names import ORIGIN_COLUMN, TableName
+from connections.connectors.base.source import Surroundings
+from connections.connectors.base.target import Action, Counts, Intent, Layout, Load, Publication, Target, TargetColumn
+from connections.connectors.base.types import Kind
+from connections.connectors.mongodb.change import Change
+from connections.connectors.mongodb.client import Client, connected, named
+from connections.connectors.mongodb.decoding import FOR_JSON, as_text
+from connections.connectors.mongodb.encoding import BSON_TYPES
+from connections.connectors.mongodb.ledger import Ledger
+from connections.connectors.mongodb.publication import PUBLICATIONS, MongoPublication
+from connections.connectors.mongodb.state import CollectionState
+
+_TIDY_SECONDS = 10.0
+_NEEDED = """
+    find insert update remove createCollection createIndex dropCollection renameCollectionSameDB listCollections
+    listIndexes
+    """.split()  # noqa: SIM905
+_DOCUMENTS_FOR_NAMES = 1000
+
+
+class MongoTarget(Target):
+    """Each call has a connection of its own, so that none lies idle while a slow source is read."""
+
+    @classmethod
+    def probe(cls, connection: Any, surroundings: Surroundings, control: Control, loads: Sequence[Intent]) -> str:
+        with connected(connection, control, is_target=True) as client:
+            rights, has_transactions = client.rights(), client.has_transactions and connection.transactions
+        held = set(_NEEDED) if rights is None else rights.get("", set())
+        if "anyAction" not in held and (lacking := [action for action in _NEEDED if action not in held]):
+            raise StepError(
+                f"{named(connection)} does not allow this user {', '.join(lacking)} in the whole of "
+                f'"{connection.database_name}". Grant the role readWrite, or set read_only for a source.',
+                stage="permission",
+            )
+        limit = "" if has_transactions else " With no transactions, only TRUNCATE and DROP can be rolled back."
+        return f'It may load collections in "{connection.database_name}".{limit}'
+
+    @classmethod
+    def creation(cls, table: TableName, columns: list[TargetColumn], action: Action) -> str:
+        types = {column.name: BSON_TYPES[column.type.kind] for column in columns}
+        types |= {ORIGIN_COLUMN: "string"} if action is Action.REPLACE_SET else {}
+        fields = "".join(f"\n//   {json.dumps(name, ensure_ascii=False)}: {each}" for name, each in types.items())
+        return f"db.createCollection({json.dumps(str(table), ensure_ascii=False)})\n// Its documents' fields:{fields}"
+
+    def prepare(self, columns: list[TargetColumn]) -> Layout:
+        if problems := self.connection.table_problems(self.load.table, [column.name for column in columns]):
+            raise Safeguard(f"A name cannot be used. {problems[0].message}")
+        with connected(self.connection, self.control, is_target=True) as client:
+            # With no turn, it may see half of what another load is just doing.
+            with suppress(Safeguard):
+                return Change(CollectionState(client, self.load), columns).layout
+            return Change(CollectionState(client, self.load), columns).layout
+
+    @contextmanager
+    def _turn(self, load: Load) -> Iterator[Client]:
+        with ExitStack() as stack:
+            client = stack.enter_context(connected(self.connection, self.control, is_target=True))
+            stack.callback(self._tidy, load)
+            stack.enter_context(Ledger(client, load).turn(self.control))
+            yield client
+
+    def _tidy(self, load: Load) -> None:
+        """With a control of its own, as the step's may be stopped. If it fails, the next load does it."""
+        with suppress(StepError):
+            within(_TIDY_SECONDS, lambda control: self._settle(load, control), named(self.connection))
+
+    @contextmanager
+    def publish(self, columns: list[TargetColumn], layout: Layout, rehearsal: bool) -> Iterator[Publication]:
+        opened = connected(self.connection, self.control, is_target=True) if rehearsal else self._turn(self.load)
+        with opened as client, ExitStack() as resources:
+            change = Change(CollectionState(client, self.load), columns)
+            if change.layout.columns != layout.columns or (layout.rolls_back and not change.layout.rolls_back):
+                raise TransientError(f'The collection "{self.load.table}" changed while the source was read.')
+            publication = (MongoPublication if rehearsal else PUBLICATIONS[change.method])(change, self.control)
+            publication.begin(resources)
+            yield publication
+
+    def settle(self) -> Counts | None:
+        return self._settle(self.load, self.control)
+
+    def _settle(self, load: Load, control: Control) -> Counts | None:
+        with connected(self.connection, control, is_target=True) as client:
+            return Ledger(client, load).settle(load.id)
+
+    def delete_table(self) -> bool:
+        # The load's own id is settled, and so cannot hold the turn.
+        load = replace(self.load, id=str(uuid.uuid4()))
+        with self._turn(load) as client:
+            state = CollectionState(client, load)
+            if not state.exists or not (state.is_ours or load.adopt_table):
+                return False
+            state.check_kind()
+            if state.entry.execution == load.execution:
+                raise Safeguard("An earlier step of this execution has loaded it.")
+            state.collection.drop()
+            return True
+
+    def read_back(self, zone: str, offset: int, limit: int | None) -> Generator[Sequence[str | None], None, None]:
+        with connected(self.connection, self.control, is_target=True) as client:
+            state = CollectionState(client, self.load)
+            if not state.is_ours:
+                raise StepError(f'"{state.name}" is gone, or is no longer the collection that this project loaded.')
+            collection = state.collection.with_options(codec_options=FOR_JSON)
+            with collection.find(sort=[("_id", 1)], skip=offset, limit=limit or 0) as cursor:
+                first, kinds = list(islice(cursor, _DOCUMENTS_FOR_NAMES)), dict(state.entry.columns)
+                names = list(dict.fromkeys(chain(["_id"], kinds, *first)))
+                yield names
+                for document in chain(first, cursor):
+                    yield [_shown(document.get(name), kinds.get(name), ZoneInfo(zone)) for name in names]
+
+
+def _shown(value: Any, kind: Kind | None, zone: ZoneInfo) -> str | None:
+    if not isinstance(value, datetime):
+        return as_text(value)
+    if kind is Kind.DATE and value.time() == time():
+        return value.date().isoformat()
+    try:
+        return value.astimezone(zone).isoformat(" ")
+    except OverflowError:
+        return value.isoformat(" ")
