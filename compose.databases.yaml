@@ -1,11 +1,12 @@
-# The servers that the tests cannot start themselves. The last three have images only for x86-64.
+# The servers that the tests cannot start themselves. MySQL, SQL Server and Oracle have images only for x86-64.
 #
 #   docker compose -f compose.databases.yaml up --detach
 #   export TEST_POSTGRESQL_URL=postgresql://postgres:Etlportal1@127.0.0.1:15432
 #   export TEST_MYSQL_URL=mysql://root:Etlportal1@127.0.0.1:13306
 #   export TEST_MSSQL_URL='jdbc:sqlserver://127.0.0.1:11433;databaseName=master;user=sa;password=Etlportal1;trustServerCertificate=true'
 #   export TEST_ORACLE_URL=oracle://system:Etlportal1@127.0.0.1:11521/XEPDB1
-#   .venv/bin/pytest tests/connections/sql tests/jobs
+#   export TEST_MONGODB_URL=mongodb://root:Etlportal1@127.0.0.1:17017/
+#   .venv/bin/pytest tests/connections/sql tests/connections/mongodb tests/jobs
 #
 # Oracle takes several minutes over its first start. Starting these accepts Microsoft's and Oracle's licence terms.
 name: etlportal-databases
@@ -15,6 +16,11 @@ services:
     image: postgres:9.6
     environment: {POSTGRES_PASSWORD: Etlportal1}
     ports: ["127.0.0.1:15432:5432"]
+  # A server on its own, so the tests of transactions are skipped. With a mongod on the PATH, they run.
+  mongodb:
+    image: mongo:4.4
+    environment: {MONGO_INITDB_ROOT_USERNAME: root, MONGO_INITDB_ROOT_PASSWORD: Etlportal1}
+    ports: ["127.0.0.1:17017:27017"]
   mysql:
     image: mysql:5.7
     environment: {MYSQL_ROOT_PASSWORD: Etlportal1}

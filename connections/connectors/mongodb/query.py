@@ -64,6 +64,9 @@ class DocumentQuery(Definition):
     pipeline: Written = Field(
         "", description="In place of filter, projection, sort and limit: the list of an aggregation's stages."
     )
+    optional_columns: list[Text] = Field(
+        [], max_length=2000, description="Mapped fields that every document may lack. Any other then fails the step."
+    )
     snapshot: bool = Field(
         True,
         description="A pipeline or a view is read as of one moment, where the server can. "

@@ -29,31 +29,35 @@ class MongoSource(Source):
     def _connect(self) -> AbstractContextManager[Client]:
         return connected(self.connection, self.control, is_target=False)
 
-    def _first(self, query: str, runs: Sequence[Values], most: int) -> list[Document]:
-        asked, documents = DocumentQuery.parse(json.loads(query)), list[Document]()
+    def _first(self, query: str, runs: Sequence[Values], least: int = 1) -> list[Document]:
+        """As many as make a good sample, unless they are large."""
+        asked, documents, most = DocumentQuery.parse(json.loads(query)), list[Document](), max(least, _SAMPLED)
         with self._connect() as client:
             for values in runs:
                 if len(documents) < most:
                     reading = Reading(client, asked, Arguments(values, self.surroundings.zone))
                     for batch in reading.batches(most - len(documents)):
                         documents += [each for each in batch if each is not None]
+                        if len(documents) >= least:
+                            break
         return documents
 
     def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
         parameters = DocumentQuery.parse(json.loads(query)).parameters
-        self._shape = describe_records(self._first(query, runs, _SAMPLED), parameters)
+        self._shape = describe_records(self._first(query, runs), parameters)
         return self._shape
 
     def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
         asked = DocumentQuery.parse(json.loads(query))
         decoder = RecordDecoder(self._shape or self.describe(query, runs), picks)
+        has_documents = False
         with self._connect() as client:
             for values in runs:
                 arguments = Arguments(values, self.surroundings.zone)
                 reading, is_empty = Reading(client, asked, arguments), True
                 for documents in reading.batches():
                     self.control.check()
-                    is_empty = False
+                    has_documents, is_empty = True, False
                     yield _batch(documents, decoder)
                 if reading.repeats:
                     self.warn(f"Documents that changed while they were read, and count once: {reading.repeats:,}.")
@@ -61,12 +65,17 @@ class MongoSource(Source):
                     self.warn("Nothing was found, and a date was sent as text. For a date, write ISODate($name).")
         if decoder.late_keys:
             self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(decoder.late_keys)}.")
+        lacking = [f'"{key}"' for key in decoder.missing_keys if key not in asked.optional_columns]
+        if has_documents and lacking:
+            raise StepError(
+                f"No document has the field {', '.join(lacking)}. If they may all lack it, list it in optional_columns."
+            )
 
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
-        return _suggestion(self._first(query, runs, _SAMPLED))
+        return _suggestion(self._first(query, runs))
 
     def sample(self, query: str, values: Values, most: int) -> Sample:
-        documents = self._first(query, [values], max(most, _SAMPLED))
+        documents = self._first(query, [values], most)
         shown = sample_of_records(decode_exactly(as_json(documents)))
         return Sample(shown.columns, shown.rows[:most], _suggestion(documents).columns)
 
@@ -90,5 +99,5 @@ def _batch(documents: list[Document | None], decoder: RecordDecoder) -> SourceBa
 
 
 def _suggestion(documents: Sequence[Document]) -> Suggestion:
-    columns = named_columns((source, suggested_type(values)) for source, values in unfolded(documents))
+    columns = named_columns((".".join(path), suggested_type(values)) for path, values in unfolded(documents))
     return Suggestion(columns, is_settled=bool(columns))

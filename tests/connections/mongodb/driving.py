@@ -66,7 +66,8 @@ class Mongo:
         self.database = client.get_database(name, codec_options=CODEC)
         self.labs = self.database.labs
         hello = client.admin.command("isMaster")
-        self.has_transactions = "setName" in hello or "msg" in hello
+        self.is_cluster = "msg" in hello
+        self.has_transactions = "setName" in hello or self.is_cluster
         self.version = tuple(client.server_info()["versionArray"])
 
     @property

@@ -88,6 +88,14 @@ def test_a_misspelt_collection_is_not_taken_for_an_empty_one(opened, query):
         read(opened, "n", **query)
 
 
+def test_a_mapped_field_that_no_document_has_fails_the_read_and_a_new_one_is_reported(stand_in, opened):
+    stand_in.batches = [[{"_id": 1, "t": "a"}], [{"_id": 2, "late": 1}]]
+    with pytest.raises(StepError, match='No document has the field "gone"'):
+        read(opened, "t gone")
+    assert opened.warnings == ["Not loaded, because the mapping leaves them out: late."]
+    assert read(opened, "t gone", optional_columns=["gone"]) == [("a", None), (None, None)]
+
+
 def test_documents_reach_a_table_through_a_project_file(portal, sqlite, stand_in):
     stand_in.batches = [[{"_id": 1, "v": {"mmol": 1.5}}], [{"_id": 2, "v": {"mmol": "high"}}]]
     portal.source = {"name": "cdr", "type": "mongodb", "url": f"mongodb://{HOST}:{stand_in.port}/lab"}
@@ -111,7 +119,9 @@ def test_find_filters_projects_sorts_and_limits(mongo):
     days = [{"_id": n, "t": str(n), "odd": n % 2, "at": datetime(2024, 1, n, tzinfo=UTC)} for n in range(1, 8)]
     mongo.labs.insert_many(days)
     query = {"filter": "{at: {$gt: ISODate($since)}}", "projection": "{t: 1, _id: 0}", "sort": ["odd", "-at"]}
-    rows = read(mongo.source(), "t odd _id", {"since": "2024-01-02T12:00"}, limit=3, **query)
+    rows = read(
+        mongo.source(), "t odd _id", {"since": "2024-01-02T12:00"}, limit=3, optional_columns=["odd", "_id"], **query
+    )
     assert rows == [("6", None, None), ("4", None, None), ("7", None, None)]
     opened = mongo.source()
     assert read(opened, "t", {"since": "2024-01-02"}, filter="{at: {$gt: $since}}") == []
@@ -133,6 +143,8 @@ def test_the_server_never_reads_a_parameter_as_a_path(mongo):
 def test_each_document_comes_once_while_others_move_it_along_an_index(mongo, monkeypatch, query):
     if "pipeline" in query and not (mongo.has_transactions and mongo.version > (5,)):
         pytest.skip("This server has no snapshots.")
+    if "pipeline" not in query and mongo.is_cluster:
+        pytest.skip("On a cluster, a repeat fails the read.")
     monkeypatch.setattr("connections.connectors.mongodb.reading._BATCH_DOCUMENTS", 10)
     mongo.labs.insert_many({"_id": str(n), "n": n} for n in range(50))
     mongo.labs.create_index("n")

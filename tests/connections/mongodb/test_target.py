@@ -182,6 +182,17 @@ def test_what_is_not_the_projects_is_neither_changed_nor_shown(mongo):
         mongo.load(NEW)
 
 
+def test_a_sharded_collection_stays_sharded(mongo):
+    if not mongo.is_cluster:
+        pytest.skip("This server is no sharded cluster.")
+    mongo.database.client.admin.command("enableSharding", mongo.database.name)
+    mongo.database.client.admin.command("shardCollection", mongo.labs.full_name, key={"n": "hashed"})
+    mongo.load([(9, "gone")])
+    mongo.load(OLD)
+    mongo.load(NEW, "MERGE")
+    assert (mongo.rows(), mongo.database.command("collStats", "labs")["sharded"]) == (AFTER["MERGE"][0], True)
+
+
 def test_a_capped_collection_is_not_loaded(mongo):
     mongo.database.create_collection("labs", capped=True, size=4096)
     with pytest.raises(Safeguard, match="plain collection"):
