@@ -150,6 +150,19 @@ def with_hfql(source_url: str, query: str) -> Iterator[pa.Table]:
             page = ahead and ahead.result()
 
 
+def with_csv(path: str, _: str) -> Iterator[pa.RecordBatch]:
+    """Arrow parses the file into its final types, a block ahead."""
+    from pyarrow import csv
+
+    schema = SCHEMA.set(2, pa.field("start_time", pa.timestamp("us", "UTC")))
+    yield from csv.open_csv(
+        path,
+        csv.ReadOptions(block_size=8 * 2**20),
+        csv.ParseOptions(newlines_in_values=True),
+        csv.ConvertOptions(column_types=schema, null_values=[""], strings_can_be_null=True),
+    )
+
+
 def with_connectorx(source_url: str, query: str) -> Iterator[pa.RecordBatch]:
     """The fastest of the ways that dlt's own SQL source offers, without its reflection of the table."""
     import connectorx
@@ -178,7 +191,7 @@ def main(source_url: str, query: str, database_url: str, table: str, reader: str
     else:
         destination, dataset = dlt.destinations.postgres(database_url), "public"
     pipeline = dlt.pipeline("benchmark", destination=destination, dataset_name=dataset)
-    readers = {"connectorx": with_connectorx, "adbc": with_adbc, "hfql": with_hfql}
+    readers = {"connectorx": with_connectorx, "adbc": with_adbc, "hfql": with_hfql, "csv": with_csv}
     read = readers.get(reader) or partial(pages, decoder=reader)
     resource = dlt.resource(read(source_url, query), name=table, write_disposition="replace")
     pipeline.run(resource, loader_file_format="parquet")

@@ -15,6 +15,7 @@ from benchmarks.measure import Command, measure
 from . import hfql_server, search_server
 from .databases import Database, MariaDB, PostgreSQL
 from .dataset import Dataset
+from .files import WRITERS, file_of
 from .page_server import page_server
 from .schema import COLUMNS, POSTGRESQL_TYPES, QUERY, TABLE
 
@@ -26,7 +27,7 @@ class Setup:
     """What one tool gets for a first load and the reload after it."""
 
     dataset: Dataset
-    # A database, or the address of the pages.
+    # A database, the address of the pages, or the path of a file.
     source: Database | str
     target: Database
     folder: Path
@@ -41,18 +42,18 @@ class Tool:
 
 @dataclass(frozen=True)
 class Pages:
-    """An HTTP server of the readings, and how etlportal asks it."""
+    """An HTTP server or a file of the readings, and how etlportal asks for them."""
 
     label: str
     serve: Callable[[Dataset], AbstractContextManager[str]]
     connection_type: str
-    # Or a view.
     query: str | dict
+    asked_by: str = "query"
 
 
 AQL = Pages("AQL", page_server, "openehr", QUERY)
 HFQL = Pages("HFQL", hfql_server.hfql_server, "fhir", hfql_server.QUERY)
-VIEW = Pages("A FHIR view", search_server.search_server, "fhir", search_server.VIEW)
+VIEW = Pages("A FHIR view", search_server.search_server, "fhir", search_server.VIEW, "view")
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,12 @@ class Route:
 
 
 def prepare_etlportal(setup: Setup, pages: Pages = AQL) -> Command:
-    if isinstance(setup.source, str):
+    # The warm-up may compile our libraries, which uv leaves undone and pip has done for the peer's.
+    environment = {"ETLPORTAL_HOME": str(setup.folder / "home"), "PYTHONDONTWRITEBYTECODE": ""}
+    if pages.asked_by == "file":
+        source, query = {"name": "source", "type": "folder", "path": str(setup.dataset.folder)}, pages.query
+        environment["ETLPORTAL_PERMITTED_FOLDERS"] = f"benchmark={setup.dataset.folder}"
+    elif isinstance(setup.source, str):
         source, query = {"name": "source", "type": pages.connection_type, "url": setup.source}, pages.query
     else:
         source, query = setup.source.connection("source"), f"SELECT * FROM {TABLE}"
@@ -81,7 +87,7 @@ def prepare_etlportal(setup: Setup, pages: Pages = AQL) -> Command:
             {
                 "name": "blood-pressure",
                 "source": "source",
-                "view" if isinstance(query, dict) else "query": query,
+                pages.asked_by: query,
                 "target": "warehouse",
                 "table": TABLE,
                 "mapping": [{"column": column.name, "type": column.type} for column in COLUMNS],
@@ -92,8 +98,6 @@ def prepare_etlportal(setup: Setup, pages: Pages = AQL) -> Command:
     project_file = setup.folder / "project.json"
     project_file.write_text(json.dumps(project, indent=2))
     script = Path(sys.executable).with_name("etlportal")
-    # The warm-up may compile our libraries, which uv leaves undone and pip has done for the peer's.
-    environment = {"ETLPORTAL_HOME": str(setup.folder / "home"), "PYTHONDONTWRITEBYTECODE": ""}
     # As pip does when it installs a wheel, the peer's included.
     for package in ("etlportal", "projects", "connections", "jobs", "executions", "notifications"):
         compileall.compile_dir(HERE.parents[1] / package, quiet=1)
@@ -135,6 +139,14 @@ def _tools(*dlt_readers: str, **more: Tool) -> dict[str, Tool]:
     return {"etlportal": Tool("etlportal", prepare_etlportal), **peers, **more}
 
 
+def _from_file(ending: str, *dlt_readers: str) -> Route:
+    layout = {"record_path": "reading"} if ending == "xml" else {}
+    selection = {"pattern": f"readings.{ending}", "quiet_seconds": 0, **layout}
+    file = Pages(f"A .{ending} file", partial(file_of, ending), "folder", selection, "file")
+    ours = Tool("etlportal", partial(prepare_etlportal, pages=file))
+    return Route(None, PostgreSQL, _tools(*dlt_readers, etlportal=ours), file)
+
+
 ROUTES = {
     "aql-postgresql": Route(None, PostgreSQL, _tools("msgspec", "orjson", copy=Tool("Bare binary COPY", prepare_copy))),
     "aql-mariadb": Route(None, MariaDB, _tools("msgspec")),
@@ -152,4 +164,6 @@ ROUTES = {
     ),
     "postgresql-postgresql": Route(PostgreSQL, PostgreSQL, _tools("connectorx", "adbc")),
     "mariadb-postgresql": Route(MariaDB, PostgreSQL, _tools("connectorx")),
+    **{f"{ending}-postgresql": _from_file(ending) for ending in WRITERS if ending != "csv"},
+    "csv-postgresql": _from_file("csv", "csv"),
 }

@@ -83,7 +83,7 @@ def locate(source: str, shape: QueryShape) -> tuple[int, Fields]:
     choices = [column.path if column.name.startswith("#") else column.name for column in shape.columns]
     if wanted in choices:
         raise ValueError(f"After the column come fields and indexes, as in {wanted}.name[0].value.")
-    raise ValueError(f'The query has no column "{wanted}".{one_of(wanted, choices)}')
+    raise ValueError(f'The {shape.noun} has no column "{wanted}".{one_of(wanted, choices)}')
 
 
 def _fields(text: str) -> Fields:

@@ -72,7 +72,7 @@ def check_file(layout: FileLayout, name: str, size: int, head: bytes) -> Format:
     most = MAX_WORKBOOK_BYTES if found == "excel" else MAX_FILE_BYTES
     if size > most:
         raise InvalidFile(f"The file is larger than {in_units(most)}, the limit for {_LABELS[found]}.")
-    return found
+    return "json" if found == "jsonl" and re.match(rb"\s*\[", head) else found
 
 
 def marked_encoding(head: bytes) -> str | None:

@@ -53,7 +53,7 @@ class FileReader:
     def describe(self) -> QueryShape:
         names, is_sparse = self._columns
         columns = tuple(SourceColumn(name, name) for name in [*names, self._layout.file_name_column] if name)
-        return QueryShape(columns, (), ignores_case=True, ignores_spacing=True, is_sparse=is_sparse)
+        return QueryShape(columns, (), ignores_case=True, ignores_spacing=True, is_sparse=is_sparse, noun="file")
 
     def read(self, picks: Sequence[Pick]) -> Iterator[SourceBatch]:
         named, (described, _), name_column = (

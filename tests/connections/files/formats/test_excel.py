@@ -37,10 +37,11 @@ def zipped(members):
 def ods(rows):
     spaces = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
     table = f'<office:spreadsheet><table:table table:name="S">{rows}</table:table></office:spreadsheet>'
+    body = f"<office:body>{table}</office:body>"
     members = {
         "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
         "META-INF/manifest.xml": "<manifest/>",
-        "content.xml": f"<office:document-content {spaces}><office:body>{table}</office:body></office:document-content>",
+        "content.xml": f"<office:document-content {spaces}>{body}</office:document-content>",
     }
     return {"l.ods": zipped(members)}
 
@@ -48,18 +49,16 @@ def ods(rows):
 @pytest.mark.parametrize("date_1904", [False, True])
 def test_cells_arrive_as_the_sheet_means_them(date_1904):
     when = datetime(2024, 4, 3, 8, 30, 15)
-    files = xlsx(
+    day, stamp = (when.date(), "mm/dd/yy"), "d.m.yy h:mm"
+    rows = [
+        ["Results"],
         [],
-        [
-            ["Results"],
-            [],
-            [None, "Sample ID", "Zip", "Day", "At", "Clock", "Value", "OK"],
-            [None, 123456789012, (42, "00000"), (when.date(), "mm/dd/yy"), (when, "d.m.yy h:mm"), (when.time(), "h:mm"), 1.234, True],
-            [],
-            [None, "007", (12345678, "000\\-00\\-0000"), "14.03.2024", (when.date(), "d.m.yy h:mm"), None, "2,5", False],
-        ],
-        date_1904=date_1904,
-    )  # fmt: skip
+        [None, "Sample ID", "Zip", "Day", "At", "Clock", "Value", "OK"],
+        [None, 123456789012, (42, "00000"), day, (when, stamp), (when.time(), "h:mm"), 1.234, True],
+        [],
+        [None, "007", (12345678, r"000\-00\-0000"), "14.03.2024", (when.date(), stamp), None, "2,5", False],
+    ]
+    files = xlsx([], rows, date_1904=date_1904)
     assert read(files).rows == [
         ("123456789012", "00042", date(2024, 4, 3), when, time(8, 30, 15), 1.234, True),
         ("007", "012-34-5678", date(2024, 3, 14), datetime(2024, 4, 3), None, 2.5, False),

@@ -23,6 +23,7 @@ SAVED = {
     "path through lists": ("r.json", f'{{"entry": [{{"item": {ONE}}}, {{}}, {{"item": [{TWO}]}}]}}', "entry.item"),
     "UTF-16": ("r.json", f"[{ONE}, {TWO}]".encode("utf-16"), ""),
     "lines named .json": ("r.json", f"{ONE}\n{TWO}\n", ""),
+    "list named .jsonl": ("r.jsonl", f"[{ONE},\n{TWO}]", ""),
     "lines": ("r.jsonl", f"\ufeff{ONE}\r\n\r\n{TWO}", ""),
     "lines with a path": ("r.ndjson", f'{{"r": {ONE}}}\n{{"r": {TWO}}}\n', "r"),
     "XML": ("r.xml", f"<export><about><by>Lab</by></about><all>{ELEMENTS}</all></export>", ""),
