@@ -85,8 +85,8 @@ def json_rows(file):
 
 
 def sheet_rows(file, sheet="Data"):
-    book = CalamineWorkbook.from_filelike(io.BytesIO(file.content), load_merged_cells=False)
-    return book.get_sheet_by_name(sheet).to_python()
+    book = CalamineWorkbook.from_filelike(io.BytesIO(file.content))
+    return book.get_sheet_by_name(sheet, load_merged_cells=False).to_python()
 
 
 def test_csv_has_every_type_and_tells_null_from_empty_text(tmp_path):
