@@ -79,11 +79,13 @@ def locate(source: str, shape: QueryShape) -> tuple[int, Fields]:
                 return alike.pop(), _fields(source[end:])
     if shape.is_sparse:
         return RECORD, (source[: ends[0]], *_fields(source[ends[0] :]))
+    if shape.is_of_file:
+        raise ValueError(f'The file has no column "{source}". The preview shows those that it has.')
     wanted = source if "/" in source else re.split(r"[.\[]", source)[0]
     choices = [column.path if column.name.startswith("#") else column.name for column in shape.columns]
     if wanted in choices:
         raise ValueError(f"After the column come fields and indexes, as in {wanted}.name[0].value.")
-    raise ValueError(f'The {shape.noun} has no column "{wanted}".{one_of(wanted, choices)}')
+    raise ValueError(f'The query has no column "{wanted}".{one_of(wanted, choices)}')
 
 
 def _fields(text: str) -> Fields:

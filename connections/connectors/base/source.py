@@ -64,8 +64,8 @@ class QueryShape:
     ignores_case: bool = False
     ignores_spacing: bool = False
     is_sparse: bool = False
-    # What a message calls that which has the columns.
-    noun: str = "query"
+    # What was taken for a file's header may be a patient's row, so no message lists its columns.
+    is_of_file: bool = False
     # Whoever maps one of these beside a magnitude keeps its units.
     unit_fields: tuple[str, ...] = ("units",)
 

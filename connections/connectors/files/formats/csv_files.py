@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 from connections.connectors.files.formats.delimited import Dialect, Unfinished
 from connections.connectors.files.formats.grid import Grid, GridTable
 from connections.connectors.files.formats.headers import HEAD_ROWS, Row, column_names, find_header, likely_header
-from connections.connectors.files.formats.limits import MAX_RECORD_BYTES
-from connections.connectors.files.formats.table import limit_columns
+from connections.connectors.files.formats.limits import MAX_RECORD_BYTES, limit_columns
 from connections.connectors.files.formats.text import Text, whole_lines
 
 _SEPARATORS = ",;\t|"
@@ -131,7 +130,9 @@ def _fit(dialect: Dialect, rows: Sequence[Row], header_row: int | None) -> tuple
 def _cut_outside_quotes(text: bytes, quote: bytes) -> tuple[bytes, bytes]:
     """Only so that Arrow can take the text. A wrong cut costs time and changes nothing."""
     end = len(text)
-    if quote and quote in text and text.count(quote) % 2:
+    last = text.rfind(quote) if quote else -1
+    is_closed = last < 1 or (text[last - 1] not in b'"\r\n,;\t|' and text[last + 1] in b"\r\n,;\t|")
+    if not is_closed and text.count(quote) % 2:
         with suppress(ValueError):
             odd = 1
             for _ in range(1000):

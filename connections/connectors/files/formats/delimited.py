@@ -15,6 +15,7 @@ from pyarrow import csv
 
 from connections.connectors.files.formats.grid import SPACES, Grid
 from connections.connectors.files.formats.headers import Row
+from connections.connectors.files.formats.text import as_array
 
 _BAD_QUOTE = "has a quote that is not closed, or text after a closing quote"
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n?|\n)")
@@ -78,12 +79,10 @@ class Dialect:
     def in_bulk(self, text: bytes, line: int, width: int) -> tuple[Grid, int] | None:
         """The rows and the number of the next line, if all rows are regular."""
         is_quoted = bool(self.quote) and self.quote.encode() in text
-        trims = True
-        if is_quoted and not self._is_regular(text, padding="outside"):
-            trims = False
-            if not self._is_regular(text, padding="inside"):
-                return None
-        if text.startswith(b"\xef\xbb\xbf") or text.rstrip(b"\r\n").endswith(b"\x1a"):
+        trims = not (is_quoted and self._is_regular(text, padding="inside"))
+        if is_quoted and trims and not self._is_regular(text, padding="outside"):
+            return None
+        if text.startswith(b"\xef\xbb\xbf") or b"\x1a" in text[-4:]:
             return None
         names = list(map(str, range(width)))
         try:
@@ -108,10 +107,10 @@ class Dialect:
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
         lines, after = pa.arange(line, line + len(table)), line + len(table)
         if is_quoted and (broken := [column for column in columns if _holds(column, "\r\n")]):
-            breaks = reduce(pc.add, (pc.count_substring_regex(each, _LINE_END).fill_null(0) for each in broken))
+            breaks = reduce(pc.add, map(_line_breaks, broken))
             lines = pc.add(lines, pc.subtract(pc.cumulative_sum(breaks), breaks))
             after += pc.sum(breaks).as_py()
-        return Grid([trimmed(column, self._spaces) if trims else column for column in columns], lines), after
+        return Grid([_trimmed(column, self._spaces) if trims else column for column in columns], lines), after
 
     def _is_regular(self, text: bytes, padding: str) -> bool:
         """Spaces may pad values either inside their quotes, where they stay, or in fields without quotes."""
@@ -127,10 +126,15 @@ class Dialect:
             pad = "" if self.separator == " " else " *"
             bare = f"{pad}(?:[^{quote}{ends} ][^{ends}]*)?"
         pattern = f"^(?:(?:{quote}{quoted}{quote}|{bare}|)[{ends}])*$"
-        return bool(pc.match_substring_regex(pa.array([text], pa.binary()), pattern)[0].as_py())
+        return bool(pc.match_substring_regex(as_array(text), pattern)[0].as_py())
 
 
-def trimmed(texts: pa.Array, spaces: str) -> pa.Array:
+def _line_breaks(texts: pa.Array) -> pa.Array:
+    counts = pc.count_substring_regex(texts, _LINE_END) if _holds(texts, "\r") else pc.count_substring(texts, "\n")
+    return counts.fill_null(0)
+
+
+def _trimmed(texts: pa.Array, spaces: str) -> pa.Array:
     if not _holds(texts, spaces):
         return texts
     texts = pc.utf8_trim(texts, spaces)

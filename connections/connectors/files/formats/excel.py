@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow as pa
 from python_calamine import CellError
 
-from connections.connectors.files.formats.file_types import InvalidFile
+from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.grid import SPACES, Grid, GridTable
 from connections.connectors.files.formats.headers import HEAD_ROWS, Row, column_names, find_header
-from connections.connectors.files.formats.table import limit_columns
+from connections.connectors.files.formats.limits import limit_columns
 from connections.connectors.files.formats.workbook import load_sheet
 from connections.connectors.files.formats.xlsx_survey import Place
 

@@ -5,9 +5,11 @@ import re
 from pathlib import PurePosixPath
 from typing import BinaryIO, Protocol
 
-from connections.connectors.base.errors import StepError
+from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.layout import FileLayout, Format
 from connections.connectors.files.formats.limits import MAX_FILE_BYTES, MAX_WORKBOOK_BYTES, in_units
+
+__all__ = ["HEAD_BYTES", "File", "InvalidFile", "check_file", "endings", "marked_encoding"]
 
 HEAD_BYTES = 4096
 
@@ -53,10 +55,6 @@ class File(Protocol):
 
     def open(self) -> BinaryIO:
         """A new stream that can seek. Two may be open at once."""
-
-
-class InvalidFile(StepError):
-    """Its message holds nothing of the file's name or content."""
 
 
 def endings(layout: FileLayout) -> list[str]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from connections.connectors.files.formats.file_types import InvalidFile
+from connections.connectors.files.formats.errors import InvalidFile
 
 HEAD_ROWS = 200
 

@@ -4,10 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from connections.connectors.files.formats.file_types import InvalidFile
-from connections.connectors.files.formats.limits import MAX_DEPTH, MAX_RECORD_BYTES
-from connections.connectors.files.formats.records import too_deep
-from connections.connectors.files.formats.text import too_long
+from connections.connectors.files.formats.errors import InvalidFile
+from connections.connectors.files.formats.limits import MAX_DEPTH, MAX_RECORD_BYTES, too_deep, too_long
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 # Only where a value ends is of interest.

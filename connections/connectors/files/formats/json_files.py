@@ -11,10 +11,10 @@ import msgspec
 
 from connections.connectors.base.cells import decode_exactly
 from connections.connectors.base.source import loosely
-from connections.connectors.files.formats.file_types import InvalidFile
+from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.json_cursor import Cursor
-from connections.connectors.files.formats.limits import MAX_COLUMNS, MAX_DEPTH
-from connections.connectors.files.formats.records import Record, RecordTable, several_lists, too_deep
+from connections.connectors.files.formats.limits import MAX_COLUMNS, MAX_DEPTH, too_deep
+from connections.connectors.files.formats.records import Record, RecordTable, several_lists
 from connections.connectors.files.formats.table import NamedPicks
 from connections.connectors.files.formats.text import Text, whole_lines
 

@@ -1,5 +1,7 @@
 """What a file may come to. Each is checked before the work that it guards against."""
 
+from connections.connectors.files.formats.errors import InvalidFile
+
 MAX_FILE_BYTES = 20 * 2**30
 # A workbook is held in memory.
 MAX_WORKBOOK_BYTES = 100 * 2**20
@@ -13,3 +15,26 @@ MAX_DEPTH = 100
 
 def in_units(size: int) -> str:
     return f"{size // 2**30} GB" if size >= 2**30 else f"{size // 2**20} MB"
+
+
+def limit_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InvalidFile(f"The file has more than {MAX_COLUMNS:,} columns, which is the limit.")
+
+
+def limit_cells(count: int) -> None:
+    if count > MAX_SHEET_CELLS:
+        raise InvalidFile(f"A sheet spans more than {MAX_SHEET_CELLS:,} cells, which is the limit.")
+
+
+def limit_unpacked(size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise InvalidFile(f"The workbook unpacks to more than {in_units(MAX_UNPACKED_BYTES)}, which is the limit.")
+
+
+def too_deep() -> InvalidFile:
+    return InvalidFile(f"The file is nested more than {MAX_DEPTH} levels deep, which is the limit.")
+
+
+def too_long(what: str) -> InvalidFile:
+    return InvalidFile(f"The file has a {what} of more than {in_units(MAX_RECORD_BYTES)}, which is the limit.")

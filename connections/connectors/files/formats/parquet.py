@@ -11,11 +11,16 @@ import pyarrow.parquet as pq
 
 from connections.connectors.base.batch import Cells, arrow_type
 from connections.connectors.base.types import MAX_PRECISION, ColumnType, Kind
-from connections.connectors.files.formats.file_types import InvalidFile
+from connections.connectors.files.formats.errors import InvalidFile, damaged
 from connections.connectors.files.formats.headers import Row, column_names
-from connections.connectors.files.formats.limits import MAX_DEPTH, MAX_ROW_GROUP_BYTES, in_units
-from connections.connectors.files.formats.records import too_deep
-from connections.connectors.files.formats.table import NamedPicks, Offer, Part, Table, damaged, limit_columns
+from connections.connectors.files.formats.limits import (
+    MAX_DEPTH,
+    MAX_ROW_GROUP_BYTES,
+    in_units,
+    limit_columns,
+    too_deep,
+)
+from connections.connectors.files.formats.table import NamedPicks, Offer, Part, Table
 from connections.connectors.sql.cells import take
 from connections.connectors.sql.results import ResultColumn
 

@@ -17,7 +17,8 @@ from connections.connectors.base.json_records import by_key
 from connections.connectors.base.source import Pick, QueryShape, Sample, SourceColumn, Suggestion, loosely
 from connections.connectors.base.suggesting import named_columns
 from connections.connectors.base.types import ColumnType, Kind
-from connections.connectors.files.formats.file_types import HEAD_BYTES, File, InvalidFile, check_file
+from connections.connectors.files.formats.errors import InvalidFile
+from connections.connectors.files.formats.file_types import HEAD_BYTES, File, check_file
 from connections.connectors.files.formats.layout import FileLayout
 from connections.connectors.files.formats.profile import Profile
 from connections.connectors.files.formats.respelling import Respeller
@@ -53,7 +54,7 @@ class FileReader:
     def describe(self) -> QueryShape:
         names, is_sparse = self._columns
         columns = tuple(SourceColumn(name, name) for name in [*names, self._layout.file_name_column] if name)
-        return QueryShape(columns, (), ignores_case=True, ignores_spacing=True, is_sparse=is_sparse, noun="file")
+        return QueryShape(columns, (), ignores_case=True, ignores_spacing=True, is_sparse=is_sparse, is_of_file=True)
 
     def read(self, picks: Sequence[Pick]) -> Iterator[SourceBatch]:
         named, (described, _), name_column = (

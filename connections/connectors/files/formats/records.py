@@ -16,8 +16,7 @@ from connections.connectors.base.json_records import RecordDecoder, keys_of, unf
 from connections.connectors.base.source import QueryShape, SourceColumn, loosely
 from connections.connectors.base.suggesting import json_type
 from connections.connectors.base.types import Kind
-from connections.connectors.files.formats.file_types import InvalidFile
-from connections.connectors.files.formats.limits import MAX_DEPTH
+from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.table import NamedPicks, Offer, Part, Table
 
 _FIRST_RECORDS = 1000
@@ -103,10 +102,6 @@ def _pages(records: Iterator[Record]) -> Iterator[list[Record]]:
             page, size = [], 0
     if page:
         yield page
-
-
-def too_deep() -> InvalidFile:
-    return InvalidFile(f"The file is nested more than {MAX_DEPTH} levels deep, which is the limit.")
 
 
 def several_lists(paths: Sequence[str]) -> InvalidFile:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from connections.connectors.base.batch import Cells
 from connections.connectors.base.types import Kind
 from connections.connectors.files.formats import dates, numbers
-from connections.connectors.files.formats.file_types import InvalidFile
+from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.layout import FileLayout
 from connections.connectors.files.formats.numbers import matches
 from connections.connectors.files.formats.table import NamedPicks, Part, Table

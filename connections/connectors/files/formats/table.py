@@ -12,12 +12,11 @@ import pyarrow.compute as pc
 
 from connections.connectors.base.batch import Cells
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import Pick, loosely
 from connections.connectors.base.types import ColumnType
-from connections.connectors.files.formats.file_types import File, InvalidFile
+from connections.connectors.files.formats.errors import InvalidFile
+from connections.connectors.files.formats.file_types import File
 from connections.connectors.files.formats.layout import FileLayout
-from connections.connectors.files.formats.limits import MAX_COLUMNS
 
 # Each pick with the name of its column, which means the same in every file.
 NamedPicks = Sequence[tuple[str, Pick]]
@@ -114,12 +113,3 @@ class Table(ABC):
     def mention(self, new: Sequence[str]) -> None:
         if new:
             self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(new)}.")
-
-
-def limit_columns(count: int) -> None:
-    if count > MAX_COLUMNS:
-        raise InvalidFile(f"The file has more than {MAX_COLUMNS:,} columns, which is the limit.")
-
-
-def damaged(what: str, error: BaseException) -> StepError:
-    return InvalidFile(f"The file is damaged, cut short or not {what}.", detail=str(error))

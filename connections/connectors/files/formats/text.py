@@ -2,13 +2,16 @@
 
 import codecs
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import cached_property, partial
 from itertools import chain
 
-from connections.connectors.files.formats.file_types import InvalidFile, marked_encoding
-from connections.connectors.files.formats.limits import MAX_RECORD_BYTES, in_units
+import pyarrow as pa
+
+from connections.connectors.files.formats.errors import InvalidFile
+from connections.connectors.files.formats.file_types import marked_encoding
+from connections.connectors.files.formats.limits import MAX_RECORD_BYTES, too_long
 from connections.connectors.files.formats.table import Table
 
 CHUNK_BYTES = 4 * 2**20
@@ -30,18 +33,18 @@ class Text:
 
     def chunks(self) -> Generator[bytes, None, None]:
         """Each ends with a whole character."""
-        decoder = None
+        recode = None
         with closing(self._bytes()) as chunks:
             try:
                 for number, chunk in enumerate(chunks):
                     if number == 0 and (known := marked_encoding(chunk) or self._stated):
-                        decoder = codecs.getincrementaldecoder(known)()
-                    if decoder is None and not chunk.isascii():
-                        decoder = codecs.getincrementaldecoder(self._found_encoding)()
-                    text = decoder.decode(chunk).encode() if decoder else chunk
+                        recode = _recoder(known)
+                    if recode is None and not chunk.isascii():
+                        recode = _recoder(self._found_encoding)
+                    text = recode(chunk) if recode else chunk
                     yield text if number else text.removeprefix(codecs.BOM_UTF8)
-                if decoder:
-                    yield decoder.decode(b"", final=True).encode()
+                if recode:
+                    yield recode(b"")
             except UnicodeError as error:
                 raise _undecodable(getattr(error, "encoding", "").replace("charmap", "")) from None
 
@@ -86,6 +89,18 @@ class Text:
         return best
 
 
+def _recoder(encoding: str) -> Callable[[bytes], bytes]:
+    """Takes one chunk after the other, and then an empty one."""
+    decoder, is_utf8 = codecs.getincrementaldecoder(encoding)(), codecs.lookup(encoding).name == "utf-8"
+
+    def recode(chunk: bytes) -> bytes:
+        if is_utf8 and not decoder.getstate()[0] and _is_utf8(chunk):
+            return chunk
+        return decoder.decode(chunk, final=not chunk).encode()
+
+    return recode
+
+
 def whole_lines(chunks: Generator[bytes, None, None]) -> Generator[bytes, None, None]:
     """Cut anew, at the ends of lines. The last line is given an end if it has none."""
     rest = b""
@@ -102,12 +117,18 @@ def whole_lines(chunks: Generator[bytes, None, None]) -> Generator[bytes, None, 
         yield rest + b"\n"
 
 
-def too_long(what: str) -> InvalidFile:
-    return InvalidFile(f"The file has a {what} of more than {in_units(MAX_RECORD_BYTES)}, which is the limit.")
-
-
 def _is_utf8(text: bytes) -> bool:
-    return text.decode(errors="ignore").encode() == text
+    try:
+        as_array(text).cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def as_array(text: bytes) -> pa.Array:
+    """Of one value, with no copy made."""
+    offsets = pa.array([0, len(text)], pa.int64()).buffers()[1]
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(text)])
 
 
 def _undecodable(encoding: str) -> InvalidFile:

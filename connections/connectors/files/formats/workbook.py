@@ -10,10 +10,10 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Merg
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.source import loosely
-from connections.connectors.files.formats.file_types import InvalidFile
-from connections.connectors.files.formats.limits import MAX_UNPACKED_BYTES, in_units
-from connections.connectors.files.formats.table import damaged
-from connections.connectors.files.formats.xlsx_survey import Package, Place, Survey, limit_cells
+from connections.connectors.files.formats.errors import InvalidFile, damaged
+from connections.connectors.files.formats.limits import limit_cells, limit_unpacked
+from connections.connectors.files.formats.ods_survey import check_content
+from connections.connectors.files.formats.xlsx_survey import Package, Place, Survey
 
 
 def load_sheet(
@@ -38,8 +38,7 @@ def load_sheet(
 def _package(content: bytes, control: Control) -> Package | None:
     """None for OpenDocument."""
     archive = ZipFile(io.BytesIO(content))
-    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-        raise InvalidFile(f"The workbook unpacks to more than {in_units(MAX_UNPACKED_BYTES)}, which is the limit.")
+    limit_unpacked(sum(member.file_size for member in archive.infolist()))
     # A member that is larger than it says, or damaged, fails its checksum here.
     for member in archive.infolist():
         with archive.open(member) as stream:
@@ -50,6 +49,8 @@ def _package(content: bytes, control: Control) -> Package | None:
         return Package(archive, control)
     if "content.xml" not in names or "xl/workbook.bin" in names:
         raise InvalidFile("Invalid file type: its content is not Excel.")
+    with archive.open("content.xml") as stream:
+        check_content(stream, control)
     return None
 
 
@@ -76,5 +77,5 @@ def _only_filled(book: CalamineWorkbook, package: Package | None) -> str:
 
 def _within_limits(sheet: CalamineSheet) -> CalamineSheet:
     last_row, last_column = sheet.end or (0, 0)
-    limit_cells(last_row + 1, last_column + 1)
+    limit_cells((last_row + 1) * (last_column + 1))
     return sheet

@@ -2,18 +2,22 @@
 
 import posixpath
 import re
+from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
+from math import prod
 from zipfile import ZipFile
 
 from connections.connectors.base.control import Control
-from connections.connectors.files.formats.file_types import InvalidFile
-from connections.connectors.files.formats.limits import MAX_SHEET_CELLS
+from connections.connectors.files.formats.limits import limit_cells, limit_unpacked
 from connections.connectors.files.formats.xml_parsing import feed, local, new_parser
 
 Place = tuple[int, int]
 
+_MOST_TAGS = 500_000
+# Shorter texts cannot take much more memory than their cells do.
+_LONG_TEXT = 100
 _NOT_CALCULATED = "is a formula that was never calculated: open the file in a spreadsheet program, and save it"
 
 
@@ -29,11 +33,6 @@ class Survey:
     @property
     def is_filled(self) -> bool:
         return self.size != (0, 0)
-
-
-def limit_cells(rows: int, columns: int) -> None:
-    if rows * columns > MAX_SHEET_CELLS:
-        raise InvalidFile(f"A sheet spans more than {MAX_SHEET_CELLS:,} cells, which is the limit.")
 
 
 class Package:
@@ -52,16 +51,33 @@ class Package:
         # Libraries that cannot calculate ask for this, and store 0 meanwhile.
         self._zero_is_no_result = any(each.get("fullCalcOnLoad") in ("1", "true") for _, each in book)
         self._masks = dict(self._padding_styles())
+        self._long_texts = self._long_shared_texts() if "xl/sharedstrings.xml" in self._members else {}
 
     def survey(self, sheet: str, *, whole: bool) -> Survey:
         """Unless it is to be `whole`, it ends once the sheet proves filled."""
-        scan = _Scan(self._masks, self._zero_is_no_result)
+        scan = _Scan(self._masks, self._long_texts, self._zero_is_no_result)
         for _ in self._parse(self._sheets[sheet], scan.start, scan.end, scan.texts.append):
             scan.texts[:-2] = []
             if scan.survey.is_filled and not whole:
                 break
-            limit_cells(*scan.survey.size)
+            limit_cells(prod(scan.survey.size))
+            limit_unpacked(scan.characters)
         return scan.survey
+
+    def _long_shared_texts(self) -> dict[int, int]:
+        """Their lengths. Calamine copies one into each cell that refers to it."""
+        lengths = array("q", [0])
+
+        def start(name: str, _: object) -> None:
+            if local(name) == "si":
+                lengths.append(0)
+
+        def text(characters: str) -> None:
+            lengths[-1] += len(characters)
+
+        for _ in self._parse("xl/sharedstrings.xml", start, None, text):
+            limit_cells(len(lengths))
+        return {number: length for number, length in enumerate(lengths, -1) if length > _LONG_TEXT}
 
     def _padding_styles(self) -> Iterator[tuple[str, str]]:
         tags = self._tags("xl/styles.xml") if "xl/styles.xml" in self._members else []
@@ -80,7 +96,8 @@ class Package:
                 tags.append((local(name), {local(key): value for key, value in attributes.items()}))
 
         for _ in self._parse(member, start):
-            limit_cells(len(tags), 40)
+            if len(tags) > _MOST_TAGS:
+                raise ValueError("It has too many sheets or styles.")
         return tags
 
     def _parse(
@@ -95,10 +112,12 @@ class Package:
 
 
 class _Scan:
-    def __init__(self, masks: dict[str, str], zero_is_no_result: bool) -> None:
+    def __init__(self, masks: dict[str, str], long_texts: dict[int, int], zero_is_no_result: bool) -> None:
         self.survey = Survey()
         self.texts: list[str] = []
+        self.characters = 0
         self._masks = masks
+        self._long_texts = long_texts
         self._zero_is_no_result = zero_is_no_result
         self._row = self._column = -1
         self._cell: dict[str, str] = {}
@@ -131,6 +150,8 @@ class _Scan:
             survey.size = (max(survey.size[0], self._row + 1), max(survey.size[1], self._column + 1))
             if mask := self._masks.get(self._cell.get("s", "0")):
                 survey.masks[place] = mask
+            if self._result and self._cell.get("t") == "s":
+                self.characters += self._long_texts.get(int(self._result), 0)
             if self._is_formula and self._lacks_result():
                 survey.flaws[place] = _NOT_CALCULATED
 

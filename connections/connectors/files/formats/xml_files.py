@@ -11,12 +11,13 @@ from xml.etree.ElementTree import Element, TreeBuilder
 import msgspec
 
 from connections.connectors.base.source import loosely
-from connections.connectors.files.formats.file_types import HEAD_BYTES, InvalidFile
+from connections.connectors.files.formats.errors import InvalidFile
+from connections.connectors.files.formats.file_types import HEAD_BYTES
 from connections.connectors.files.formats.layout import FileLayout
-from connections.connectors.files.formats.limits import MAX_COLUMNS, MAX_DEPTH, MAX_RECORD_BYTES
-from connections.connectors.files.formats.records import Record, RecordTable, several_lists, too_deep
+from connections.connectors.files.formats.limits import MAX_COLUMNS, MAX_DEPTH, MAX_RECORD_BYTES, too_deep, too_long
+from connections.connectors.files.formats.records import Record, RecordTable, several_lists
 from connections.connectors.files.formats.table import NamedPicks
-from connections.connectors.files.formats.text import Text, too_long
+from connections.connectors.files.formats.text import Text
 from connections.connectors.files.formats.xml_parsing import feed, local, new_parser
 from projects.problems import InvalidDefinition
 

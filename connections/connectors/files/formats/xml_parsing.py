@@ -5,9 +5,8 @@ from collections.abc import Generator, Iterable
 from typing import Any
 from xml.parsers import expat
 
-from connections.connectors.files.formats.file_types import InvalidFile
-from connections.connectors.files.formats.limits import MAX_RECORD_BYTES
-from connections.connectors.files.formats.text import too_long
+from connections.connectors.files.formats.errors import InvalidFile
+from connections.connectors.files.formats.limits import MAX_RECORD_BYTES, too_long
 
 # Standing alone, a file that uses an entity of an outside DTD is in error. Otherwise the text would be left out.
 _DECLARATION = b'<?xml version="1.0" standalone="yes"?>'

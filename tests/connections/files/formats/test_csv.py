@@ -160,6 +160,9 @@ def test_a_file_without_a_header_stops_the_step_and_shows_no_value():
     with pytest.raises(StepError, match=r"Line 1 looks like data.*header_row") as error:
         read({"l.csv": content}, TEXTS)
     assert "Novak" not in str(error.value)
+    with pytest.raises(InvalidDefinition, match='The file has no column "a"') as mismatch:
+        read({"l.csv": content}, TEXTS, header_row=1)
+    assert "Novak" not in str(mismatch.value)
     assert read({"l.csv": content}, {"column_1": "STRING"}, header_row=0).rows == [("Novak",), ("Horvat",)]
     assert read({"l.csv": "x,y,z\na,2024\nq,5\n"}, {"2024": "INTEGER"}, header_row=2).rows == [(5,)]
 

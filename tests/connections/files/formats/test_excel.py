@@ -6,7 +6,7 @@ import pytest
 import xlsxwriter
 
 from connections.connectors.base.errors import StepError
-from connections.connectors.files.formats import workbook
+from connections.connectors.files.formats import limits
 from tests.connections.files.formats.reading import read, suggested
 
 
@@ -115,7 +115,9 @@ def test_opendocument():
 
 def test_what_is_too_large_or_damaged_is_refused(monkeypatch):
     content = xlsx([["a"], ["x"]])["l.xlsx"]
+    cells = '<table:table-cell office:value-type="float" office:value="1" table:number-columns-repeated="90"/>'
     refused = {
+        "spans more": ods(f'<table:table-row table:number-rows-repeated="1000000">{cells}</table:table-row>'),
         "spans more than 20,000,000 cells": xlsx([["a"], lambda sheet: sheet.write("XFD1048576", 1)]),
         "damaged, cut short": {"l.xlsx": content[:-100]},
         "Invalid file type": {"l.xlsx": zipped({"word/document.xml": "<w/>"})},
@@ -124,6 +126,8 @@ def test_what_is_too_large_or_damaged_is_refused(monkeypatch):
     for message, files in refused.items():
         with pytest.raises(StepError, match=message):
             read(files)
-    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 2 * len(content))
-    with pytest.raises(StepError, match="unpacks to more than"):
-        read({"l.xlsx": content})
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 50_000)
+    # One long text is stored once for all the cells that have it.
+    for files in (xlsx([["a"], ["x" * 30_000, "y" * 30_000]]), xlsx([["a"], ["x" * 1000] * 60])):
+        with pytest.raises(StepError, match="unpacks to more than"):
+            read(files)

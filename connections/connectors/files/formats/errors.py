@@ -1,0 +1,9 @@
+from connections.connectors.base.errors import StepError
+
+
+class InvalidFile(StepError):
+    """Its message holds neither the file's name nor any of its values."""
+
+
+def damaged(what: str, error: BaseException) -> InvalidFile:
+    return InvalidFile(f"The file is damaged, cut short or not {what}.", detail=str(error))
