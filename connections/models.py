@@ -71,4 +71,5 @@ class Connection(Defined):
         jobs = self.project.jobs.filter(models.Q(source=self) | models.Q(target=self))
         uses = models.Q(steps__job__in=jobs) | models.Q(steps__connection=self) | models.Q(webhook=self)
         plans = self.project.plans.filter(uses)
-        return [*jobs, *self.project.plans.filter(pk__in=plans.values("pk"))]
+        transforming = [user for use in self.used_by.all() for user in use.users()]
+        return [*dict.fromkeys([*jobs, *transforming]), *self.project.plans.filter(pk__in=plans.values("pk"))]

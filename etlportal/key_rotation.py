@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 
 from connections.models import Connection
 from executions.models import LoadedFile, RememberedValue, StepOutput
+from jobs.models import PseudonymKey
 from projects.audit import audit_record
 from projects.encryption import WrongKey, current_keys, file_keys, fingerprint, key_file, reencrypt, retired_file
 from projects.models import StoredFile
@@ -104,6 +105,8 @@ def _stored_values() -> Iterator[tuple[str, Callable[[], bool]]]:
         yield f'the output {pk} of "{step}" in execution {number}', partial(_move_text, StepOutput, pk, "sealed")
     for pk, step in LoadedFile.objects.values_list("pk", "step"):
         yield f'the loaded file {pk} of "{step}"', partial(_move_text, LoadedFile, pk, "sealed")
+    for pk, slug in PseudonymKey.objects.values_list("pk", "project__slug"):
+        yield f"the pseudonym key of {slug}", partial(_move_text, PseudonymKey, pk, "sealed")
     for pk, user in Authenticator.objects.values_list("pk", "user__username"):
         yield f"the second factor {pk} of {user}", partial(_move_second_factor, pk)
     for pk in StoredFile.objects.values_list("pk", flat=True):

@@ -1,10 +1,9 @@
 """A plan as users write it, and the frozen copy of everything that an execution of it needs."""
 
-import re
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, StringConstraints, field_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.target import Action
@@ -13,29 +12,13 @@ from executions.scheduling.definition import ScheduleDefinition
 from executions.step_definitions import AnyStep, JobStep, ProcedureStep, StepDefinition
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
 from jobs.engine.parameter_values import OutputReference
+from jobs.engine.transforms.chains import ChainDefinition
+from jobs.engine.transforms.library import Library
+from projects.addresses import Addresses
 from projects.definition import Definition, Name, refuse_repeats
 from projects.problems import Problem, one_of
 
 AnyConnection = Annotated[SerializeAsAny[ConnectionDefinition], BeforeValidator(as_its_kind)]
-
-
-def _mail_address(text: str) -> str:
-    # Narrower than the standard, so that an address can never be read as a name, a list or another header.
-    if not re.fullmatch(r"[\w!#$%&'*+/=?^`{|}~-]+(\.[\w!#$%&'*+/=?^`{|}~-]+)*@[\w-]+(\.[\w-]+)*", text, re.ASCII):
-        raise ValueError("Expected one e-mail address, such as data-team@example.org.")
-    return text
-
-
-def _addresses(written: Any) -> Any:
-    return re.findall(r"[^,;\s]+", written) if isinstance(written, str) else [] if written is None else written
-
-
-Addresses = Annotated[
-    list[Annotated[str, StringConstraints(strip_whitespace=True, max_length=254), AfterValidator(_mail_address)]],
-    Field(max_length=50),
-    BeforeValidator(_addresses),
-    AfterValidator(lambda addresses: list({address.lower(): address for address in addresses}.values())),
-]
 
 
 class NotificationSettings(Definition):
@@ -92,6 +75,7 @@ class FrozenPlan(Definition):
     time_zone: str
     plan: PlanDefinition
     jobs: dict[str, JobDefinition]
+    chains: dict[str, ChainDefinition]
     connections: dict[str, AnyConnection]
     connection_ids: dict[str, int]
     job_ids: dict[str, int]
@@ -101,6 +85,10 @@ class FrozenPlan(Definition):
     def dump(self) -> dict[str, Any]:
         # With defaults, which a later release may change.
         return self.model_dump(mode="json", by_alias=True)
+
+    @property
+    def library(self) -> Library:
+        return Library(self.chains, self.connections)
 
     def job_step(self, position: int) -> JobStep:
         step = self.plan.steps[position]

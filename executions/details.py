@@ -9,7 +9,7 @@ from django.conf import settings
 
 from connections.connectors.base.procedure import Plain
 from executions.models import StepKind, StepRun
-from jobs.engine.report import Reject
+from jobs.engine.report import Reject, Report
 from projects.audit import audit_record
 from projects.store import file_delete, file_read, file_store
 
@@ -20,16 +20,21 @@ class Details:
     rejects: list[dict[str, Any]] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     outputs: dict[str, Plain] = field(default_factory=dict)
+    # The first of the rows that a warning has flagged, in the form of rejects.
+    flagged: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
-    def of_load(cls, rejects: list[Reject], server_text: str) -> "Details":
-        listed = [{**vars(reject), "reasons": [reason._asdict() for reason in reject.reasons]} for reject in rejects]
-        return cls(server_text, listed)
+    def of_load(cls, report: Report, server_text: str) -> "Details":
+        return cls(server_text, _listed(report.rejects), flagged=_listed(report.flagged))
 
     @property
     def said(self) -> dict[str, Any]:
         """What there is beside rejects."""
         return {name: content for name, content in vars(self).items() if content and name != "rejects"}
+
+
+def _listed(rows: list[Reject]) -> list[dict[str, Any]]:
+    return [{**vars(row), "reasons": [reason._asdict() for reason in row.reasons]} for row in rows]
 
 
 def details_title(run: StepRun) -> str:

@@ -8,7 +8,6 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from connections.connectors.base.procedure import bare
-from connections.connectors.registry import inspect_query
 from executions import leases
 from executions.batches import why_turned_away
 from executions.definitions import FrozenPlan
@@ -25,6 +24,7 @@ from executions.uploads import (
     uploads_carry_over,
     uploads_in_words,
 )
+from jobs.engine.job_parameters import job_shape
 from jobs.intake import Received
 from projects.audit import audit_record
 from projects.editing import Conflict, project_lock
@@ -184,7 +184,7 @@ def _unused_overrides(frozen: FrozenPlan, overrides: Mapping[str, str]) -> list[
         return []
     known: set[str] = set()
     for job in frozen.jobs.values():
-        known.update(inspect_query(job.text, frozen.connections[job.source]).parameters)
+        known.update(job_shape(job, frozen.connections[job.source], frozen.library).parameters)
         known.update(name for each in job.parameter_sets for values in each.runs for name in values)
     of_procedures = {name for step in frozen.plan.steps if isinstance(step, ProcedureStep) for name in step.by_name}
     return [

@@ -22,7 +22,10 @@ def table_record(run: StepRun) -> None:
     if execution.dry_run or connection is None or job.delivery:
         return
     paths = _paths(job, inspect_query(job.text, frozen.connections[job.source]))
-    columns = [[mapped.column, mapped.type, path] for mapped, path in zip(job.mapping, paths, strict=True)]
+    path_of = dict(zip((mapped.column for mapped in job.mapping), paths, strict=True))
+    columns = [
+        [name, kind, ", ".join(path_of.get(each, each) for each in mapped)] for name, kind, mapped in _columns(run)
+    ]
     load = {"loaded_at": run.finished_at, "rows_loaded": run.rows_loaded, "execution_number": execution.pk}
     table, _ = OutputTable.objects.select_for_update().get_or_create(
         project=execution.project, connection=connection, name=job.table, defaults=load
@@ -32,6 +35,11 @@ def table_record(run: StepRun) -> None:
     origin = {"job": job.name, "version": frozen.job_versions[job.name], "source": job.source, "columns": columns}
     kept = {} if parameter_set and parameter_set.action.empties_table else table.lineage
     OutputTable.objects.filter(pk=table.pk).update(**load, lineage=kept | {str(frozen.job_ids[job.name]): origin})
+
+
+def _columns(run: StepRun) -> list[tuple[str, str, list[str]]]:
+    run.refresh_from_db(fields=["columns"])  # saved as progress, before the commit
+    return list(run.columns)
 
 
 def _paths(job: JobDefinition, shape: QueryShape) -> list[str]:

@@ -22,7 +22,18 @@ from projects.models import fields_of
 
 _WORST_FIRST = [Status.FAILED, Status.STOPPED, Status.COMPLETED_WITH_ERRORS, Status.SUCCEEDED]
 _LONGEST_RETRY_DELAY = 3600
-_OF_ONE_TRY = ("phase", "rows_read", "rows_rejected", "causes", "warnings", "started_at", "exposure", "no_work_output")
+_OF_ONE_TRY = (
+    "phase",
+    "rows_read",
+    "rows_rejected",
+    "rows_filtered",
+    "transforms",
+    "causes",
+    "warnings",
+    "started_at",
+    "exposure",
+    "no_work_output",
+)
 # What takes effect in the transaction that records a step as committed.
 _ON_COMMIT: dict[str, list[Callable[[StepRun], None]]] = {
     StepKind.JOB: [table_record, follow_ups_commit],

@@ -20,6 +20,7 @@ from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
 from jobs.engine.parameters import with_outputs
 from jobs.engine.procedure import Callee, CallStep
 from jobs.engine.step import Destination, Step
+from jobs.libraries import ready_to_run
 from projects.encryption import WrongKey
 
 
@@ -33,6 +34,8 @@ def step_of(run: StepRun, frozen: FrozenPlan) -> Step:
         destination=destination_of(run, frozen),
         now=_now(run, frozen),
         overrides=execution.overrides,
+        library=ready_to_run(frozen.library, job.transforms, execution.project, partial(_as_allowed_now, run, frozen)),
+        execution=execution.pk,
         dry_run=execution.dry_run,
     )
 
@@ -49,6 +52,7 @@ def destination_of(run: StepRun, frozen: FrozenPlan) -> Destination:
         origin=origin_of(frozen.slug, job.name, parameter_set.name),
         known_origins=frozenset(frozen.known_origins),
         adopt_table=job.adopt_table,
+        allow_empty=parameter_set.allow_empty,
         delivery=job.delivery,
         as_of=_now(run, frozen),
     )

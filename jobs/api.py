@@ -13,7 +13,7 @@ from connections.connectors.base.source import SourceColumn
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
 from jobs.definitions import TemplateDefinition
-from jobs.engine.checks import checked_text
+from jobs.engine.asking import checked_text
 from jobs.engine.definitions import JobDefinition
 from jobs.engine.extraction import Extraction
 from jobs.engine.mapping import MappedColumn

@@ -12,7 +12,7 @@ from connections.connectors.base.source import Sample, Surroundings
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
 from connections.services import usable_definition
-from jobs.engine.checks import query_problem
+from jobs.engine.asking import query_problem
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.parameters import resolve_given
 from jobs.sample_files import Samples

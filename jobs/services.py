@@ -1,12 +1,16 @@
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from django.db import transaction
 
 from jobs.definitions import TemplateDefinition
 from jobs.engine.definitions import JobDefinition
 from jobs.engine.mapping import MappedColumn
-from jobs.models import Job, MappingColumn, ParameterSet, Template
+from jobs.engine.transforms.base import Transform
+from jobs.engine.transforms.chains import ChainDefinition
+from jobs.engine.transforms.library import named_in
+from jobs.models import Chain, Job, MappingColumn, ParameterSet, Template, Transforming, Use
 from projects.definition import Definition
 from projects.editing import change_record
 from projects.models import Project, fields_of
@@ -18,14 +22,22 @@ def job_save(*, project: Project, definition: JobDefinition) -> Job:
     source, target = references_resolve(
         project.connections, {("source",): definition.source, ("target",): definition.target}
     )
-    plain = fields_of(definition, "query", "table", "adopt_table", "key", "keep_latest_by")
+    plain = fields_of(definition, "query", "table", "adopt_table", "key", "keep_latest_by", "rejects_table")
     fields = {**plain, **_as_json(definition, Job.json_fields), "source": source, "target": target}
     job, _ = project.jobs.update_or_create(name=definition.name, defaults=fields)
     if "mapping" in definition.model_fields_set:
         _replace_mapping(job, definition.mapping)
     sets = [ParameterSet(job=job, **each.model_dump(mode="json")) for each in definition.parameter_sets]
     parts_replace(job.parameter_sets, sets)
+    _replace_uses(job, definition.transforms, by_job=job)
     return job
+
+
+def chain_save(*, project: Project, definition: ChainDefinition) -> Chain:
+    fields = {"description": definition.description, **_as_json(definition, Chain.json_fields)}
+    chain, _ = project.chains.update_or_create(name=definition.name, defaults=fields)
+    _replace_uses(chain, definition.transforms, by_chain=chain)
+    return chain
 
 
 @transaction.atomic
@@ -51,3 +63,12 @@ def _replace_mapping(job: Job, mapping: Sequence[MappedColumn]) -> None:
 def _as_json(definition: Definition, names: Sequence[str]) -> dict[str, str]:
     written = definition.dump()
     return {name: json.dumps(written[name], ensure_ascii=False) if name in written else "" for name in names}
+
+
+def _replace_uses(user: Transforming, transforms: Sequence[Transform], **owner: Transforming) -> None:
+    uses = []
+    candidates: dict[str, Any] = {"connection": user.project.connections, "chain": user.project.chains}
+    for (field, objects), names in zip(candidates.items(), named_in(transforms), strict=True):
+        found = references_resolve(objects, names)
+        uses += [Use(**owner, place=list(place), **{field: each}) for place, each in zip(names, found, strict=True)]
+    parts_replace(user.uses, uses)

@@ -7,7 +7,7 @@ from typing import Any
 from connections.connectors.base.errors import QueryError
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.fhir.views.definition import ViewError
-from jobs.engine.checks import checked_text
+from jobs.engine.asking import checked_text
 from jobs.engine.extraction import Extraction
 from jobs.engine.views import typed_view
 from projects.problems import InvalidDefinition, Problem

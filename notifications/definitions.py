@@ -1,6 +1,7 @@
 from pydantic import Field
 
-from executions.definitions import Addresses, NotificationSettings
+from executions.definitions import NotificationSettings
+from projects.addresses import Addresses
 from projects.definition import Definition, Name
 
 

@@ -5,18 +5,20 @@ from pydantic import Field, ValidationInfo, field_validator
 from executions.definitions import AnyConnection, PlanDefinition
 from jobs.definitions import TemplateDefinition
 from jobs.engine.definitions import JobDefinition
+from jobs.engine.transforms.chains import ChainDefinition
 from projects.definition import Definition, refuse_repeats
 from projects.definitions import ProjectDefinition
 
 FORMAT = 1
 # Each refers only to those before it.
-SECTIONS = ("connections", "jobs", "plans", "templates")
+SECTIONS = ("connections", "chains", "jobs", "plans", "templates")
 
 
 class ProjectFile(Definition):
     format: int = Field(description=f"Always {FORMAT}.")
     project: ProjectDefinition
     connections: list[AnyConnection] = []
+    chains: list[ChainDefinition] = []
     jobs: list[JobDefinition] = []
     plans: list[PlanDefinition] = []
     templates: list[TemplateDefinition] = []

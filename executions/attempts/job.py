@@ -38,7 +38,9 @@ class JobAttempt(Attempt):
         return {
             "phase": report.phase,
             "rows_read": report.rows_read,
+            "rows_loaded": report.rows_loaded,
             "rows_rejected": report.rows_rejected,
+            "rows_filtered": report.rows_filtered,
             **self._times,
         }
 
@@ -58,7 +60,8 @@ class JobAttempt(Attempt):
             return step
         mapping, has_seen_rows = suggest_mapping(step, self._control, self._report)
         job = step.job.model_copy(update={"mapping": mapping})
-        if problems := step.destination.connection.table_problems(job.table_name, [m.column for m in mapping]):
+        names = [] if job.transforms else [each.column for each in mapping]
+        if problems := step.destination.connection.table_problems(job.table_name, names):
             raise StepError(f"A column of the query needs another alias. {problems[0].message}")
         if not has_seen_rows:
             self._report.warn("There was no row to make a mapping from, so none was saved.")
@@ -89,9 +92,11 @@ class JobAttempt(Attempt):
         self._hold_lease()
 
     def _keep_report(self, server_text: str = "") -> None:
-        details_keep(run=self._run, details=Details.of_load(self._report.rejects, server_text))
+        details_keep(run=self._run, details=Details.of_load(self._report, server_text))
         causes = [{**reason._asdict(), "rows": n} for reason, n in self._report.causes.most_common(_LISTED_CAUSES)]
-        self.save_progress(causes=causes, warnings=list(self._report.warnings))
+        transforms = [each.written(timed=self._run.execution.dry_run) for each in self._report.measures]
+        told = {"warnings": self._report.all_warnings, "columns": self._report.columns}
+        self.save_progress(causes=causes, transforms=transforms, **told)
 
     def _after_failure(self) -> str:
         parameter_set = self._frozen.parameter_set(self._frozen.job_step(self._run.position))

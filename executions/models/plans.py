@@ -12,6 +12,7 @@ from executions.models.outputs import RememberedValue
 from executions.models.schedules import Schedule
 from executions.scheduling.definition import ScheduleDefinition, Timetable
 from jobs.models import Job, ParameterSet
+from jobs.models.transforming import library_for
 from projects.definition import NAME_LENGTH
 from projects.models import Defined, fields_of
 from projects.problems import Location, Problem
@@ -155,12 +156,17 @@ class Plan(Defined):
         jobs = jobs.prefetch_related("mapping", "parameter_sets")
         connections = {connection for job in jobs for connection in (job.source, job.target)}
         connections.update(Connection.objects.filter(procedure_steps__plan=self))
+        # Tests are no part of a run, and can hold patient values.
+        written = {job.name: job.definition().model_copy(update={"tests": []}) for job in jobs}
+        library = library_for(self.project, [each for job in written.values() for each in job.transforms])
+        connections.update(self.project.connections.filter(name__in=library.connections))
         replaces_sets = any(each.action == Action.REPLACE_SET for job in jobs for each in job.parameter_sets.all())
         return FrozenPlan(
             slug=self.project.slug,
             time_zone=self.project.time_zone,
             plan=self.definition(),
-            jobs={job.name: job.definition() for job in jobs},
+            jobs=written,
+            chains={name: chain.model_copy(update={"tests": []}) for name, chain in library.chains.items()},
             connections={connection.name: connection.definition() for connection in connections},
             connection_ids={connection.name: connection.pk for connection in connections},
             job_ids={job.name: job.pk for job in jobs},

@@ -1,5 +1,6 @@
 """A job as users write it, and as the engine gets it."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -19,8 +20,13 @@ from connections.connectors.base.types import Kind
 from connections.connectors.files.output import FileOutput
 from connections.connectors.rest.sending import RestDelivery
 from jobs.engine.extraction import Extraction
+from jobs.engine.flow.columns import Column
 from jobs.engine.mapping import MAX_COLUMNS, MappedColumn
 from jobs.engine.parameter_values import query_values
+from jobs.engine.transforms.base import as_list
+from jobs.engine.transforms.library import JobRecipe
+from jobs.engine.transforms.registry import Transforms
+from jobs.engine.transforms.saved_tests import SavedTests
 from projects.definition import NAME_LENGTH, Definition, Name, invalid, printable, refuse_repeats
 from projects.problems import Problem, one_of
 
@@ -33,10 +39,6 @@ DELIVERIES = ("output", "send")
 _NOT_IN_A_KEY = (Kind.DOUBLE, Kind.JSON, Kind.BINARY)
 # Text is left out, as each database orders it in its own way.
 _ORDERED = (Kind.INTEGER, Kind.DECIMAL, Kind.DOUBLE, Kind.DATE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
-
-
-def _as_list(names: Any) -> Any:
-    return [names] if isinstance(names, str) else names
 
 
 def _in_capitals(text: Any) -> Any:
@@ -81,7 +83,7 @@ class JobDefinition(Extraction, _Reading):
     output: FileOutput | None = Field(None, description="For files, in place of `table`: the file to write.")
     send: RestDelivery | None = Field(None, description="For a REST API, in place of `table`: the requests to make.")
     adopt_table: bool = Field(False, description="Lets the job change rows that this project never loaded.")
-    key: Annotated[list[Name], BeforeValidator(_as_list)] = Field(
+    key: Annotated[list[Name], BeforeValidator(as_list)] = Field(
         [], max_length=MAX_KEY_COLUMNS, description="The columns by which MERGE and REPLACE find rows. Indexed."
     )
     keep_latest_by: Annotated[str, StringConstraints(strip_whitespace=True, max_length=NAME_LENGTH)] = Field(
@@ -90,9 +92,14 @@ class JobDefinition(Extraction, _Reading):
     mapping: list[MappedColumn] = Field(
         [], max_length=MAX_COLUMNS, description="Left out: the stored one, or one made at the first run."
     )
+    transforms: Transforms = Field([], description="What is done to the mapped rows, in this order.")
+    rejects_table: Annotated[str, Field(max_length=300), AfterValidator(_table)] = Field(
+        "", description="A table of the target, to which each load adds its rejects."
+    )
     parameter_sets: list[ParameterSetDefinition] = Field(
         [], validate_default=True, description="Left out: one named `default`, with TRUNCATE."
     )
+    tests: SavedTests = Field([], description="Of the transforms. `etlportal check-jobs` runs them.")
 
     @field_validator("mapping")
     @classmethod
@@ -140,34 +147,46 @@ class JobDefinition(Extraction, _Reading):
             raise invalid(Problem(("keep_latest_by",), "This must be a column outside the key."))
         return self
 
-    def key_problems(self) -> list[Problem]:
-        """For a job that has its mapping."""
-        kinds = {mapped.column: mapped.column_type.kind for mapped in self.mapping}
+    @model_validator(mode="after")
+    def _rejects_can_be_kept(self) -> Self:
+        if self.rejects_table and all(each.error_limit == 0 for each in self.parameter_sets):
+            message = "It would stay empty, as a load with a reject fails. Raise a parameter set's error_limit."
+            raise invalid(Problem(("rejects_table",), message))
+        return self
+
+    @property
+    def recipe(self) -> JobRecipe:
+        return JobRecipe(self.mapping, self.transforms)
+
+    def key_problems(self, columns: Sequence[Column]) -> list[Problem]:
+        """For the columns that come out of the transforms."""
+        kinds = {column.name: column.type.kind for column in columns}
+        lacks = "The transforms give no column" if self.transforms else "The mapping has no column"
         named = [("key", name) for name in self.key] + [("keep_latest_by", self.keep_latest_by)]
         problems = []
         for field, name in named:
             if name and name not in kinds:
-                problems.append(Problem((field,), f'The mapping has no column "{name}".{one_of(name, kinds)}'))
+                problems.append(Problem((field,), f'{lacks} "{name}".{one_of(name, kinds)}'))
             elif field == "key" and kinds[name] in _NOT_IN_A_KEY:
                 problems.append(Problem((field,), f'"{name}" is of the type {kinds[name]}, which cannot be in a key.'))
             elif field != "key" and name and kinds[name] not in _ORDERED:
                 problems.append(Problem((field,), f'"{name}" must be a number, a date or a timestamp.'))
         return problems
 
-    def target_columns(self) -> list[TargetColumn]:
+    def target_columns(self, columns: Sequence[Column]) -> list[TargetColumn]:
         """A row with no key could never be found again, and one with no `keep_latest_by` not be compared."""
         needed = {*self.key, self.keep_latest_by}
         return [
             TargetColumn(
-                each.column,
-                each.column_type,
-                required=each.required or each.column in needed,
-                in_key=each.column in self.key,
-                decides_latest=each.column == self.keep_latest_by,
-                indexed=each.index,
+                each.name,
+                each.type,
+                required=each.required or each.name in needed,
+                in_key=each.name in self.key,
+                decides_latest=each.name == self.keep_latest_by,
+                indexed=each.indexed and each.type.kind not in (Kind.JSON, Kind.BINARY),
                 comment=each.comment,
             )
-            for each in self.mapping
+            for each in columns
         ]
 
     @property
@@ -182,6 +201,10 @@ class JobDefinition(Extraction, _Reading):
     @property
     def table_name(self) -> TableName:
         return TableName(None, self.delivery.label) if self.delivery else TableName.parse(self.table)
+
+    @property
+    def rejects_table_name(self) -> TableName | None:
+        return TableName.parse(self.rejects_table) if self.rejects_table else None
 
     def dump(self) -> dict[str, Any]:
         # The action decides what is deleted, so it is written even where it is the default.

@@ -1,4 +1,4 @@
-"""Finds the rows of a MERGE that share their key with another, in bounded memory."""
+"""Finds the rows that share their key with another, in bounded memory."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -7,56 +7,44 @@ from contextlib import ExitStack, closing
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connections.connectors.base.batch import Batch, pack, unpack
+from connections.connectors.base.batch import pack, unpack
 from connections.connectors.base.spool import Spool
-from connections.connectors.base.target import TargetColumn
-from jobs.engine.mapper import Mapped, set_aside
-from jobs.engine.report import Reason
 
 _PART_BYTES = 24 * 2**20
 _NO_ROWS = pa.array([], pa.int64())
 
 
 class KeySieve:
-    """It sees every row first, and then sifts them. A row that was rejected for another reason counts too."""
+    """It sees every batch first, and then sifts them in the same order. A key with a null in it equals no other."""
 
-    def __init__(self, columns: Sequence[TargetColumn]) -> None:
-        self._key = [column for column in columns if column.in_key]
-        self._names = [str(number) for number in range(len(self._key))]
-        self._latest = next((column.name for column in columns if column.decides_latest), "")
+    def __init__(self) -> None:
+        self._names: list[str] = []
+        self._latest = False
         self._seen, self._bytes = Spool(in_memory=_PART_BYTES), 0
+        self._rows_seen = self._rows_sifted = 0
         self._verdicts: tuple[pa.Array, pa.Array] | None = None
 
     def close(self) -> None:
         self._seen.close()
 
-    def see(self, batch: Batch) -> None:
-        key = (batch.data[column.name] for column in self._key)
-        trimmed = [
-            pc.utf8_rtrim(each, " ") if column.is_padded else each for each, column in zip(key, self._key, strict=True)
-        ]
-        latest = {"latest": batch.data[self._latest]} if self._latest else {}
-        rows = pa.table({**dict(zip(self._names, trimmed, strict=True)), **latest, "number": batch.identity["number"]})
+    def see(self, key: Sequence[pa.Array], latest: pa.Array | None, counted: pa.Array) -> None:
+        """Among the rows of one key, that with the highest `latest` supersedes the others."""
+        self._names, self._latest = [str(number) for number in range(len(key))], latest is not None
+        numbers = pa.arange(self._rows_seen, self._rows_seen + len(counted))
+        self._rows_seen += len(counted)
+        more = {"number": numbers, **({"latest": latest} if self._latest else {})}
+        rows = pa.table(dict(zip(self._names, key, strict=True)) | more).filter(counted).drop_null()
         self._bytes += rows.nbytes
-        self._seen.append(pack(rows.drop_null()))
+        self._seen.append(pack(rows))
 
-    def sift(self, batch: Batch) -> Mapped:
+    def sift(self, rows: int) -> tuple[pa.Array, pa.Array]:
+        """Which of the next rows are repeated, and which superseded."""
         if self._verdicts is None:
             repeated, superseded = zip((_NO_ROWS, _NO_ROWS), *map(self._judge, self._parts()), strict=True)
             self._verdicts = pa.concat_arrays(repeated).sort(), pa.concat_arrays(superseded).sort()
-        numbers = batch.identity["number"].combine_chunks()
-        is_repeated, is_superseded = (_among(numbers, verdict) for verdict in self._verdicts)
-        if not is_repeated.true_count and not is_superseded.true_count:
-            return Mapped(batch)
-        names = ", ".join(column.name for column in self._key)
-        same = f"key ({names}) and the same {self._latest}" if self._latest else f"key ({names})"
-        reasons = {
-            row: [Reason(None, f"has the same {same} as another")]
-            for row in pc.indices_nonzero(is_repeated).to_pylist()
-        }
-        rejected = set_aside(batch, reasons) if reasons else None
-        kept = batch.filter(pc.invert(pc.or_(is_repeated, is_superseded)))
-        return Mapped(kept, rejected=rejected, rows_unchanged=is_superseded.true_count)
+        numbers = pa.arange(self._rows_sifted, self._rows_sifted + rows)
+        self._rows_sifted += rows
+        return _among(numbers, self._verdicts[0]), _among(numbers, self._verdicts[1])
 
     def _parts(self) -> Iterator[pa.Table]:
         """All rows of one key are in the same part."""
@@ -75,7 +63,7 @@ class KeySieve:
 
     def _joined(self, rows: pa.Table) -> pa.ChunkedArray:
         texts = (
-            each if pa.types.is_fixed_size_binary(each.type) else each.cast(pa.string())
+            each if each.type in (pa.binary(), pa.binary(16)) else each.cast(pa.string())
             for each in rows.select(self._names).columns
         )
         return pc.binary_join_element_wise(*(each.cast(pa.binary()) for each in texts), b"")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -106,6 +106,12 @@ def resolve_given(given: Mapping[str, Any], shape: QueryShape, now: datetime) ->
         raise StepError(f"The query needs a value for {', '.join(missing)}.")
     [values] = resolve(parameter_set, shape, {}, now)
     return values
+
+
+def known_values(parameter_sets: Sequence[ParameterSetDefinition], now: datetime) -> Values:
+    """A value for each parameter that has one before any run, to check types by."""
+    written = (pair for each in reversed(parameter_sets) for values in each.runs[:1] for pair in values.items())
+    return {name: _absolute(value, now) for name, value in written if not OutputReference.of(value)}
 
 
 def _absolute(value: Any, now: datetime) -> Any:

@@ -1,46 +1,47 @@
-"""Runs one step: read, map, and publish all rows or none. Reading, mapping and writing overlap."""
+"""Runs one step: read, transform, and publish all rows or none. Reading, transforming and writing overlap."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from itertools import chain
+from typing import TypeVar
+
+import pyarrow as pa
 
 from connections.connectors.base.batch import Batch, SourceBatch
-from connections.connectors.base.control import Control, read_ahead, stoppable
-from connections.connectors.base.errors import Safeguard, StepError
-from connections.connectors.base.source import QueryShape, Source
+from connections.connectors.base.control import Control, read_ahead
+from connections.connectors.base.errors import Safeguard
+from connections.connectors.base.source import Values
 from connections.connectors.base.spool import Spool
-from connections.connectors.base.target import Action, Layout, Publication, Refusal, TargetColumn
+from connections.connectors.base.target import Action, Layout, Publication, Refusal, Target, TargetColumn
 from connections.connectors.base.types import Kind
-from connections.connectors.registry import inspect_query, kind_named
-from jobs.engine.binding import BoundColumn, bind, unmapped_columns
-from jobs.engine.keys import KeySieve
-from jobs.engine.mapper import Mapped, Mapper, set_aside
+from jobs.engine.checks import column_problems
+from jobs.engine.feeds import SourceFeed
+from jobs.engine.flow.flow import Flow
+from jobs.engine.flow.opening import Occasion, opened_flow
+from jobs.engine.flow.tally import SetAside, Tally
+from jobs.engine.job_parameters import divided, job_shape
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.parameters import resolve
+from jobs.engine.rejects_table import RejectsTable
 from jobs.engine.report import Reason, Report
 from jobs.engine.step import Step
-from projects.problems import InvalidDefinition
+
+T = TypeVar("T")
 
 # Rows are written as they arrive only from a source that gives this many so soon. Behind a slower one
 # the transaction would stay open for long, holding up other writers and the database's housekeeping.
 FAST_SOURCE_ROWS = 30_000
 FAST_SOURCE_SECONDS = 2.0
 
-# Threads wait for each other at every call into Arrow, so batches are large unless the source is slow.
-_BATCH_ROWS = 50_000
-_BATCH_BYTES = 8 * 2**20
-_BATCH_SECONDS = 0.5
-# Enough to keep reading while the table's old rows are deleted.
-_BATCHES_AHEAD = 8
+# Enough to keep reading while the table's old rows are deleted. A batch comes with two tallies.
+_ITEMS_AHEAD = 24
 
 
 def suggest_mapping(step: Step, control: Control, report: Report) -> tuple[list[MappedColumn], bool]:
     """The mapping, and whether there was anything to go by."""
-    runs = resolve(step.parameter_set, inspect_query(step.job.text, step.source), step.overrides, step.now)
-    with report.working_on("source"), _open_source(step, control, report) as source:
-        suggested = stoppable(lambda: source.suggest_mapping(step.job.text, runs), control)
-    return [MappedColumn.suggested(column) for column in suggested.columns], suggested.is_settled
+    with report.working_on("source"), closing(_feed(step, _values(step)[0], control, report)) as feed:
+        return feed.suggest()
 
 
 def run_step(
@@ -54,56 +55,161 @@ def run_step(
 
     Until `before_lasting_write` is called, any exception but `OutcomeUnknown` means that nothing changed.
     """
-    runs = resolve(step.parameter_set, inspect_query(step.job.text, step.source), step.overrides, step.now)
-    if problems := step.job.key_problems():
-        raise Safeguard(f"The job's {problems[0].location[0]} cannot be used. {problems[0].message}")
-    columns, action = step.job.target_columns(), step.parameter_set.action
-    target = step.destination.open(control)
-    with report.working_on("load"):
-        layout = target.prepare(columns)
-    _warn_about(layout, columns, report)
-    report.error_limit = step.parameter_set.error_limit
-
-    _enter("reading", report, control)
-    with ExitStack() as stack:
-        spool = stack.enter_context(closing(Spool()))
-        source = stack.enter_context(_open_source(step, control, report))
-        with report.working_on("source"):
-            bound = _bind(step, source.describe(step.job.text, runs), report)
-        report.on_rejects = source.note_rejects
-        mapper = Mapper(bound, layout.columns, step.surroundings.zone)
-        found = _timed(_regrouped(source.read(step.job.text, runs, [column.pick for column in bound])), report)
-        mapped = read_ahead([map(report.working_on("transform")(mapper.map), found)], source.control, _BATCHES_AHEAD)
-        sieve = None
-        if action is Action.MERGE:
-            sieve = stack.enter_context(closing(KeySieve(layout.columns)))
-        # By key, no row can be written before all are known.
-        if action.needs_key or not step.dry_run:
-            _hold_back(mapped, spool, sieve, layout.writes_unseen and not action.needs_key, report)
-        held = map(sieve.sift if sieve else Mapped, map(Batch.from_bytes, spool))
-
-        _enter("waiting for the table", report, control)
-        with report.working_on("load"):
-            publication = stack.enter_context(target.publish(columns, layout, rehearsal=step.dry_run))
-        if not (layout.rolls_back or step.dry_run):
-            before_lasting_write()
-            stack.callback(lambda: setattr(report, "rows_loaded", publication.rows_written))
-        _enter("loading", report, control)
-        if action is Action.REPLACE:
-            with report.working_on("load"):
-                for batch in map(Batch.from_bytes, spool):
-                    publication.remove(batch.data.select([column.name for column in columns if column.in_key]))
-        _write(chain(held, mapped), publication, source.control, report)
-        _check_totals(step, publication, report)
-        if empty := mapper.empty_columns:
-            report.warn(f"No row has a value in: {', '.join(empty)}.")
-        _enter("committing", report, control)
-        report.follow_up = None if step.dry_run else source.follow_up()
+    with ExitStack() as resources:
+        load = _Load(step, control, report, resources)
+        load.prepare()
+        load.read()
+        publication = load.write(before_lasting_write)
+        load.enter("committing")
         before_commit()
         counts = {"rows_loaded": publication.rows_written, "rows_replaced": publication.rows_replaced}
         with report.working_on("load"):
             publication.commit(report.counts | counts)
     report.rows_loaded, report.rows_replaced = publication.rows_written, publication.rows_replaced
+
+
+class _Load:
+    def __init__(self, step: Step, control: Control, report: Report, resources: ExitStack) -> None:
+        self._step, self._control, self._report, self._resources = step, control, report, resources
+        self._action = step.parameter_set.action
+        self._rejects_table: RejectsTable | None = None
+
+    def prepare(self) -> None:
+        """Finds whatever is wrong with the transforms or the table before the source is contacted."""
+        step, report = self._step, self._report
+        self._runs, values = _values(step)
+        report.error_limit = step.parameter_set.error_limit
+        occasion = Occasion(step.library, step.surroundings, step.now, values, self._control, report.warn)
+        with report.working_on("transform"):
+            # Apart, each transform has a time of its own.
+            opened = opened_flow(step.job.recipe, occasion, error_limit=report.error_limit, fuses=not step.dry_run)
+            self._flow = flow = self._resources.enter_context(opened)
+        report.measures, report.columns = flow.measures, _lineage(flow)
+        if problems := column_problems(step.job, step.destination.connection, flow.columns):
+            raise Safeguard(f"The job's {problems[0].location[0]} cannot be used. {problems[0].message}")
+        self._columns = step.job.target_columns(flow.columns)
+        self._target: Target = step.destination.open(self._control)
+        with report.working_on("load"):
+            self._layout = self._target.prepare(self._columns)
+            if table := step.job.rejects_table_name:
+                rejects = RejectsTable(step, table, flow.builder.hides_values)
+                self._rejects_table = self._resources.enter_context(closing(rejects))
+                rejects.prepare(self._control)
+        _warn_about(self._layout, self._columns, report)
+        flow.aim(self._layout.columns, merges=self._action is Action.MERGE)
+
+    def read(self) -> None:
+        """Until the source ends, or the rows may be written as they come."""
+        step, report = self._step, self._report
+        self.enter("reading")
+        with report.working_on("transform"):
+            self._flow.start()
+        self._spool = self._resources.enter_context(closing(Spool()))
+        self._feed = feed = self._resources.enter_context(closing(_feed(step, self._runs, self._control, report)))
+        with report.working_on("source"):
+            bound, batches = feed.read(step.job.mapping)
+        if feed.unmapped:
+            report.warn(f"Not loaded, because the mapping leaves them out: {', '.join(feed.unmapped)}.")
+        transformed = _taken(self._flow.run(bound, _from_source(batches, report)), report.working_on("transform"))
+        self._items = read_ahead([transformed], feed.control, _ITEMS_AHEAD)
+        if not step.dry_run:
+            self._hold_back()
+
+    def _hold_back(self) -> None:
+        # REPLACE removes the old rows of every key first.
+        may_stream = self._layout.writes_unseen and self._action is not Action.REPLACE
+        deadline = time.monotonic() + FAST_SOURCE_SECONDS
+        for item in self._items:
+            if isinstance(item, Tally):
+                self._account_for(item)
+                continue
+            self._spool.append(item.to_bytes())
+            is_fast = self._report.rows_read >= FAST_SOURCE_ROWS and time.monotonic() < deadline
+            if may_stream and (is_fast or self._flow.waits_for_all_rows):
+                return
+
+    def write(self, before_lasting_write: Callable[[], None]) -> Publication:
+        step, report = self._step, self._report
+        self.enter("waiting for the table")
+        with report.working_on("load"):
+            opened = self._target.publish(self._columns, self._layout, rehearsal=step.dry_run)
+            publication = self._resources.enter_context(opened)
+        if not (self._layout.rolls_back or step.dry_run):
+            before_lasting_write()
+        self.enter("loading")
+        if self._action is Action.REPLACE:
+            with report.working_on("load"):
+                for batch in map(Batch.from_bytes, self._spool):
+                    publication.remove(batch.data.select([column.name for column in self._columns if column.in_key]))
+        try:
+            self._write_rows(publication)
+        finally:
+            for warning in publication.warnings:
+                report.warn(warning)
+        report.rows_unchanged += publication.rows_unchanged
+        report.check_totals(publication.rows_written)
+        if publication.rows_replaced and not publication.rows_written and not step.parameter_set.allow_empty:
+            raise Safeguard(
+                f"There are no rows to load, and {publication.rows_replaced:,} would be removed from the table. "
+                "If that is right, set allow_empty: true on the parameter set."
+            )
+        if self._rejects_table:
+            with report.working_on("load"):
+                self._rejects_table.write(publication)
+        report.follow_up = None if step.dry_run else self._feed.source.follow_up()
+        return publication
+
+    def _write_rows(self, publication: Publication) -> None:
+        report, size = self._report, self._layout.rows_per_write
+        items = chain(map(Batch.from_bytes, self._spool), self._items)
+        encoded = (
+            (item, None if isinstance(item, Tally) else publication.encode(item.data))
+            for item in (_cut(items, size) if size else items)
+        )
+        for item, ready in read_ahead([encoded], self._feed.control, 3):
+            if isinstance(item, Tally):
+                self._account_for(item)
+                continue
+            try:
+                with report.working_on("load"):
+                    refusals = publication.write(item.data, ready, report.rejects_left)
+            finally:
+                report.rows_loaded = 0 if self._layout.rolls_back else publication.rows_written
+            if refusals:
+                self._account_for(Tally(rejected=_refused(item, refusals)))
+        with report.working_on("load"):
+            publication.complete()
+
+    def _account_for(self, tally: Tally) -> None:
+        if tally.rejected:
+            self._feed.source.note_rejects(tally.rejected.numbers)
+            if self._rejects_table:
+                self._rejects_table.add(tally.rejected)
+        self._report.take(tally)
+
+    def enter(self, phase: str) -> None:
+        report = self._report
+        report.phase = phase
+        self._control.note(phase.capitalize() + (f" ({report.rows_read:,} read)." if report.rows_read else "."))
+
+
+def _values(step: Step) -> tuple[list[Values], Values]:
+    runs = resolve(step.parameter_set, job_shape(step.job, step.source, step.library), step.overrides, step.now)
+    return divided(runs, step.job, step.source, step.library)
+
+
+def _feed(step: Step, runs: list[Values], control: Control, report: Report) -> SourceFeed:
+    feed = SourceFeed(step.source, step.job.text, runs, step.surroundings, control, report.warn)
+    action = step.parameter_set.action
+    feed.source.take_up(adds_rows=action is Action.KEEP or action.needs_key, loaded=step.loaded)
+    return feed
+
+
+def _lineage(flow: Flow) -> list[tuple[str, str, list[str]]]:
+    mapped = {column.number: column.name for column in flow.mapped}
+    return [
+        (each.name, str(each.type), [mapped[n] for n in sorted(each.sources) if n in mapped]) for each in flow.columns
+    ]
 
 
 def _warn_about(layout: Layout, columns: list[TargetColumn], report: Report) -> None:
@@ -114,104 +220,35 @@ def _warn_about(layout: Layout, columns: list[TargetColumn], report: Report) -> 
             report.warn(f'The table keeps "{column.name}" as text. A run with the action DROP makes it {column.type}.')
 
 
-def _write(batches: Iterable[Mapped], publication: Publication, control: Control, report: Report) -> None:
-    encoded = ((each, publication.encode(each.batch.data)) for each in batches)
-    for each, ready in read_ahead([encoded], control, 1):
-        _account_for(each, report)
-        if len(each.batch):
-            with report.working_on("load"):
-                refusals = publication.write(each.batch.data, ready, report.rejects_left)
-            _account_for(_refused(each.batch, refusals), report)
-    with report.working_on("load"):
-        publication.complete()
-    report.rows_unchanged += publication.rows_unchanged
-    for warning in publication.warnings:
-        report.warn(warning)
+def _taken(items: Iterator[T], timed: Callable[[Callable[..., T | None]], Callable[..., T | None]]) -> Iterator[T]:
+    take = timed(next)
+    while (item := take(items, None)) is not None:
+        yield item
 
 
-def _enter(phase: str, report: Report, control: Control) -> None:
-    report.phase = phase
-    control.note(phase.capitalize() + (f" ({report.rows_read:,} read)." if report.rows_read else "."))
+def _from_source(batches: Iterator[SourceBatch], report: Report) -> Iterator[SourceBatch]:
+    return _taken(batches, lambda take: report.apart_from("transform")(report.working_on("source")(take)))
 
 
-def _bind(step: Step, shape: QueryShape, report: Report) -> list[BoundColumn]:
-    try:
-        bound = bind(step.job.mapping, shape)
-    except InvalidDefinition as error:
-        causes = " ".join(problem.message for problem in error.problems)
-        raise StepError(f"The mapping no longer fits the query. {causes}") from None
-    if unmapped := unmapped_columns(bound, shape):
-        report.warn(f"Not loaded, because the mapping leaves them out: {', '.join(unmapped)}.")
-    return bound
+def _cut(items: Iterable[Batch | Tally], size: int) -> Iterator[Batch | Tally]:
+    """Into batches of so many rows, but for the last."""
+    rest = None
+    for item in items:
+        if isinstance(item, Tally):
+            yield item
+            continue
+        if rest:
+            item = Batch(pa.concat_tables([rest.data, item.data]), pa.concat_tables([rest.identity, item.identity]))
+        pieces = [Batch(item.data[n : n + size], item.identity[n : n + size]) for n in range(0, len(item), size)]
+        rest = pieces.pop() if len(pieces[-1]) < size else None
+        yield from pieces
+    if rest:
+        yield rest
 
 
-@contextmanager
-def _open_source(step: Step, control: Control, report: Report) -> Iterator[Source]:
-    """With a control of its own, so that its threads end with the block, however that ends."""
-    reading = Control(control.notes)
-    source = kind_named(step.source.type).source_class(step.source, step.surroundings, reading, report.warn)
-    try:
-        with closing(source), control.on_stop(reading.stop):
-            yield source
-    finally:
-        reading.stop()
-
-
-def _account_for(mapped: Mapped, report: Report) -> None:
-    report.rows_read += mapped.rows_read
-    report.rows_unchanged += mapped.rows_unchanged
-    if mapped.rejected:
-        report.on_rejects(mapped.rejected.rows.identity["number"].to_pylist())
-        report.reject(mapped.rejected.reasons, mapped.rejected.spell_out)
-
-
-def _hold_back(
-    mapped: Iterator[Mapped], spool: Spool, sieve: KeySieve | None, may_stream: bool, report: Report
-) -> None:
-    """Reads on until the source ends, or proves fast enough to be written as it is read."""
-    deadline = time.monotonic() + FAST_SOURCE_SECONDS
-    for each in mapped:
-        _account_for(each, report)
-        spool.append(each.batch.to_bytes())
-        if sieve:
-            sieve.see(each.unsifted or each.batch)
-        if may_stream and report.rows_read >= FAST_SOURCE_ROWS and time.monotonic() < deadline:
-            return
-
-
-def _timed(batches: Iterator[SourceBatch], report: Report) -> Iterator[SourceBatch]:
-    take = report.working_on("source")(next)
-    while (batch := take(batches, None)) is not None:
-        yield batch
-
-
-def _regrouped(batches: Iterable[SourceBatch]) -> Iterator[SourceBatch]:
-    group: list[SourceBatch] = []
-    rows, size, due = 0, 0, time.monotonic() + _BATCH_SECONDS
-    for batch in batches:
-        group.append(batch)
-        rows, size = rows + len(batch), size + batch.byte_count
-        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES or time.monotonic() >= due:
-            yield SourceBatch.join(group)
-            group, rows, size, due = [], 0, 0, time.monotonic() + _BATCH_SECONDS
-    if group:
-        yield SourceBatch.join(group)
-
-
-def _refused(batch: Batch, refusals: list[Refusal]) -> Mapped:
-    reasons = {refusal.position: [Reason(refusal.column, refusal.cause)] for refusal in refusals}
-    details = [refusal.detail for refusal in refusals]
-    return Mapped(batch, rejected=set_aside(batch, reasons, details) if refusals else None)
-
-
-def _check_totals(step: Step, publication: Publication, report: Report) -> None:
-    if report.rows_read != publication.rows_written + report.rows_rejected + report.rows_unchanged:
-        raise StepError(
-            f"{report.rows_read:,} rows were read, but {publication.rows_written:,} written, "
-            f"{report.rows_unchanged:,} unchanged and {report.rows_rejected:,} rejected. This is a fault in etlportal."
-        )
-    if publication.rows_replaced and not publication.rows_written and not step.parameter_set.allow_empty:
-        raise Safeguard(
-            f"There are no rows to load, and {publication.rows_replaced:,} would be removed from the table. "
-            "If that is right, set allow_empty: true on the parameter set."
-        )
+def _refused(batch: Batch, refusals: list[Refusal]) -> SetAside:
+    refusals = sorted(refusals, key=lambda refusal: refusal.position)
+    rows = [refusal.position for refusal in refusals]
+    taken = Batch(batch.data.take(rows), batch.identity.take(rows))
+    reasons = [[Reason(refusal.column, refusal.cause)] for refusal in refusals]
+    return SetAside(reasons, taken, taken.data, [refusal.detail for refusal in refusals])

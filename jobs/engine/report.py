@@ -2,15 +2,21 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.target import Counts
+from jobs.engine.flow.parts import Measure
+
+if TYPE_CHECKING:
+    from jobs.engine.flow.tally import SetAside, Tally
 
 MAX_KEPT_REJECTS = 10_000
+MAX_KEPT_FLAGGED = 1000
 MAX_KEPT_CHARACTERS = 20_000_000
 MAX_VALUE_CHARACTERS = 2000
 
@@ -27,9 +33,12 @@ class Reason(NamedTuple):
 
 @dataclass(frozen=True)
 class Reject:
-    """`row` counts from 1 in the order of reading. `detail` is the database's own text."""
+    """`row` counts from 1 in the order of reading, and is None where a transform has made the row of several.
 
-    row: int
+    `detail` is a database's own text.
+    """
+
+    row: int | None
     record: str | None
     reasons: list[Reason]
     values: dict[str, str | None]
@@ -43,10 +52,18 @@ class Report:
     rows_read: int = 0
     rows_loaded: int = 0
     rows_rejected: int = 0
+    rows_filtered: int = 0
     rows_unchanged: int = 0
+    # By transforms. Where they fold rows, it is negative.
+    rows_added: int = 0
     rows_replaced: int = 0
     causes: Counter[Reason] = field(default_factory=Counter)
     rejects: list[Reject] = field(default_factory=list)
+    flags: Counter[Reason] = field(default_factory=Counter)
+    flagged: list[Reject] = field(default_factory=list)
+    measures: Sequence[Measure] = ()
+    # What comes out of the transforms: each column's name, type, and the mapped columns that it comes from.
+    columns: list[tuple[str, str, list[str]]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # The parts overlap, so together they can take longer than the step.
     _seconds: dict[str, float] = field(default_factory=lambda: {"source": 0.0, "transform": 0.0, "load": 0.0})
@@ -54,7 +71,6 @@ class Report:
     failed_part: str = ""
     # What the source is to do once the load is committed.
     follow_up: Any = None
-    on_rejects: Callable[[Sequence[int | None]], None] = lambda _: None
     _kept_characters: int = 0
 
     @contextmanager
@@ -68,6 +84,15 @@ class Report:
         finally:
             self._seconds[part] += time.monotonic() - self._working_since.pop(part)
 
+    @contextmanager
+    def apart_from(self, part: str) -> Iterator[None]:
+        """Within a block of `working_on`, for time that is not that part's."""
+        self._seconds[part] += time.monotonic() - self._working_since.pop(part)
+        try:
+            yield
+        finally:
+            self._working_since[part] = time.monotonic()
+
     @property
     def seconds(self) -> dict[str, float]:
         """With what is under way, such as a request that hangs."""
@@ -76,7 +101,7 @@ class Report:
 
     @property
     def counts(self) -> Counts:
-        names = ("rows_read", "rows_loaded", "rows_rejected", "rows_unchanged", "rows_replaced")
+        names = ("rows_read", "rows_loaded", "rows_rejected", "rows_filtered", "rows_unchanged", "rows_replaced")
         return {name: getattr(self, name) for name in names}
 
     @property
@@ -87,19 +112,41 @@ class Report:
         if message not in self.warnings:
             self.warnings.append(message)
 
-    def reject(self, reasons: Sequence[list[Reason]], spell_out: Callable[[int], list[Reject]]) -> None:
-        """Counts every row, and asks `spell_out` for as many of the first ones as there is room for.
+    @property
+    def all_warnings(self) -> list[str]:
+        return [*self.warnings, *(f"{rows:,} flagged: {reason}." for reason, rows in list(self.flags.items()))]
 
-        Raises once there are more than the error limit allows.
-        """
-        self.rows_rejected += len(reasons)
-        for of_row in reasons:
-            self.causes.update(of_row)
-        if reasons and self._kept_characters < MAX_KEPT_CHARACTERS and len(self.rejects) < MAX_KEPT_REJECTS:
-            for reject in spell_out(MAX_KEPT_REJECTS - len(self.rejects)):
-                self._kept_characters += sum(len(value or "") for value in reject.values.values())
+    def take(self, tally: "Tally") -> None:
+        """Raises once there are more rejects than the error limit allows."""
+        self.rows_read += tally.rows_read
+        self.rows_added += tally.rows_added
+        self.rows_filtered += tally.rows_filtered
+        self.rows_unchanged += tally.rows_unchanged
+        if tally.flagged:
+            self.flags.update(chain.from_iterable(tally.flagged.reasons))
+            self._keep(self.flagged, MAX_KEPT_FLAGGED, tally.flagged)
+        if tally.rejected:
+            self._reject(tally.rejected)
+
+    def check_totals(self, written: int) -> None:
+        if self.rows_read + self.rows_added != written + self.rows_rejected + self.rows_filtered + self.rows_unchanged:
+            raise StepError(
+                f"{self.rows_read:,} rows were read and {self.rows_added:,} added, but {written:,} written, "
+                f"{self.rows_unchanged:,} unchanged, {self.rows_filtered:,} filtered and {self.rows_rejected:,} "
+                "rejected. This is a fault in etlportal."
+            )
+
+    def _keep(self, kept: list[Reject], most: int, rows: "SetAside") -> None:
+        if self._kept_characters < MAX_KEPT_CHARACTERS and len(kept) < most:
+            for row in rows.spell_out(most - len(kept)):
+                self._kept_characters += sum(len(value or "") for value in row.values.values())
                 if self._kept_characters < MAX_KEPT_CHARACTERS:
-                    self.rejects.append(reject)
+                    kept.append(row)
+
+    def _reject(self, rejected: "SetAside") -> None:
+        self.rows_rejected += len(rejected.reasons)
+        self.causes.update(chain.from_iterable(rejected.reasons))
+        self._keep(self.rejects, MAX_KEPT_REJECTS, rejected)
         if self.error_limit is not None and self.rows_rejected > self.error_limit:
             rows = "A row was" if self.rows_rejected == 1 else f"{self.rows_rejected:,} rows were"
             causes = "; ".join(str(reason) for reason, _ in self.causes.most_common(3))

@@ -1,8 +1,9 @@
 """Everything that one step needs, frozen, with no tie to the portal's database."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.options import ConnectionDefinition
@@ -10,6 +11,7 @@ from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Load, Target
 from connections.connectors.registry import kind_named
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from jobs.engine.transforms.library import Library
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,11 @@ class Step:
     destination: Destination
     now: datetime
     overrides: Mapping[str, str]
+    library: Library
+    execution: int
     dry_run: bool = False
+    # What earlier loads left for the source to do, and is not done.
+    loaded: Sequence[Any] = ()
 
     @property
     def surroundings(self) -> Surroundings:

@@ -23,19 +23,20 @@ def _checked(view: Any) -> Any:
         return None
     if not isinstance(view, dict):
         raise ValueError("Expected a ViewDefinition: a set of fields, with resource and select among them.")
-    plain = _plain(view, ())
+    plain = plain_data(view)
     if len(json.dumps(plain, ensure_ascii=False)) > MAX_CHARACTERS:
         raise ValueError(f"A view has at most {MAX_CHARACTERS:,} characters.")
     return plain
 
 
-def _plain(value: Any, place: Location) -> Any:
+def plain_data(value: Any, place: Location = ()) -> Any:
+    """What a project file has read, as JSON can store it."""
     if len(place) > _DEEPEST:
-        raise ValueError(f"A view is nested at most {_DEEPEST} levels deep.")
+        raise ValueError(f"This may be nested at most {_DEEPEST} levels deep.")
     if isinstance(value, dict):
-        return {name: _plain(item, (*place, name)) for name, item in value.items()}
+        return {name: plain_data(item, (*place, name)) for name, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item, (*place, position)) for position, item in enumerate(value)]
+        return [plain_data(item, (*place, position)) for position, item in enumerate(value)]
     try:
         return exact_float(value) if isinstance(value, Decimal) else value
     except ValueError as error:

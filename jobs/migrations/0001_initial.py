@@ -12,12 +12,60 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="PseudonymKey",
+            fields=[
+                (
+                    "project",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to="projects.project",
+                    ),
+                ),
+                ("sealed", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Chain",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=100)),
+                ("version", models.PositiveIntegerField(default=0, editable=False)),
+                ("created_by", models.CharField(blank=True, editable=False, max_length=200)),
+                ("transforms", models.TextField(blank=True, help_text="A list, as YAML or JSON.")),
+                (
+                    "tests",
+                    models.TextField(blank=True, help_text="Inputs with what must come of them, as YAML or JSON."),
+                ),
+                ("description", models.TextField(blank=True)),
+                ("inputs", models.TextField(help_text="As YAML or JSON: [{column: systolic, type: DOUBLE}]")),
+                ("outputs", models.TextField(help_text="As YAML or JSON: [{column: is_high, type: BOOLEAN}]")),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="%(class)ss", to="projects.project"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
             name="Job",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=100)),
                 ("version", models.PositiveIntegerField(default=0, editable=False)),
                 ("created_by", models.CharField(blank=True, editable=False, max_length=200)),
+                ("transforms", models.TextField(blank=True, help_text="A list, as YAML or JSON.")),
+                (
+                    "tests",
+                    models.TextField(blank=True, help_text="Inputs with what must come of them, as YAML or JSON."),
+                ),
                 (
                     "query",
                     models.TextField(blank=True, help_text="AQL, HFQL or SQL, with parameters as $name or :name."),
@@ -65,6 +113,14 @@ class Migration(migrations.Migration):
                     "keep_latest_by",
                     models.CharField(
                         blank=True, help_text="For MERGE: a column whose highest value wins.", max_length=100
+                    ),
+                ),
+                (
+                    "rejects_table",
+                    models.CharField(
+                        blank=True,
+                        help_text="A table of the target, to which each load adds its rejects.",
+                        max_length=300,
                     ),
                 ),
                 (
@@ -209,6 +265,44 @@ class Migration(migrations.Migration):
                 "ordering": ["name"],
                 "abstract": False,
             },
+        ),
+        migrations.CreateModel(
+            name="Use",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("place", models.JSONField()),
+                (
+                    "by_chain",
+                    models.ForeignKey(
+                        null=True, on_delete=django.db.models.deletion.CASCADE, related_name="uses", to="jobs.chain"
+                    ),
+                ),
+                (
+                    "by_job",
+                    models.ForeignKey(
+                        null=True, on_delete=django.db.models.deletion.CASCADE, related_name="uses", to="jobs.job"
+                    ),
+                ),
+                (
+                    "chain",
+                    models.ForeignKey(
+                        null=True, on_delete=django.db.models.deletion.RESTRICT, related_name="used_by", to="jobs.chain"
+                    ),
+                ),
+                (
+                    "connection",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.RESTRICT,
+                        related_name="used_by",
+                        to="connections.connection",
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddConstraint(
+            model_name="chain",
+            constraint=models.UniqueConstraint(fields=("project", "name"), name="chain_name_in_project"),
         ),
         migrations.AddConstraint(
             model_name="job",

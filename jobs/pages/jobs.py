@@ -3,9 +3,10 @@ from typing import Any
 
 from django.db.models import Q
 
-from connections.connectors.registry import inspect_query
 from jobs.engine.checks import job_problems
+from jobs.engine.job_parameters import job_shape
 from jobs.models import Job
+from jobs.models.transforming import library_for
 from jobs.pages.languages import VIEW, language_named
 from projects.editing import data_seen
 from projects.pages.base import ProjectPage
@@ -59,11 +60,12 @@ def configuration_errors(job: Job) -> list[str]:
     """What would make a run fail, as far as is known without asking a server."""
     try:
         definition, source = job.definition(), job.source.definition()
-        errors = [problem.message for problem in job_problems(definition, source, job.target.definition())]
+        library = library_for(job.project, definition.transforms)
+        errors = [problem.message for problem in job_problems(definition, source, job.target.definition(), library)]
     except InvalidDefinition as error:
         return [str(error)]
     if not errors:
-        wanted = inspect_query(definition.text, source).parameters
+        wanted = job_shape(definition, source, library).parameters
         for each in definition.parameter_sets:
             if missing := [name for name in wanted if any(name not in values for values in each.runs)]:
                 errors.append(f'The parameter set "{each.name}" has no value for {", ".join(missing)}.')

@@ -69,6 +69,7 @@ class Load:
     origin: str
     known_origins: frozenset[str] = frozenset()
     adopt_table: bool = False
+    allow_empty: bool = False
     delivery: Any = None
     as_of: datetime | None = None
 
@@ -92,6 +93,8 @@ class Layout:
     writes_unseen: bool
     unmapped: tuple[str, ...] = ()
     rolls_back: bool = True
+    # For a target that needs the rows cut at the same places in every run.
+    rows_per_write: int | None = None
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,10 @@ class Publication(ABC):
     @abstractmethod
     def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
         """Writes every row but those returned. May give up once there are more than `most_refusals`."""
+
+    def append_to(self, table: TableName, columns: Sequence[TargetColumn], data: pa.Table) -> None:
+        """Adds rows to another table, which has these columns, with the same commit. Only SQL databases can."""
+        raise NotImplementedError
 
     def complete(self) -> None:  # noqa: B027
         """The work that is left once all rows are written, short of the commit."""

@@ -1,14 +1,15 @@
 """The one moment at which a table's old rows go, and its new rows and their receipt arrive."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from connections.connectors.base.errors import OutcomeUnknown, StepError, Stopped
-from connections.connectors.base.names import ORIGIN_COLUMN
-from connections.connectors.base.target import Action, Counts, Publication, Refusal
+from connections.connectors.base.errors import OutcomeUnknown, StepError, Stopped, TransientError
+from connections.connectors.base.names import ORIGIN_COLUMN, TableName
+from connections.connectors.base.target import Action, Counts, Publication, Refusal, TargetColumn
 from connections.connectors.sql.change import Change
 from connections.connectors.sql.database import Database, RowsRefused
 from connections.connectors.sql.ledger import Entry, Ledger
@@ -28,6 +29,9 @@ class Rehearsal(Publication):
     def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
         self.rows_written += len(data)
         return []
+
+    def append_to(self, table: TableName, columns: Sequence[TargetColumn], data: pa.Table) -> None:
+        pass
 
     def commit(self, counts: Counts) -> None:
         pass
@@ -119,6 +123,15 @@ class SqlPublication(Publication):
         self.rows_replaced += updated
         self.rows_unchanged += older
 
+    def append_to(self, table: TableName, columns: Sequence[TargetColumn], data: pa.Table) -> None:
+        database, table = self._database, self._database.locate(table)
+        stored = database.describe(table)
+        found = [stored.columns.get(database.fold(column.name)) if stored else None for column in columns]
+        typed = [replace(each, type=column.type) for each, column in zip(found, columns, strict=True) if each]
+        if len(typed) < len(columns):
+            raise TransientError(f'The table "{table}" changed while the source was read.')
+        database.insert(table, database.encode(data, typed), typed)
+
     def complete(self) -> None:
         if self._change.creates:  # an index is made faster than it is kept up
             self._shaping.annotate()
@@ -158,6 +171,12 @@ class SwappedPublication(SqlPublication):
             refusals = super().write(data, encoded, most_refusals)
             self._database.commit()
         return refusals
+
+    def append_to(self, table: TableName, columns: Sequence[TargetColumn], data: pa.Table) -> None:
+        """No transaction spans the swap, so these rows come just before it."""
+        with self._database.transaction():
+            super().append_to(table, columns, data)
+            self._database.commit()
 
     def commit(self, counts: Counts) -> None:
         self._swap.announce(self._load.id, self._entry(), counts)

@@ -99,8 +99,8 @@ def _shortcuts(rule: Rule) -> Iterator[Shortcut]:
         case Kind.BOOLEAN:
             yield "true|false", lambda texts: pc.equal(texts, "true")
         case Kind.UUID:
-            yield None, _uuids
-            yield r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", _uuids
+            yield None, uuids_in
+            yield r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", uuids_in
         case Kind.DATE:
             yield rf"{_DAY}([T ]{clock}{_OFFSET}?)?", lambda texts: pc.utf8_slice_codeunits(texts, 0, 10)
         case Kind.TIME:
@@ -163,7 +163,7 @@ def _wall_times(instants: pa.Array, zone: str) -> pa.Array:
     return pc.local_timestamp(instants.cast(pa.timestamp("us", zone)))
 
 
-def _uuids(texts: pa.Array) -> pa.Array:
+def uuids_in(texts: pa.Array) -> pa.Array:
     filled = (texts.fill_null(_NIL_UUID) if texts.null_count else texts).view(pa.binary()).cast(pa.binary(36))
     count = len(filled)
     spelt = filled.buffers()[1].slice(36 * filled.offset, 36 * count).to_pybytes()

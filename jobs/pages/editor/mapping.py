@@ -7,6 +7,8 @@ from connections.connectors.base.source import QueryShape
 from jobs.engine.binding import bind
 from jobs.engine.checks import job_problems
 from jobs.engine.definitions import JobDefinition
+from jobs.engine.flow.columns import columns_of
+from jobs.engine.transforms.library import Library
 from jobs.forms import names_in
 from jobs.pages.editor import fitting, shapes
 from jobs.pages.editor.base import EditorStep, step_of
@@ -87,7 +89,7 @@ class MappingStep(EditorStep):
         try:
             job = self.definition()
             table = self._creation(job)
-            problems += job_problems(job, self.source.definition(), self.connection("target").definition())
+            problems += job_problems(job, self.source.definition(), self.connection("target").definition(), Library())
             if not shape.is_open:
                 bind(job.mapping, shape)
         except InvalidDefinition as error:
@@ -100,7 +102,11 @@ class MappingStep(EditorStep):
             target = self.connection("target").kind.target_class
         except StepError as error:
             return {"target_failure": str(error)}
-        return {"sql": target.creation(job.table_name, job.target_columns(), job.parameter_sets[0].action)}
+        return {
+            "sql": target.creation(
+                job.table_name, job.target_columns(columns_of(job.mapping)), job.parameter_sets[0].action
+            )
+        }
 
     def _unfolds(self, column: Column) -> bool:
         origin = self._seen_as(column)

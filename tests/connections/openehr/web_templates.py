@@ -12,6 +12,7 @@ from connections.connectors.registry import kind_named
 from jobs.engine.checks import job_problems
 from jobs.engine.definitions import JobDefinition
 from jobs.engine.mapping import MappedColumn
+from jobs.engine.transforms.library import Library
 
 SOURCES = [
     OpenEhrConnection(name="cdr", type="openehr", url="http://127.0.0.1/rest/openehr/v1"),
@@ -48,7 +49,9 @@ def check_job(built):
     definition = JobDefinition.parse(job | {"mapping": mapping_of(built)})
     target = {"name": "warehouse", "type": "postgresql", "url": "postgresql://127.0.0.1/warehouse", "username": "u"}
     for source in SOURCES:
-        assert job_problems(definition, source, kind_named("postgresql").definition_class.parse(target)) == []
+        assert (
+            job_problems(definition, source, kind_named("postgresql").definition_class.parse(target), Library()) == []
+        )
     aliases = parse(built.query).selects[0].column_names
     assert len(set(aliases)) == len(aliases)
     assert all(re.fullmatch(r"[a-z][a-z0-9_]{0,62}", alias) for alias in aliases)

@@ -14,7 +14,7 @@ from etlportal.demo.sample_server import Reply, blood_pressure
 from executions.models import OutputTable, StepRun
 from executions.steps import destination_of, step_of
 from executions.tables import table_rows
-from jobs.engine import pipeline
+from jobs.engine import feeds, pipeline
 from jobs.engine.report import Report
 from tests.harness import FROM_PRESSURES, SYSTOLIC, counts
 
@@ -30,7 +30,7 @@ def either_way(request, monkeypatch):
     if request.param == "written as read":
         monkeypatch.setattr(pipeline, "FAST_SOURCE_ROWS", 1)
         monkeypatch.setattr(pipeline, "FAST_SOURCE_SECONDS", 600)
-        monkeypatch.setattr(pipeline, "_BATCH_ROWS", 1)
+        monkeypatch.setattr(feeds, "BATCH_ROWS", 1)
 
 
 @pytest.fixture

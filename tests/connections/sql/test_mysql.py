@@ -10,7 +10,7 @@ import pytest
 from connections.connectors.sql.swap import Swap
 from connections.diagnosis import connection_test
 from connections.models import Connection
-from jobs.engine import pipeline
+from jobs.engine import feeds, pipeline
 from tests.executions.test_interruptions import run_again
 from tests.harness import counts, wait_until
 
@@ -75,8 +75,8 @@ def test_a_short_prefix_is_no_index_of_the_key(portal, mariadb):
 
 def test_a_table_that_is_being_read_is_marked_only_afterwards(portal, mariadb, monkeypatch):
     monkeypatch.setattr("connections.connectors.sql.database.TABLE_LOCK_SECONDS", 1)
-    for name, value in {"FAST_SOURCE_ROWS": 1, "_BATCH_ROWS": 1}.items():
-        monkeypatch.setattr(pipeline, name, value)
+    monkeypatch.setattr(feeds, "BATCH_ROWS", 1)
+    monkeypatch.setattr(pipeline, "FAST_SOURCE_ROWS", 1)
     mariadb.sql("CREATE TABLE readings SELECT CAST(seq AS SIGNED) AS n FROM seq_1_to_40000")
     portal.define(mariadb, {"source": "warehouse", "query": "SELECT n FROM readings", "adopt_table": True})
     assert counts(portal.step()) == ("succeeded", 40_000, 40_000, 0)

@@ -4,13 +4,15 @@ import io
 from dataclasses import dataclass, field
 from zoneinfo import ZoneInfo
 
+from connections.connectors.base.batch import Batch
 from connections.connectors.base.control import Control
-from connections.connectors.base.target import TargetColumn
 from connections.connectors.files.formats.layout import FileLayout
 from connections.connectors.files.formats.reader import FileReader
 from jobs.engine.binding import bind
-from jobs.engine.mapper import Mapper
+from jobs.engine.flow.context import Context
+from jobs.engine.flow.flow import Flow
 from jobs.engine.mapping import MappedColumn
+from jobs.engine.transforms.library import JobRecipe, Library
 
 ZONE = ZoneInfo("Europe/Ljubljana")
 
@@ -56,10 +58,12 @@ def read(files, types=None, **layout):
     else:
         mapping = [MappedColumn(column=source, type=name) for source, name in types.items()]
     bound = bind(mapping, reader.describe())
-    mapper = Mapper(bound, [TargetColumn(each.column, each.column_type) for each in mapping], ZONE)
-    for batch in reader.read([column.pick for column in bound]):
-        mapped = mapper.map(batch)
-        outcome.rows += zip(*mapped.batch.data.to_pydict().values(), strict=True)
-        for reject in mapped.rejected.spell_out(1000) if mapped.rejected else []:
-            outcome.rejects += [(reject.record, reason.column, reason.cause) for reason in reject.reasons]
+    flow = Flow(JobRecipe(mapping, []), Context(None, Library(), {}, ZONE))
+    flow.build()
+    for item in flow.run(bound, reader.read([column.pick for column in bound])):
+        if isinstance(item, Batch):
+            outcome.rows += zip(*item.data.to_pydict().values(), strict=True)
+        elif item.rejected:
+            for reject in item.rejected.spell_out(1000):
+                outcome.rejects += [(reject.record, reason.column, reason.cause) for reason in reject.reasons]
     return outcome

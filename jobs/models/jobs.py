@@ -5,10 +5,10 @@ from django.db import models
 
 from connections.connectors.base.target import Action
 from connections.models import Connection
-from jobs.definitions import TemplateDefinition
 from jobs.engine.checks import job_problems
 from jobs.engine.definitions import DELIVERIES, JobDefinition
 from jobs.engine.extraction import STRUCTURED
+from jobs.models.transforming import Transforming, library_for
 from projects.definition import NAME_LENGTH
 from projects.editing import versions_of
 from projects.models import Defined, fields_of
@@ -16,10 +16,9 @@ from projects.problems import Location, Problem
 from projects.writing import to_yaml
 
 
-class Job(Defined):
+class Job(Transforming):
     save_service = "jobs.services:job_save"
-    # JSON as text, since the JSON types of databases reorder keys and respell numbers.
-    json_fields = (*STRUCTURED, *DELIVERIES)
+    json_fields = (*STRUCTURED, *DELIVERIES, *Transforming.json_fields)
 
     source = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_reading")
     query = models.TextField(blank=True, help_text="AQL, HFQL or SQL, with parameters as $name or :name.")
@@ -40,21 +39,25 @@ class Job(Defined):
     keep_latest_by = models.CharField(
         max_length=NAME_LENGTH, blank=True, help_text="For MERGE: a column whose highest value wins."
     )
+    rejects_table = models.CharField(
+        max_length=300, blank=True, help_text="A table of the target, to which each load adds its rejects."
+    )
 
     @staticmethod
     def without_data(written: dict[str, Any]) -> dict[str, Any]:
         sets = [{name: value for name, value in each.items() if name != "values"} for each in written["parameter_sets"]]
-        return {**written, "parameter_sets": sets}
+        return {**Transforming.without_data(written), "parameter_sets": sets}
 
     @staticmethod
     def data_in(written: dict[str, Any]) -> list[Any]:
-        return [each["values"] for each in written["parameter_sets"] if each.get("values")]
+        values = [each["values"] for each in written["parameter_sets"] if each.get("values")]
+        return values + Transforming.data_in(written)
 
     def definition(self) -> JobDefinition:
         return JobDefinition.parse(
             {
-                **fields_of(self, "name", "query", "table", "adopt_table", "key", "keep_latest_by"),
-                **{name: json.loads(text) for name, text in fields_of(self, *self.json_fields).items() if text},
+                **fields_of(self, "name", "query", "table", "adopt_table", "key", "keep_latest_by", "rejects_table"),
+                **self.written_as_json(),
                 "source": self.source.name,
                 "target": self.target.name,
                 "mapping": [column.written() for column in self.mapping.all()],
@@ -69,10 +72,12 @@ class Job(Defined):
     def problems(self) -> list[Problem]:
         if foreign := self.foreign_references():
             return foreign
-        return super().problems() + job_problems(self.definition(), self.source.definition(), self.target.definition())
+        job, source, target = self.definition(), self.source.definition(), self.target.definition()
+        library = library_for(self.project, job.transforms)
+        return super().problems() + job_problems(job, source, target, library)
 
     def references(self) -> dict[Location, Defined]:
-        return {("source",): self.source, ("target",): self.target}
+        return {("source",): self.source, ("target",): self.target, **self.used()}
 
     def warnings(self) -> list[str]:
         earlier = versions_of(self).filter(number=self.version - 1).first()
@@ -141,16 +146,3 @@ class ParameterSet(models.Model):
 
     def written(self) -> dict[str, Any]:
         return fields_of(self, "name", "values", "action", "error_limit", "delete_table_after_fail", "allow_empty")
-
-
-class Template(Defined):
-    save_service = "jobs.services:template_save"
-
-    description = models.TextField(blank=True)
-    query = models.TextField()
-
-    class Meta(Defined.Meta):
-        verbose_name = "query template"
-
-    def definition(self) -> TemplateDefinition:
-        return TemplateDefinition.parse(fields_of(self, "name", "description", "query"))

@@ -1,0 +1,115 @@
+"""Where a flow's rows come from: a source, or a list that somebody has written."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any, Protocol
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.cells import decode_exactly, pick_one_by_one
+from connections.connectors.base.control import Control, stoppable
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.json_records import suggest_for_records
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.source import Pick, Suggestion, Surroundings, Values
+from connections.connectors.registry import kind_named
+from jobs.engine.binding import BoundColumn, bind, unmapped_columns
+from jobs.engine.mapping import MappedColumn
+from projects.problems import InvalidDefinition, one_of
+
+# Threads wait for each other at every call into Arrow, so batches are large unless the source is slow.
+BATCH_ROWS = 50_000
+_BATCH_BYTES = 8 * 2**20
+_BATCH_SECONDS = 0.5
+
+Found = tuple[list[BoundColumn], Iterator[SourceBatch]]
+
+
+class Feed(Protocol):
+    def suggest(self) -> tuple[list[MappedColumn], bool]:
+        """A mapping, and whether there was anything to go by."""
+
+    def read(self, mapping: Sequence[MappedColumn]) -> Found: ...
+
+    def close(self) -> None: ...
+
+
+class SourceFeed:
+    """With a control of its own, so that its threads end when it is closed, however that comes. It is read once."""
+
+    def __init__(
+        self,
+        connection: ConnectionDefinition,
+        text: str,
+        runs: Sequence[Values],
+        surroundings: Surroundings,
+        control: Control,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._text, self._runs = text, runs
+        self.control = Control(control.notes)
+        self.source = kind_named(connection.type).source_class(connection, surroundings, self.control, warn)
+        self.unmapped: list[str] = []
+        self._resources = ExitStack()
+        self._resources.callback(self.control.stop)
+        self._resources.enter_context(closing(self.source))
+        self._resources.enter_context(control.on_stop(self.control.stop))
+
+    def suggest(self) -> tuple[list[MappedColumn], bool]:
+        return _as_mapping(stoppable(lambda: self.source.suggest_mapping(self._text, self._runs), self.control))
+
+    def read(self, mapping: Sequence[MappedColumn]) -> Found:
+        shape = self.source.describe(self._text, self._runs)
+        try:
+            bound = bind(mapping, shape)
+        except InvalidDefinition as error:
+            causes = " ".join(problem.message for problem in error.problems)
+            raise StepError(f"The mapping no longer fits the query. {causes}") from None
+        self.unmapped = unmapped_columns(bound, shape)
+        return bound, _regrouped(self.source.read(self._text, self._runs, [column.pick for column in bound]))
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+class WrittenFeed:
+    """Its rows go by the mapping's own names."""
+
+    def __init__(self, rows: Sequence[dict[str, Any]]) -> None:
+        self._rows = decode_exactly(json.dumps(rows))
+
+    def suggest(self) -> tuple[list[MappedColumn], bool]:
+        return _as_mapping(suggest_for_records(self._rows))
+
+    def read(self, mapping: Sequence[MappedColumn]) -> Found:
+        names = [each.column for each in mapping]
+        for number, row in enumerate(self._rows, 1):
+            for name in row.keys() - names:
+                raise StepError(f'Row {number} has "{name}", which is none of the columns.{one_of(name, names)}')
+        bound = [
+            BoundColumn(each.model_copy(update={"unit": ""}), Pick(n, kind=each.column_type.kind), True, True)
+            for n, each in enumerate(mapping)
+        ]
+        cells = [pick_one_by_one([row.get(each.mapped.column) for row in self._rows], [each.pick])[0] for each in bound]
+        return bound, iter([SourceBatch(cells)])
+
+    def close(self) -> None:
+        pass
+
+
+def _as_mapping(suggested: Suggestion) -> tuple[list[MappedColumn], bool]:
+    return [MappedColumn.suggested(column) for column in suggested.columns], suggested.is_settled
+
+
+def _regrouped(batches: Iterable[SourceBatch]) -> Iterator[SourceBatch]:
+    group: list[SourceBatch] = []
+    rows, size, due = 0, 0, time.monotonic() + _BATCH_SECONDS
+    for batch in batches:
+        group.append(batch)
+        rows, size = rows + len(batch), size + batch.byte_count
+        if rows >= BATCH_ROWS or size >= _BATCH_BYTES or time.monotonic() >= due:
+            yield SourceBatch.join(group)
+            group, rows, size, due = [], 0, 0, time.monotonic() + _BATCH_SECONDS
+    if group:
+        yield SourceBatch.join(group)

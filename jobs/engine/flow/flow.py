@@ -1,0 +1,91 @@
+"""Takes batches from a source through the mapping and the transforms."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from connections.connectors.base.batch import Batch, SourceBatch
+from connections.connectors.base.target import TargetColumn
+from jobs.engine.binding import BoundColumn
+from jobs.engine.flow.builder import Builder
+from jobs.engine.flow.columns import Column, columns_of
+from jobs.engine.flow.context import Context
+from jobs.engine.flow.parts import Part
+from jobs.engine.flow.segment import Segment
+from jobs.engine.flow.sheet import Sheet
+from jobs.engine.flow.tally import Tally
+from jobs.engine.mapper import Mapper
+from jobs.engine.operations.formulas import with_evaluations
+from jobs.engine.operations.storing import Store
+from jobs.engine.operations.uniqueness import Merge
+from jobs.engine.transforms.library import Recipe
+from projects.problems import InvalidDefinition
+
+
+class Flow:
+    """`build` it, then `aim` it at a table if there is one, `start` it and `run` it, once."""
+
+    def __init__(self, recipe: Recipe, context: Context) -> None:
+        self._context, self._recipe = context, recipe
+        self.mapped = columns_of(recipe.mapping)
+        self.builder = Builder(context, self.mapped)
+        self.measures = self.builder.measures
+
+    def build(self) -> None:
+        """Raises `InvalidDefinition`, or `Unknown` where the flow is only being checked."""
+        builder = self.builder
+        self._recipe.build(builder)
+        self.columns: list[Column] = list(builder.columns)
+        if leaks := [column.leak for column in self.columns if column.leak]:
+            raise InvalidDefinition(dict.fromkeys(leaks))
+        builder.segment.results = {column.name: column for column in self.columns}
+        for segment in self._segments:
+            segment.for_the_target = self.columns if builder.hides_values else None
+
+    def aim(self, stored: Sequence[TargetColumn], merges: bool) -> None:
+        builder = self.builder
+        fitted = [builder.new(each.name, wanted.type, each) for each, wanted in zip(self.columns, stored, strict=True)]
+        for each in zip(self.columns, fitted, stored, strict=True):
+            builder.add(Store(*each))
+        if merges:
+            builder.add(Merge(fitted, stored))
+        builder.segment.results = {column.name: column for column in fitted}
+
+    def start(self) -> None:
+        for segment in self._segments:
+            segment.operations = with_evaluations(segment.operations, self._context.fuses)
+        for part in self._parts():
+            with part.measure.timed():
+                part.start()
+
+    def run(self, bound: Sequence[BoundColumn], batches: Iterable[SourceBatch]) -> Iterator[Batch | Tally]:
+        """A tally comes before the batch that it is about."""
+        stream: Iterator[Any] = self._sheets(Mapper(bound, self.mapped, self._context.zone), batches)
+        for section in self.builder.sections:
+            stream = section.run(stream)
+        return stream
+
+    def close(self) -> None:
+        for part in self._parts():
+            part.close()
+
+    def _sheets(self, mapper: Mapper, batches: Iterable[SourceBatch]) -> Iterator[Sheet | Tally]:
+        for batch in batches:
+            if len(batch):
+                sheet = mapper.map(batch)
+                yield Tally(rows_read=len(batch))
+                yield sheet
+        if empty := mapper.empty_columns:
+            self._context.warn(f"No row has a value in: {', '.join(empty)}.")
+
+    @property
+    def waits_for_all_rows(self) -> bool:
+        """Whether the source has been read by the time that the first batch comes out."""
+        return any(part.needs_all_rows for part in self._parts())
+
+    @property
+    def _segments(self) -> list[Segment]:
+        return [section for section in self.builder.sections if isinstance(section, Segment)]
+
+    def _parts(self) -> Iterator[Part]:
+        for section in self.builder.sections:
+            yield from section.operations if isinstance(section, Segment) else [section]

@@ -1,0 +1,51 @@
+"""What became of the rows that do not go on. It travels down the flow between the batches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import Batch, as_text, kind_of
+from jobs.engine.flow.sheet import whole
+from jobs.engine.report import MAX_VALUE_CHARACTERS, Reason, Reject
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """Rows with their reasons. `for_the_target` has those of their values that may go into a table of rejects."""
+
+    reasons: list[list[Reason]]
+    rows: Batch
+    for_the_target: pa.Table
+    details: Sequence[str] = ()
+
+    @property
+    def numbers(self) -> list[int | None]:
+        return list(self.rows.identity["number"].to_pylist())
+
+    def spell_out(self, most: int) -> list[Reject]:
+        """Only those that are kept are turned into Python values."""
+        values = texts_of(self.rows.data.slice(0, most))
+        return [
+            Reject(row["number"], row["record"], self.reasons[n], values[n], self.details[n] if self.details else "")
+            for n, row in enumerate(self.rows.identity.slice(0, most).to_pylist())
+        ]
+
+
+def texts_of(data: pa.Table, cut: bool = True) -> list[dict[str, str | None]]:
+    texts = [as_text(whole(values), kind_of(values)) for values in data.columns]
+    texts = [pc.utf8_slice_codeunits(each, 0, MAX_VALUE_CHARACTERS) for each in texts] if cut else texts
+    return pa.table(texts, names=data.column_names).to_pylist() if texts else [{}] * len(data)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`rows_added` is by how many a transform has changed the number of rows. Where it folds them, it is negative."""
+
+    rows_read: int = 0
+    rows_added: int = 0
+    rows_filtered: int = 0
+    rows_unchanged: int = 0
+    rejected: SetAside | None = None
+    flagged: SetAside | None = None

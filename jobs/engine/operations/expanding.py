@@ -1,0 +1,119 @@
+"""Stages that make several rows of one. Each new row keeps the identity of the old."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import Batch
+from jobs.engine.flow.columns import Column
+from jobs.engine.flow.parts import Operation, Stage
+from jobs.engine.flow.sheet import Sheet, whole
+from jobs.engine.flow.tally import Tally
+
+_BATCH_ROWS = 50_000
+_BATCH_BYTES = 8 * 2**20
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
+
+
+class Expansion(Stage):
+    """A row of which none is made counts as filtered."""
+
+    def expand(self, batch: Batch) -> Iterator[tuple[pa.Array, dict[Column, pa.Array]]]:
+        """In the order of the batch: which of its rows each new one comes from, and the values that are added."""
+        raise NotImplementedError
+
+    def run(self, upstream: Iterable[Batch | Tally]) -> Iterator[Batch | Tally]:
+        for item in upstream:
+            if isinstance(item, Tally):
+                yield item
+                continue
+            made, used, pieces = 0, set(), self._pieces(item)
+            while True:
+                with self.measure.timed():
+                    if (piece := next(pieces, None)) is None:
+                        break
+                made += len(piece[0])
+                used.update(pc.unique(piece[0]).to_pylist())
+                yield piece[1]
+            yield Tally(rows_added=made - len(used), rows_filtered=len(item) - len(used))
+        self.finish()
+
+    def passed_on(self, batch: Batch) -> pa.Table:
+        return batch.data
+
+    def _pieces(self, batch: Batch) -> Iterator[tuple[pa.Array, Batch]]:
+        data = self.passed_on(batch)
+        widest = sum(_widest(values) for values in data.columns)
+        size = max(min(_BATCH_ROWS, _BATCH_BYTES // (widest + 1)), 1)
+        for origins, added in self.expand(batch):
+            for start in range(0, len(origins), size):
+                rows = origins[start : start + size]
+                old = {name: data[name].take(rows) for name in data.column_names}
+                new = {column.id: values[start : start + size] for column, values in added.items()}
+                yield rows, Batch(pa.table(old | new), batch.identity.take(rows))
+
+
+def _widest(values: pa.ChunkedArray) -> int:
+    """One long value may be repeated for every new row."""
+    is_open = values.type in (pa.string(), pa.binary())
+    return int(pc.max(pc.binary_length(values)).as_py() or 0) if is_open else 16
+
+
+class Split(Operation):
+    """JSON lists into Arrow lists of JSON. Only `Unnest` reads the result."""
+
+    def __init__(self, column: Column, lists: Column) -> None:
+        self._column, self._lists = column, lists
+
+    def apply(self, sheet: Sheet) -> None:
+        lists, causes = list[list[msgspec.Raw] | None](), []
+        for row, text in enumerate(sheet.usable_values(self._column).to_pylist()):
+            try:
+                lists.append(None if text is None else _decode_items(text))
+            except (msgspec.DecodeError, RecursionError):
+                lists.append(None)
+                causes.append((row, "is not a list"))
+        sheet[self._lists] = pa.array([[bytes(item) for item in items or ()] for items in lists], pa.list_(pa.string()))
+        sheet.spoil(self._lists, causes)
+
+
+class Unnest(Expansion):
+    def __init__(self, lists: Column, item: Column, number: Column, keeps_empty: bool) -> None:
+        self._lists, self._item, self._number, self._keeps_empty = lists, item, number, keeps_empty
+
+    def passed_on(self, batch: Batch) -> pa.Table:
+        return batch.data.drop_columns([self._lists.id])
+
+    def expand(self, batch: Batch) -> Iterator[tuple[pa.Array, dict[Column, pa.Array]]]:
+        lists = whole(batch.data[self._lists.id])
+        is_empty = pc.equal(pc.list_value_length(lists), 0).fill_null(True)
+        lists = pc.if_else(is_empty, pa.scalar([None] * self._keeps_empty, lists.type), lists)
+        origins, items = pc.list_parent_indices(lists), pc.list_flatten(lists)
+        numbers = pc.subtract(pa.arange(1, len(items) + 1), lists.offsets.take(origins))
+        numbers = pc.if_else(items.is_valid(), numbers, None)
+        yield origins, {self._item: pc.if_else(pc.equal(items, "null"), None, items), self._number: numbers}
+
+
+class Unpivot(Expansion):
+    def __init__(
+        self, kept: Sequence[Column], columns: Sequence[Column], name: Column, value: Column, keeps_empty: bool
+    ) -> None:
+        self._columns, self._name, self._value, self._keeps_empty = columns, name, value, keeps_empty
+        self._kept = [column.id for column in kept]
+
+    def passed_on(self, batch: Batch) -> pa.Table:
+        return batch.data.select(self._kept)
+
+    def expand(self, batch: Batch) -> Iterator[tuple[pa.Array, dict[Column, pa.Array]]]:
+        width, height = len(self._columns), len(batch)
+        cells = pa.arange(0, width * height)
+        origins = pc.divide(cells, width)
+        places = pc.subtract(cells, pc.multiply(origins, width))
+        stacked = pa.concat_arrays([whole(batch.data[column.id]) for column in self._columns])
+        values = stacked.take(pc.add(pc.multiply(places, height), origins))
+        if not self._keeps_empty:
+            origins, places, values = (each.filter(values.is_valid()) for each in (origins, places, values))
+        names = pa.array([column.name for column in self._columns]).take(places)
+        yield origins, {self._name: names, self._value: values}

@@ -1,0 +1,142 @@
+"""Checks users' SQL against the columns that it will meet, and says what is wrong in plain words."""
+
+import atexit
+import os
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.types import ColumnType
+from jobs.engine.flow.columns import Column
+from jobs.engine.sandbox.limits import SECONDS_FOR_A_CHECK, Limits
+from jobs.engine.sandbox.process import Exhausted, Failed, Sandbox
+from jobs.engine.sandbox.types import as_our_type, bound, our_type, quoted, sql_type
+from projects.problems import one_of
+
+_OUR_WORDS = {
+    r"^\w+( \w+)? Error: ": "",
+    r"WHERE clause cannot contain aggregates!": "An expression sees one row. Totals need the kind aggregate.",
+    r"UNNEST not supported here": "An expression gives one value. Several rows need the kind unnest.",
+    r"TRY can not be used .* volatile function": "An expression must give the same value each time.",
+    r"(Scalar )?Function with name (\S+) does not exist!": r'There is no function "\2".',
+    r"No function matches the given name and argument types '(.*)'\. You might.*": r"\1 does not take these types.",
+    r"Cannot compare values of type (.*) and type (.*) - an.*": r"\1 cannot be compared with \2. Convert one first.",
+    r"_LITERAL\b": "",
+    r"\bVARCHAR\b": "STRING",
+    r"\bBIGINT\b": "INTEGER",
+}
+
+
+class Asked(Protocol):
+    def ask(self, request: dict[str, Any], seconds: float, rows: bytes | memoryview = b"") -> tuple[Any, bytes]: ...
+
+
+@dataclass(frozen=True)
+class Yield:
+    """A column of the result."""
+
+    name: str
+    described: str
+
+    @property
+    def type(self) -> ColumnType:
+        """Raises `ValueError`."""
+        if found := our_type(self.described):
+            return found
+        advice = "Count its units instead, as in date_diff('day', admitted, discharged)."
+        raise ValueError(
+            f"A value of the type {self.described} fits no column. "
+            + (advice if self.described == "INTERVAL" else "Cast it to another type.")
+        )
+
+    def converted(self, sql: str) -> str:
+        return as_our_type(sql, self.described, self.type)
+
+
+@dataclass(frozen=True)
+class Inspected:
+    """`yields` is None where it cannot be told, as a parameter has no value yet."""
+
+    reads: list[Column]
+    parameters: dict[str, Any]
+    missing: list[str]
+    yields: list[Yield] | None
+
+
+def inspect_sql(
+    sandbox: Asked, text: str, is_expression: bool, columns: Sequence[Column], values: Mapping[str, Any]
+) -> Inspected:
+    """With no columns, only its grammar is checked. Raises `ValueError`, whose message holds no parameter's value."""
+    table = ", ".join(f"{quoted(column.name)} {sql_type(column.type)}" for column in columns)
+    request = {"do": "inspect", "text": text, "is_expression": is_expression, "table": table}
+    more = {"names": [column.name for column in columns], "parameters": bound(values)}
+    try:
+        found, _ = sandbox.ask(request | more, SECONDS_FOR_A_CHECK)
+    except Exhausted as error:
+        raise ValueError(f"Just to be checked, this {error}.") from None
+    except Failed as error:
+        raise ValueError(_in_our_words(error, text, columns, values)) from None
+    return Inspected(
+        [column for column in columns if column.name.lower() in found["names"]],
+        bound({name: values[name] for name in found["parameters"] if name in values}),
+        [name for name in found["parameters"] if name not in values],
+        found["columns"] and [Yield(*column) for column in found["columns"]],
+    )
+
+
+def _in_our_words(error: Failed, text: str, columns: Sequence[Column], values: Mapping[str, Any]) -> str:
+    if error.kind == "Refused":
+        return str(error)
+    if error.kind == "RecursionError":
+        return "This is nested too deeply."
+    if unknown := re.search(r'Referenced column "?(.*?)"? (was )?not found', str(error)):
+        return f'There is no column "{unknown[1]}".{one_of(unknown[1], [column.name for column in columns])}'
+    first, *others = str(error).split("\n")
+    used = {name: value for name, value in values.items() if f"${name}" in text}
+    if used and not re.search("No function matches|Cannot (compare|mix)|does not exist|best candidate", first):
+        return f"This does not work with the value of {', '.join(f'${name}' for name in used)}."
+    message = " ".join([first, *(line for line in others if line.startswith("Did you mean"))])
+    for pattern, words in _OUR_WORDS.items():
+        message = re.sub(pattern, words, message)
+    return message[:500]
+
+
+class Checker:
+    """A sandbox that stays for a while, so that each key stroke need not start one. It never gets a row."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._sandbox: Sandbox | None = None
+        self._inherited: list[Sandbox | None] = []
+        atexit.register(self.close)
+        os.register_at_fork(after_in_child=self._forget)
+
+    def ask(self, request: dict[str, Any], seconds: float, rows: bytes | memoryview = b"") -> tuple[Any, bytes]:
+        with self._lock:
+            if self._sandbox and self._sandbox.start().poll() is not None:
+                self.close()
+            self._sandbox = self._sandbox or Sandbox(Limits(memory_mb=100), datetime.now(UTC), Control(), 120)
+            try:
+                return self._sandbox.ask(request, seconds)
+            except Failed:
+                raise
+            except BaseException:
+                self.close()
+                raise
+
+    def close(self) -> None:
+        if sandbox := self._sandbox:
+            self._sandbox = None
+            sandbox.close()
+
+    def _forget(self) -> None:
+        # It is the parent's. If it were collected here, its folder would go.
+        self._inherited.append(self._sandbox)
+        self._lock, self._sandbox = threading.Lock(), None
+
+
+CHECKER = Checker()

@@ -1,0 +1,116 @@
+"""The engine's end of the sandbox."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError, Stopped
+from jobs.engine.sandbox.limits import Limits
+from jobs.engine.sandbox.spill import spill_folder
+from jobs.engine.sandbox.wire import receive, send
+
+_PIPE_BYTES = 2**20
+_NO_MEMORY = "needs more memory than it may have"
+
+
+class Failed(Exception):
+    """DuckDB's text, which can quote values. `kind` is the name of its exception."""
+
+    def __init__(self, kind: str, text: str) -> None:
+        super().__init__(text)
+        self.kind = kind
+
+
+class Exhausted(Exception):
+    """The message completes "The transform …"."""
+
+
+class Sandbox:
+    """The process starts with the first request. It gets none of the portal's environment.
+
+    With `idle_seconds`, it ends once it has waited that long for a request.
+    """
+
+    def __init__(self, limits: Limits, now: datetime, control: Control, idle_seconds: float = 0) -> None:
+        self.limits = limits
+        self._start = {"limits": asdict(limits), "zone": str(now.tzinfo), "now": now.isoformat()}
+        self._idle_seconds = idle_seconds
+        self._control = control
+        self._process: subprocess.Popen[bytes] | None = None
+        self._resources = ExitStack()
+        self._is_closed = False
+        # One thread asks, and another closes.
+        self._in_use = threading.RLock()
+
+    def start(self) -> subprocess.Popen[bytes]:
+        with self._in_use:
+            if self._is_closed:
+                raise Stopped
+            if self._process is None:
+                self._process = self._spawn()
+            return self._process
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
+        own = {
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            # Address space that an allocator only reserves counts against the limit too.
+            "ARROW_DEFAULT_MEMORY_POOL": "system",
+            "MALLOC_ARENA_MAX": "1",
+        }
+        try:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__package__}.worker"],
+                env=inherited | own,
+                cwd=self._resources.enter_context(spill_folder()),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                pipesize=_PIPE_BYTES,
+                start_new_session=True,  # Ctrl-C is for the step, which then ends it
+            )
+        except OSError as error:
+            raise StepError(f"The process for transforms could not be started ({error.strerror}).") from None
+        assert process.stdin
+        send(process.stdin, self._start | {"parent": os.getpid(), "idle_seconds": self._idle_seconds})
+        return process
+
+    def ask(self, request: dict[str, Any], seconds: float, rows: bytes | memoryview = b"") -> tuple[Any, bytes]:
+        """Raises `Failed` or `Exhausted`."""
+        with self._in_use:
+            process = self.start()
+            assert process.stdin
+            assert process.stdout
+            with self._control.interruptible(process.kill):
+                try:
+                    send(process.stdin, request | {"seconds": max(seconds, 0.001)}, rows)
+                    reply, rows = receive(process.stdout)
+                except (EOFError, OSError):
+                    if process.wait() == -signal.SIGALRM:
+                        raise Exhausted("takes longer than it may") from None
+                    raise Exhausted(f"{_NO_MEMORY}, or its process was ended") from None
+        if "error" not in reply:
+            return reply, rows
+        if "max_temp_directory_size" in reply["text"] or "No space left" in reply["text"]:
+            raise Exhausted("needs more room in the temporary folder than there is, or than it may have")
+        if "Memory" in reply["error"] or reply["text"].startswith(("Out of Memory", "std::bad_alloc")):
+            raise Exhausted(_NO_MEMORY)
+        raise Failed(reply["error"], reply["text"])
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._process:
+            self._process.kill()
+        with self._in_use:
+            if self._process:
+                self._process.kill()
+                with suppress(OSError), self._process:  # closes its pipes and waits
+                    pass
+            self._resources.close()

@@ -1,0 +1,60 @@
+"""One transform's use of the sandbox: it hands over rows, runs SQL, and keeps to its time."""
+
+import time
+from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Any
+
+import pyarrow as pa
+
+from connections.connectors.base.batch import pack, unpack
+from connections.connectors.base.errors import StepError
+from jobs.engine.sandbox.process import Exhausted, Failed, Sandbox
+
+GIVEN = "etlportal_given"
+
+_numbers = count()
+_CAUSES = {
+    "ConversionException": "a value cannot be converted",
+    "OutOfRangeException": "a number is out of range",
+}
+
+
+def new_name() -> str:
+    return f"etlportal_table_{next(_numbers)}"
+
+
+class Session:
+    """`who` begins its messages. `seconds` is all the time that it has."""
+
+    def __init__(self, sandbox: Sandbox, who: str, seconds: float, parameters: Mapping[str, Any] = {}) -> None:
+        self._sandbox, self._who, self._parameters = sandbox, who, parameters
+        self._seconds_left = seconds
+
+    def run(self, sql: str, rows: pa.Table | None = None) -> pa.Table:
+        """In the SQL, `rows` is the table `GIVEN`."""
+        return next(unpack(self._ask({"do": "run", "sql": sql, "setup": "", "parameters": {}}, rows)))
+
+    def evaluate(self, sql: str, rows: pa.Table) -> pa.Table:
+        """For a statement with users' SQL in it, and so with its parameters."""
+        return next(unpack(self._ask({"do": "run", "sql": sql, "setup": "", "parameters": self._parameters}, rows)))
+
+    def stream(self, sql: str, batch_rows: int, rows: pa.Table | None = None, setup: str = "") -> Iterator[pa.Table]:
+        result = {"result": new_name()}
+        request = {"do": "run", "sql": sql, "setup": setup, "parameters": self._parameters, "batch_rows": batch_rows}
+        self._ask(request | result, rows)
+        while fetched := self._ask({"do": "fetch", **result}):
+            yield from unpack(fetched)
+
+    def _ask(self, request: dict[str, Any], rows: pa.Table | None = None) -> bytes:
+        started = time.monotonic()
+        try:
+            return self._sandbox.ask(request, self._seconds_left, b"" if rows is None else pack(rows))[1]
+        except Exhausted as error:
+            raise StepError(f"{self._who} {error}, and was stopped.") from None
+        except Failed as error:
+            cause = "a division by zero" if "Division by zero" in str(error) else _CAUSES.get(error.kind)
+            because = f": {cause}." if cause else ". The step's details say why."
+            raise StepError(f"{self._who} failed{because}", detail=str(error)) from None
+        finally:
+            self._seconds_left -= time.monotonic() - started

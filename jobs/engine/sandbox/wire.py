@@ -1,0 +1,25 @@
+"""What passes between the two processes: JSON, and rows in Arrow's format. Nothing in it is ever executed."""
+
+import json
+import struct
+from typing import IO, Any
+
+_SIZES = struct.Struct("!QQ")
+
+
+def send(stream: IO[bytes], message: dict[str, Any], rows: bytes | memoryview = b"") -> None:
+    text = json.dumps(message).encode()
+    stream.write(_SIZES.pack(len(text), len(rows)) + text)
+    stream.write(rows)
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> tuple[dict[str, Any], bytes]:
+    text_size, rows_size = _SIZES.unpack(_exactly(stream, _SIZES.size))
+    return json.loads(_exactly(stream, text_size)), _exactly(stream, rows_size)
+
+
+def _exactly(stream: IO[bytes], size: int) -> bytes:
+    if len(data := stream.read(size)) < size:
+        raise EOFError
+    return data

@@ -1,0 +1,129 @@
+"""Named lists of transforms, and the transform that calls one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator, Field
+
+from connections.connectors.base.types import ColumnType
+from jobs.engine.flow.columns import Column
+from jobs.engine.mapping import MAX_COLUMNS, MappedColumn
+from jobs.engine.transforms.base import (
+    ColumnName,
+    Role,
+    Transform,
+    TypeName,
+    short_for,
+)
+from jobs.engine.transforms.registry import Transforms
+from jobs.engine.transforms.saved_tests import SavedTests
+from projects.definition import Definition, Name, refuse_repeats
+from projects.problems import InvalidDefinition, Problem, one_of
+
+if TYPE_CHECKING:
+    from jobs.engine.flow.builder import Builder
+
+
+MAX_DEPTH = 10
+
+
+class ChainColumn(Definition):
+    column: Name = Field(description="Its name inside the chain.")
+    type: TypeName = Field("STRING", min_length=1, description="One of the column types.")
+
+    @property
+    def mapped(self) -> MappedColumn:
+        return MappedColumn.parse(self.dump())
+
+
+def _distinct(columns: list[ChainColumn]) -> list[ChainColumn]:
+    refuse_repeats([each.column for each in columns], "column", "a column")
+    return columns
+
+
+_Declared = Annotated[
+    list[Annotated[ChainColumn, short_for("column")]],
+    Field(min_length=1, max_length=MAX_COLUMNS),
+    AfterValidator(_distinct),
+]
+
+
+class ChainDefinition(Definition):
+    name: Name = Field(description="Unique in the project.")
+    description: str = Field("", max_length=2000, description="What it is for.")
+    inputs: _Declared = Field(description="The columns that it takes. It sees no others.")
+    outputs: _Declared = Field(description="The columns that it gives back.")
+    transforms: Transforms = Field([], description="They run in this order.")
+    tests: SavedTests = Field([], description="`etlportal check-jobs` runs them.")
+
+    @property
+    def mapping(self) -> list[MappedColumn]:
+        return [each.mapped for each in self.inputs]
+
+    def build(self, builder: Builder) -> None:
+        """From the builder's columns, which are its inputs, to its outputs."""
+        builder.calls.append(self.name)
+        builder.apply(self.transforms)
+        builder.calls.pop()
+        builder.columns = [
+            _passed(
+                builder, builder.column(each.column, "outputs", position, "column"), each, "outputs", position, "type"
+            )
+            for position, each in enumerate(self.outputs)
+        ]
+
+
+def _passed(builder: Builder, column: Column, declared: ChainColumn, *location: str | int) -> Column:
+    wanted = ColumnType.parse(declared.type)
+    if column.type.kind is not wanted.kind and not (column.type.kind.is_number and wanted.kind.is_number):
+        builder.refuse(f'"{column.name}" is of the type {column.type}, where the chain declares {wanted}.', *location)
+    return replace(builder.widened(column, wanted), name=declared.column)
+
+
+class ChainCall(Transform):
+    """Runs a chain on some columns. The others pass by it, unless the chain folds the rows."""
+
+    example = "{kind: chain, chain: pressure-class, inputs: {upper: systolic}, outputs: {class: pressure_class}}"
+
+    chain: Annotated[Name, Role.CHAIN] = Field(description="A chain's name.")
+    inputs: dict[Name, ColumnName] = Field({}, description="Each input with its column. Left out: the one of its name.")
+    outputs: dict[Name, Name] = Field(
+        {}, description="Each output with its column. Left out: that of the input with its name, or else its own."
+    )
+
+    def build(self, builder: Builder) -> None:
+        chain, place = self._called(builder), builder.measure.location
+        inputs = [
+            _passed(builder, builder.column(self.inputs.get(each.column, each.column), "inputs"), each, "inputs")
+            for each in chain.inputs
+        ]
+        builder.hidden.append(builder.columns)
+        builder.columns = inputs
+        try:
+            chain.build(builder)
+        except InvalidDefinition as error:
+            inside = Problem(error.problems[0].location[len(place) :], error.problems[0].message)
+            raise InvalidDefinition([Problem((*place, "chain"), f'In the chain "{chain.name}", at {inside}')]) from None
+        outputs, builder.columns = builder.columns, builder.hidden.pop()
+        names = [(self.inputs | self.outputs).get(column.name, column.name) for column in outputs]
+        if len(set(names)) < len(names):
+            builder.refuse("Two outputs would go into the same column.", "outputs")
+        for column, name in zip(outputs, names, strict=True):
+            builder.put(replace(column, name=name), "outputs")
+
+    def _called(self, builder: Builder) -> ChainDefinition:
+        chains = builder.context.library.chains
+        if self.chain in builder.calls:
+            cycle = [*builder.calls[builder.calls.index(self.chain) :], self.chain]
+            builder.refuse(f"A chain cannot call itself: {' > '.join(cycle)}.", "chain")
+        if len(builder.calls) >= MAX_DEPTH:
+            builder.refuse(f"Chains call each other at most {MAX_DEPTH} deep.", "chain")
+        if self.chain not in chains:
+            builder.refuse(f'There is no chain named "{self.chain}".{one_of(self.chain, chains)}', "chain")
+        for field in ("inputs", "outputs"):
+            declared = [each.column for each in getattr(chains[self.chain], field)]
+            for name in getattr(self, field).keys() - declared:
+                builder.refuse(f'The chain has no "{name}" among its {field}.{one_of(name, declared)}', field, name)
+        return chains[self.chain]

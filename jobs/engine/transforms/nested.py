@@ -1,0 +1,78 @@
+"""The transforms that take JSON apart."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from connections.connectors.base.types import ColumnType, Kind
+from jobs.engine.flow.columns import Column
+from jobs.engine.mapping import MAX_COLUMNS, MappedColumn
+from jobs.engine.transforms.base import (
+    ColumnName,
+    OptionalName,
+    Transform,
+    TypeName,
+    short_for,
+)
+from jobs.engine.transforms.values import converted, read_into
+
+if TYPE_CHECKING:
+    from jobs.engine.flow.builder import Builder
+
+
+def _as_json(builder: Builder, name: str) -> Column:
+    column = builder.column(name, "column")
+    if column.type.kind not in (Kind.JSON, Kind.STRING):
+        builder.refuse(f'"{name}" is of the type {column.type}, so it has nothing inside. Map it as JSON.', "column")
+    return converted(builder, column, name, "JSON")
+
+
+class Fields(Transform):
+    """Makes columns of the fields inside a JSON column, exactly as a mapping would."""
+
+    example = """{kind: fields, column: patient, fields: [{column: family, from: "name[0].family"}]}"""
+
+    column: ColumnName = Field(description="A column of JSON.")
+    fields: list[Annotated[MappedColumn, short_for("column")]] = Field(
+        min_length=1, max_length=MAX_COLUMNS, description="As in a mapping, with `from` beginning inside the column."
+    )
+
+    def build(self, builder: Builder) -> None:
+        mapping = [each.model_copy(update={"source": each.source or each.column}) for each in self.fields]
+        for position, column in enumerate(read_into(builder, _as_json(builder, self.column), mapping, "fields")):
+            builder.put(column, "fields", position, "column", replaces=column.name == self.column)
+
+
+class Unnest(Transform):
+    """Makes a row for each item of a JSON list. The other columns are repeated."""
+
+    example = "{kind: unnest, column: codes, into: code, type: STRING}"
+
+    column: ColumnName = Field(description="A column of JSON.")
+    path: str = Field("", max_length=2000, description="Leads to the list, where it lies inside: name[0].given")
+    into: OptionalName = Field("", description="A new column for the item. Left out: the item replaces the list.")
+    type: TypeName = Field("JSON", min_length=1, description="Of the item.")
+    number_into: OptionalName = Field("", description="A new column for the item's place in its list, from 1.")
+    keep_empty: bool = Field(True, description="A row with no items stays, with null. If false, it is filtered.")
+
+    def build(self, builder: Builder) -> None:
+        from jobs.engine.operations import expanding
+
+        column = _as_json(builder, self.column)
+        if self.path:
+            inside = MappedColumn.parse({"column": self.column, "from": self.path, "type": "JSON"})
+            [column] = read_into(builder, column, [inside], "path")
+        lists, item = (builder.new(self.column, column.type, column) for _ in range(2))
+        number = builder.new(self.number_into, ColumnType(Kind.INTEGER)).apart()
+        builder.add(expanding.Split(column, lists))
+        place = builder.columns.index(builder.column(self.column))
+        if replaces := self.into in ("", self.column):
+            del builder.columns[place]
+        builder.add_stage(expanding.Unnest(lists, item, number, self.keep_empty), [*builder.carried, lists])
+        builder.put(converted(builder, item, self.into or self.column, self.type), "into", replaces=False)
+        if replaces:
+            builder.columns.insert(place, builder.columns.pop())
+        if self.number_into:
+            builder.put(number, "number_into", replaces=False)

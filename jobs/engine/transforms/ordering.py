@@ -1,0 +1,68 @@
+"""The transforms that need all rows, and change none."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from jobs.engine.mapping import MAX_COLUMNS
+from jobs.engine.transforms.base import (
+    ColumnName,
+    ColumnNames,
+    Transform,
+    as_list,
+)
+from projects.definition import Definition
+
+if TYPE_CHECKING:
+    from jobs.engine.flow.builder import Builder
+
+
+class Distinct(Transform):
+    """Keeps the first of the rows that agree. The others count as filtered."""
+
+    example = "{kind: distinct, columns: [ehr_id]}"
+
+    columns: ColumnNames = Field(
+        [], description="In which they agree. Left out: all. With only some, sort first to say which row is kept."
+    )
+
+    def build(self, builder: Builder) -> None:
+        from jobs.engine.operations.holding import POSITION, Query
+
+        key = ", ".join(column.id for column in builder.named(self.columns, "columns") or builder.columns)
+        first = f"SELECT min({POSITION}) FROM {{table}} GROUP BY {key}"
+        builder.add_stage(Query(f"FROM {{table}} WHERE {POSITION} IN ({first}) ORDER BY {POSITION}"), builder.carried)
+
+
+class Order(Definition):
+    column: ColumnName = Field(description="The column to sort by.")
+    descending: bool = Field(False, description="Puts the highest value first.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_in_sql(cls, written: Any) -> Any:
+        if not isinstance(written, str):
+            return written
+        name, _, direction = written.strip().rpartition(" ")
+        if name and direction.lower() in ("asc", "desc"):
+            return {"column": name, "descending": direction.lower() == "desc"}
+        return {"column": written}
+
+
+class Sort(Transform):
+    """Puts the rows in order. Nulls come last, text goes by its code points, and equal rows keep their order."""
+
+    example = "{kind: sort, by: [ehr_id, taken_at desc]}"
+
+    by: Annotated[list[Order], BeforeValidator(as_list)] = Field(
+        min_length=1, max_length=MAX_COLUMNS, description="Columns. A name will do, with `desc` after it if need be."
+    )
+
+    def build(self, builder: Builder) -> None:
+        from jobs.engine.operations.holding import POSITION, Query
+
+        columns = builder.named([each.column for each in self.by], "by")
+        order = [f"{c.id}{' DESC' * each.descending} NULLS LAST" for c, each in zip(columns, self.by, strict=True)]
+        builder.add_stage(Query(f"FROM {{table}} ORDER BY {', '.join(order)}, {POSITION}"), builder.carried)

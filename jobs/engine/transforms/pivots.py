@@ -1,0 +1,101 @@
+"""Between one row for each value, and one column for each."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from connections.connectors.base.types import ColumnType, Kind
+from jobs.engine.flow.columns import common_type
+from jobs.engine.mapping import MAX_COLUMNS
+from jobs.engine.report import Reason
+from jobs.engine.transforms.base import (
+    ColumnName,
+    ColumnNames,
+    Transform,
+    TypeName,
+    short_for,
+)
+from jobs.engine.transforms.totals import Function, fold, totalled
+from jobs.engine.transforms.values import converted, translated
+from projects.definition import Definition, Name
+
+if TYPE_CHECKING:
+    from jobs.engine.flow.builder import Builder
+
+
+class Pivoted(Definition):
+    column: Name = Field(description="The new column.")
+    value: str = Field("", max_length=2000, description="The value of `names_from` for it. Left out: `column`.")
+
+
+class Pivot(Transform):
+    """Makes one row of each group, with a column for each listed name. The list keeps the table's shape fixed."""
+
+    example = "{kind: pivot, group_by: [sample], names_from: test, values_from: result, columns: [sodium, potassium]}"
+
+    names_from: ColumnName = Field(description="The column that says where a value goes.")
+    values_from: ColumnName = Field(description="The column with the values.")
+    columns: list[Annotated[Pivoted, short_for("column")]] = Field(
+        min_length=1, max_length=MAX_COLUMNS, description="The new columns. A name alone will do."
+    )
+    group_by: ColumnNames = Field([], description="Left out: all other columns.")
+    function: Function | None = Field(None, description="For several values in one cell. Left out: all are rejected.")
+    unlisted: Literal["reject", "filter"] = Field("reject", description="For a row with another name, or with none.")
+
+    def build(self, builder: Builder) -> None:
+        from jobs.engine.operations.checking import Demand
+        from jobs.engine.operations.uniqueness import Unique
+        from jobs.engine.sandbox.types import quoted
+
+        names, values = builder.column(self.names_from, "names_from"), builder.column(self.values_from, "values_from")
+        key = builder.named(self.group_by, "group_by") or [c for c in builder.columns if c not in (names, values)]
+        place = builder.new(names.name, ColumnType(Kind.INTEGER), names)
+        pairs = [(each.value or each.column, number) for number, each in enumerate(self.columns)]
+        translated(builder, names, place, pairs, None, self.unlisted, "columns")
+        builder.add(
+            Demand(place, Reason(names.name, f"is empty, but {builder.measure} needs it"), True, of_presence=True)
+        )
+        if self.function is None:
+            # As text, in which a null equals a null, as it does in a group.
+            group = builder.compute(f"json_array({', '.join(quoted(each.name) for each in key)})", "", "group_by")
+            builder.add(
+                Unique([group, place], Reason(None, f"shares its cell in {builder.measure} with another"), True)
+            )
+        with builder.refusing("function"):
+            cells = [
+                totalled(builder, each.column, self.function or "first", values, f"{place.id} = {number}")
+                for number, each in enumerate(self.columns)
+            ]
+        fold(builder, key, cells, also=[place])
+
+
+class Unpivot(Transform):
+    """Makes a row of each of some columns, with its name and its value. The other columns are repeated."""
+
+    example = "{kind: unpivot, columns: [systolic, diastolic], names_into: measure, values_into: mmhg}"
+
+    columns: ColumnNames = Field(min_length=1, description="The columns that become rows.")
+    names_into: Name = Field("name", description="The new column for their names.")
+    values_into: Name = Field("value", description="The new column for their values.")
+    type: TypeName = Field("", description="Of the values. Left out: one that holds them all.")
+    keep_empty: bool = Field(False, description="Makes a row of a null too.")
+
+    def build(self, builder: Builder) -> None:
+        from jobs.engine.operations import expanding
+
+        chosen = builder.named(self.columns, "columns")
+        if self.type:
+            alike = [converted(builder, each, each.name, self.type) for each in chosen]
+        elif common := common_type([each.type for each in chosen]):
+            alike = [builder.widened(each, common) for each in chosen]
+        else:
+            builder.refuse("These columns have different types. Give the type of the values, such as STRING.", "type")
+        name = builder.new(self.names_into, ColumnType(Kind.STRING))
+        value = builder.new(self.values_into, alike[0].type, *alike)
+        builder.columns = [column for column in builder.columns if column not in chosen]
+        kept = builder.carried
+        builder.add_stage(expanding.Unpivot(kept, alike, name, value, self.keep_empty), [*kept, *alike])
+        builder.put(name, "names_into", replaces=False)
+        builder.put(value, "values_into", replaces=False)

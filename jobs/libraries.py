@@ -1,0 +1,45 @@
+"""Makes a library ready for a run."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from django.conf import settings
+
+from connections.connectors.base.errors import Safeguard
+from connections.connectors.base.options import ConnectionDefinition
+from jobs.engine.sandbox.limits import Limits
+from jobs.engine.transforms.base import Transform
+from jobs.engine.transforms.library import Library
+from jobs.engine.transforms.pseudonymise import Pseudonymise
+from jobs.models import PseudonymKey
+from projects.encryption import WrongKey, decrypt, encrypt
+from projects.models import Project
+
+
+def ready_to_run(
+    library: Library,
+    transforms: Sequence[Transform],
+    project: Project,
+    with_secrets: Callable[[str], ConnectionDefinition],
+) -> Library:
+    """With the secrets of the connections that these read, the operator's limits, and the key if they need it."""
+    needs_key = any(isinstance(each, Pseudonymise) for each in library.reached_from(transforms))
+    names = {each.connection for each in library.readings(transforms)} & library.connections.keys()
+    return replace(
+        library,
+        connections={name: with_secrets(name) for name in names},
+        pseudonym_key=_pseudonym_key(project) if needs_key else b"",
+        limits=Limits(settings.TRANSFORM_MEMORY_MB, settings.TRANSFORM_SECONDS, settings.TRANSFORM_SPILL_GB),
+    )
+
+
+def _pseudonym_key(project: Project) -> bytes:
+    fresh = {"sealed": lambda: encrypt(os.urandom(32)).decode()}
+    try:
+        return decrypt(PseudonymKey.objects.get_or_create(project=project, defaults=fresh)[0].sealed.encode())
+    except WrongKey:
+        raise Safeguard(
+            "The project's pseudonym key cannot be decrypted with this portal's keys, and a new one would change every "
+            "pseudonym. Restore encryption.key in ETLPORTAL_HOME, or ETLPORTAL_ENCRYPTION_KEYS."
+        ) from None

@@ -1,0 +1,5 @@
+from jobs.models.jobs import Job, MappingColumn, ParameterSet
+from jobs.models.templates import Template
+from jobs.models.transforming import Chain, PseudonymKey, Transforming, Use
+
+__all__ = ["Chain", "Job", "MappingColumn", "ParameterSet", "PseudonymKey", "Template", "Transforming", "Use"]

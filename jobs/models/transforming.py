@@ -1,0 +1,136 @@
+"""What has a list of transforms, and what such a list needs of its project."""
+
+import json
+from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
+from typing import Any, ClassVar, cast
+
+from django.db import models
+
+from connections.models import Connection
+from jobs.engine.outline import outline_of
+from jobs.engine.transforms.base import Transform
+from jobs.engine.transforms.chains import ChainCall, ChainDefinition
+from jobs.engine.transforms.library import Library, named_in
+from projects.models import Defined, Project, fields_of
+from projects.problems import Location, Problem
+
+
+class Transforming(Defined):
+    # JSON as text, since the JSON types of databases reorder keys and respell numbers.
+    json_fields: ClassVar[tuple[str, ...]] = ("transforms", "tests")
+    uses: "models.Manager[Use]"
+
+    transforms = models.TextField(blank=True, help_text="A list, as YAML or JSON.")
+    tests = models.TextField(blank=True, help_text="Inputs with what must come of them, as YAML or JSON.")
+
+    class Meta(Defined.Meta):
+        abstract = True
+
+    @staticmethod
+    def without_data(written: dict[str, Any]) -> dict[str, Any]:
+        tests = [{"name": each["name"]} for each in written.get("tests", [])]
+        return {**written, "tests": tests} if tests else written
+
+    @staticmethod
+    def data_in(written: dict[str, Any]) -> list[Any]:
+        return list(written.get("tests", []))
+
+    def written_as_json(self) -> dict[str, Any]:
+        """With today's names of what the transforms use."""
+        written = {name: json.loads(text) for name, text in fields_of(self, *self.json_fields).items() if text}
+        for (*outer, field), used in self.used().items():
+            reduce(getitem, outer, cast(Any, written))[field] = used.name
+        return written
+
+    def used(self) -> dict[Location, Defined]:
+        uses = self.uses.select_related("connection", "chain") if self.transforms and self.pk else []
+        return {tuple(use.place): used for use in uses if (used := use.connection or use.chain)}
+
+
+class Chain(Transforming):
+    save_service = "jobs.services:chain_save"
+    json_fields = ("inputs", "outputs", *Transforming.json_fields)
+
+    description = models.TextField(blank=True)
+    inputs = models.TextField(help_text="As YAML or JSON: [{column: systolic, type: DOUBLE}]")
+    outputs = models.TextField(help_text="As YAML or JSON: [{column: is_high, type: BOOLEAN}]")
+
+    def definition(self) -> ChainDefinition:
+        return ChainDefinition.parse(fields_of(self, "name", "description") | self.written_as_json())
+
+    def problems(self) -> list[Problem]:
+        if foreign := self.foreign_references():
+            return foreign
+        chain = self.definition()
+        library = library_for(self.project, chain.transforms)
+        outline = outline_of(chain, library, {})
+        calls = (each.chain for each in library.reached_from(chain.transforms) if isinstance(each, ChainCall))
+        if not outline.problems and self.name in calls:
+            return [Problem(("transforms",), "A chain cannot call itself, not through others either.")]
+        return super().problems() + outline.problems
+
+    def references(self) -> dict[Location, Defined]:
+        return self.used()
+
+    def dependants(self) -> list[Defined]:
+        return users_of(self)
+
+
+class Use(models.Model):
+    """A connection or a chain that transforms name. It keeps that from being deleted, and follows a rename."""
+
+    by_job = models.ForeignKey("jobs.Job", models.CASCADE, null=True, related_name="uses")
+    by_chain = models.ForeignKey(Chain, models.CASCADE, null=True, related_name="uses")
+    place = models.JSONField()
+    connection = models.ForeignKey(Connection, models.RESTRICT, null=True, related_name="used_by")
+    chain = models.ForeignKey(Chain, models.RESTRICT, null=True, related_name="used_by")
+
+    def __str__(self) -> str:
+        return f"{self.connection or self.chain} in {self.user}"
+
+    @property
+    def user(self) -> Transforming:
+        user = self.by_job or self.by_chain
+        assert user
+        return user
+
+    def users(self) -> list[Defined]:
+        """Its own, and those that call that."""
+        return [self.user, *(users_of(self.by_chain) if self.by_chain else [])]
+
+
+class PseudonymKey(models.Model):
+    """Random, so that a new encryption key changes no pseudonym. It is never replaced."""
+
+    project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
+    sealed = models.TextField()
+
+    def __str__(self) -> str:
+        return f"The pseudonym key of {self.project}"
+
+
+def users_of(chain: Chain) -> list[Defined]:
+    """Also through other chains."""
+    found: dict[Transforming, None] = {}
+    pending = [chain]
+    while pending:
+        for use in pending.pop().used_by.select_related("by_job", "by_chain"):
+            if use.user not in found and use.user != chain:
+                found[use.user] = None
+                pending += [use.by_chain] if use.by_chain else []
+    return list(found)
+
+
+def library_for(project: Project, transforms: Sequence[Transform]) -> Library:
+    """The chains and connections that these reach, with no secret."""
+    chains: dict[str, ChainDefinition] = {}
+    wanted, connections = [transforms], set[str]()
+    while wanted:
+        read, called = named_in(wanted.pop())
+        connections.update(read.values())
+        for chain in project.chains.filter(name__in=set(called.values()) - chains.keys()):
+            chains[chain.name] = chain.definition()
+            wanted.append(chains[chain.name].transforms)
+    return Library(chains, {each.name: each.definition() for each in project.connections.filter(name__in=connections)})
