@@ -16,14 +16,8 @@ from executions.queue import wake_workers
 from executions.reruns import steps_carry_over
 from executions.states import release, turn_away
 from executions.step_definitions import ProcedureStep
-from executions.uploads import (
-    are_the_same,
-    upload_needs,
-    upload_problems,
-    uploads_attach,
-    uploads_carry_over,
-    uploads_in_words,
-)
+from executions.upload_needs import upload_needs, upload_problems
+from executions.uploads import are_the_same, uploads_attach, uploads_carry_over, uploads_in_words
 from jobs.engine.job_parameters import job_shape
 from jobs.intake import Received
 from projects.audit import audit_record
@@ -69,7 +63,7 @@ def execution_start(
         plan=current, triggered_by=actor, overrides=overrides, uploads=uploads, dry_run=dry_run, **fields
     )
     action = "dry-ran" if dry_run else "reran" if execution.rerun_of else "ran"
-    subject, given = f"{plan.subject} (execution {execution.pk})", "\n".join(uploads_in_words(execution))
+    subject, given = f"{plan.subject} (execution {execution.pk})", uploads_in_words(execution)
     audit_record(project=plan.project, actor=actor, action=action, subject=subject, difference=given)
     if not foreground:
         wake_workers()

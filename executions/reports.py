@@ -107,7 +107,9 @@ def execution_notes(execution: Execution) -> list[str]:
         notes.append(f"It runs once for all firings since {since}, which could not run in time.")
     if execution.retry_at:
         notes.append(f"The next try is at {in_zone(execution.retry_at, execution.project)}.")
-    return notes + uploads_in_words(execution)
+    if uploaded := uploads_in_words(execution):
+        notes.append(uploaded)
+    return notes
 
 
 def in_zone(moment: datetime, project: Project) -> str:

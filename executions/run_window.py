@@ -10,7 +10,8 @@ from django.middleware.csrf import CsrfViewMiddleware
 from executions.dispatch import execution_start
 from executions.models import Execution, Plan
 from executions.multipart import MULTIPART, files_receive
-from executions.uploads import intake_for, upload_needs
+from executions.upload_needs import upload_needs
+from executions.uploads import intake_for
 from jobs.intake import upload_limits
 from projects.editing import Conflict
 from projects.problems import InvalidDefinition, Location, Problem
@@ -34,7 +35,7 @@ class RunWindow:
                 if request.content_type == MULTIPART:
                     request.POST = files_receive(request, intake)  # type: ignore[assignment]
                 _check_csrf(request)
-                dry_run = request.POST.get("do") == "dry-run"
+                dry_run = bool(request.POST.get("dry_run"))
                 return execution_start(plan=self._plan, actor=actor, dry_run=dry_run, uploads=intake.received)
         except InvalidDefinition as error:
             self._problems = error.problems

@@ -17,7 +17,7 @@ from executions.models import Plan, PlanStep
 from executions.reports import in_zone
 from executions.run_window import RunWindow
 from executions.services import plan_change
-from executions.uploads import upload_needs
+from executions.upload_needs import upload_needs
 from jobs.admin import ValuesField
 from projects.admin.base import PROJECT_FILTER, GatedInline, actor_of
 from projects.admin.defined import DefinedAdmin

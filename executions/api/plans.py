@@ -20,7 +20,8 @@ from executions.memory import Remembered, remembered_reset, remembered_show
 from executions.models import Plan
 from executions.multipart import MULTIPART, files_receive
 from executions.reports import execution_report
-from executions.uploads import intake_for, upload_needs
+from executions.upload_needs import upload_needs
+from executions.uploads import intake_for
 from projects.api.base import Definitions, describes
 from projects.api.plumbing import JsonParser
 from projects.api.schema import shape

@@ -11,7 +11,7 @@ from executions.memory import remembered_reset, remembered_show
 from executions.models import Execution, Plan, Schedule
 from executions.run_window import RunWindow
 from executions.services import plan_change
-from executions.uploads import upload_needs
+from executions.upload_needs import upload_needs
 from projects.editing import Conflict
 from projects.models import Role
 from projects.pages.base import Action, ProjectPage

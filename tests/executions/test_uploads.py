@@ -186,7 +186,7 @@ def test_a_manual_run_asks_for_the_files(desk, sqlite, face):
     assert "needs an upload" in browser.post(window, token | {"labs": ""}).text
     assert (Execution.objects.count(), desk.on_disk()) == (0, [])
 
-    for button in ({"do": "dry-run"}, {}):
+    for button in ({"dry_run": "Dry run"}, {}):
         assert browser.post(window, token | button | {"labs": named()}).status_code == 302
     assert list(Execution.objects.values_list("dry_run", "status")) == [(False, "succeeded"), (True, "succeeded")]
     assert sqlite.rows(table="two") == [(1,), (2,)]
