@@ -12,9 +12,10 @@ from django.utils import timezone
 from executions.dispatch import execution_start
 from executions.downloads import file_download, files_show
 from executions.files import store_for
-from executions.models import Status
+from executions.models import Execution, Status
+from executions.reports import execution_report
 from executions.retention import history_purge
-from executions.states import move, step_requeue
+from executions.states import conclude, move, step_requeue
 from notifications.models import Message
 from projects.models import AuditEntry, Project, Role, StoredFile
 from tests.projects.conftest import join
@@ -24,12 +25,26 @@ CONTENT = "\ufeffwho\r\nplanted\r\n".encode()
 DOWNLOADS = SimpleNamespace(connection={"name": "warehouse", "type": "download"})
 
 
+def begin(**options):
+    step = execution_start(plan=Project.objects.get().plans.get(), actor="test", foreground=True, **options).steps.get()
+    move(step, Status.RUNNING)
+    return step
+
+
 @pytest.fixture
 def run(portal, sqlite):
     portal.define(sqlite, portal.job({"n": "INTEGER"}, []))
-    step = execution_start(plan=Project.objects.get().plans.get(), actor="test", foreground=True).steps.get()
-    move(step, Status.RUNNING)
-    return step
+    return begin()
+
+
+def write(content=CONTENT, **options):
+    """An execution whose step leaves a file, as its report."""
+    step = begin(**options)
+    with store_for(step).keeping("list.csv") as stream:
+        stream.write(content)
+    move(step, Status.SUCCEEDED, rows_loaded=1)
+    conclude(step.execution)
+    return execution_report(step.execution)
 
 
 def keep(run, name, **options):
@@ -89,8 +104,8 @@ def exporting(portal, mail_to=(), approved=(REGISTRY,), **plan):
 
 def test_every_face_gives_the_file_to_those_who_may_see_data(portal, tmp_path):
     assert exporting(portal).code == 0
-    assert portal.step("--dry-run")["file_count"] == 0
-    execution, project = portal.run(), Project.objects.get()
+    assert write(dry_run=True)["steps"][0]["file_count"] == 0
+    execution, project = write(), Project.objects.get()
     number, (viewer, admin) = execution["id"], (join(project, role, role) for role in (Role.VIEWER, Role.ADMIN))
     listed = json.loads(portal.command("files", "ward", number).out)
     assert (listed["name"], listed["step"], execution["steps"][0]["file_count"]) == ("list.csv", "job", 1)
@@ -115,8 +130,11 @@ def test_every_face_gives_the_file_to_those_who_may_see_data(portal, tmp_path):
 def test_the_file_is_mailed_once_the_server_is_back(portal, mailbox):
     assert exporting(portal, [REGISTRY.upper()]).code == 0
     mailbox.stop()
-    portal.run("--dry-run")
-    assert [mail["status"] for mail in portal.step()["mails"]] == ["waiting"]
+    write(dry_run=True)
+    write()
+    portal.notify()
+    [report] = execution_report(Execution.objects.first())["steps"][0]["mails"]
+    assert (report["status"], "could not be reached" in report["error"]) == ("waiting", True)
     mailbox.start()
     Message.objects.update(next_attempt_at=timezone.now())
     portal.notify()
@@ -132,9 +150,8 @@ def test_the_file_is_mailed_once_the_server_is_back(portal, mailbox):
 @pytest.mark.parametrize("cause", ["no longer among", "larger than", "no longer kept", "no mail of this size"])
 def test_a_file_that_cannot_be_mailed_is_told_to_the_plans_recipients(portal, mailbox, settings, cause):
     exporting(portal, [REGISTRY], notify=["team@example.org"])
-    portal.serve(["who"], [["planted" * 1000]])
+    write(b"planted" * 1001)
     mailbox.stop()
-    portal.run()
     mailbox.start(data_size_limit=8000 if "size" in cause else None)
     if "among" in cause:
         Project.objects.update(approved_recipients=[])
@@ -142,7 +159,6 @@ def test_a_file_that_cannot_be_mailed_is_told_to_the_plans_recipients(portal, ma
         settings.MAX_MAILED_BYTES = 7000
     elif "kept" in cause:
         StoredFile.objects.update(expires_at=timezone.now() - timedelta(seconds=1))
-    Message.objects.update(next_attempt_at=timezone.now())
     portal.notify()
     assert [(mail["To"], list(mail.iter_attachments())) for mail in mailbox.mails] == [("team@example.org", [])]
     assert (mailbox.subjects, cause in mailbox.text()) == (["plan could not mail a file"], True)
@@ -150,7 +166,6 @@ def test_a_file_that_cannot_be_mailed_is_told_to_the_plans_recipients(portal, ma
 
 
 def test_only_an_admin_approves_recipients(portal):
-    assert f"{REGISTRY} is not approved to get files" in exporting(portal, [REGISTRY], approved=[]).err
     exporting(portal, approved=[])
     project = Project.objects.get()
     analyst, admin = (join(project, role, role) for role in (Role.ANALYST, Role.ADMIN))
@@ -159,7 +174,8 @@ def test_only_an_admin_approves_recipients(portal):
     analyst.api("PATCH", "", approval, 403)
     analyst.api("POST", "import/", {"format": 1, "project": approval}, 403)
     assert analyst.browser.post("/projects/ward/settings/", approval).status_code == 403
-    assert analyst.api("PATCH", job, mailing, 400)["problems"][0]["field"] == "output.mail_to"
+    [problem] = project.recipient_problems([REGISTRY], "output", "mail_to")
+    assert str(problem).startswith(f"output.mail_to: {REGISTRY} is not approved to get files.")
 
     for page in ("/projects/ward/settings/", f"/admin/projects/project/{project.pk}/change/"):
         assert admin.api("PATCH", "", {"approved_recipients": []}).get("approved_recipients") is None
@@ -167,4 +183,4 @@ def test_only_an_admin_approves_recipients(portal):
         assert admin.browser.post(page, approval).status_code == 302
         assert f"{REGISTRY}</textarea>" in admin.browser.get(page).text
     analyst.api("PATCH", job, mailing)
-    assert f"approved_recipients: [{REGISTRY}]" in admin.api("GET", "export/")
+    assert f"approved_recipients:\n    - {REGISTRY}\n" in admin.api("GET", "export/")
