@@ -13,6 +13,7 @@ usage: etlportal COMMAND [--help]
   import-labkey FILE       make jobs and a plan from a LabKey ETL
   run PROJECT PLAN         run a plan in the foreground
   details PROJECT NUMBER   print an execution's rejects, and what servers said
+  files PROJECT NUMBER     list an execution's files, or save one
   serve                    run the site, a worker and beat on this machine
   web                      serve the site alone
   worker                   run queued executions

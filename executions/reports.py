@@ -27,6 +27,17 @@ class Cause(TypedDict):
     rows: int
 
 
+class TransformReport(TypedDict):
+    """Only a dry run takes `seconds`, as it runs each transform apart from the others."""
+
+    label: str
+    kind: str
+    name: str
+    rows_in: int
+    rows_out: int
+    seconds: float | None
+
+
 class Mail(TypedDict):
     recipient: str
     status: str
@@ -63,6 +74,7 @@ class StepReport(Times):
     output_count: int
     found_no_work: bool
     seconds_by_part: dict[str, float]
+    transforms: list[TransformReport]
     causes: list[Cause]
     warnings: list[str]
     file_count: int
@@ -131,6 +143,14 @@ def step_notes(step: StepRun) -> list[str]:
     return [note for note in notes if note]
 
 
+def transforms_in_words(step: StepRun) -> list[str]:
+    return [
+        f"Transform {each['label']} ({each['name'] or each['kind']}): {each['rows_in']:,} in, {each['rows_out']:,} out"
+        + ("" if each["seconds"] is None else f", {each['seconds']:.3f} s")
+        for each in step.transforms
+    ]
+
+
 def mails_in_words(step: StepRun) -> dict[str, str]:
     """What has become of each mail with its file, and that mail's status."""
     words = {"sent": "Mailed to", "waiting": "Waiting to be mailed to", "failed": "Not mailed to"}
@@ -154,7 +174,7 @@ def counts_in_words(step: StepRun, loaded: str = "loaded", separator: str = ", "
     told: dict[str, int | None]
     if step.kind == StepKind.JOB:
         told = {"read": step.rows_read, loaded: step.rows_loaded, "rejected": step.rows_rejected}
-        told |= {"unchanged": step.rows_unchanged or None}
+        told |= {"filtered": step.rows_filtered or None, "unchanged": step.rows_unchanged or None}
     else:
         told = {"inserted": step.rows_inserted, "modified": step.rows_modified, "deleted": step.rows_deleted or None}
         told |= {"affected": step.rows_affected}

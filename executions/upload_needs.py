@@ -35,7 +35,10 @@ class UploadNeed:
 def upload_needs(frozen: FrozenPlan) -> dict[str, UploadNeed]:
     needs: dict[str, UploadNeed] = {}
     for step in frozen.plan.steps:
-        for reading in [frozen.jobs[step.job]] if isinstance(step, JobStep) else []:
+        if not isinstance(step, JobStep):
+            continue
+        job = frozen.jobs[step.job]
+        for reading in (job, *frozen.library.readings(job.transforms)):
             if reading.file and reading.file.id:
                 need = needs.setdefault(reading.file.id, UploadNeed(reading.file.id))
                 need.steps += [] if step.label in need.steps else [step.label]

@@ -14,7 +14,7 @@ from executions.files import offered_files
 from executions.models import Execution, Status, StepRun
 from executions.queue import claim, startable
 from executions.recovery import execution_recover
-from executions.reports import counts_in_words, execution_notes, step_notes
+from executions.reports import counts_in_words, execution_notes, step_notes, transforms_in_words
 from executions.runner import execution_advance
 from projects.editing import Conflict
 
@@ -86,7 +86,7 @@ def summary(execution: Execution) -> str:
         line = f"{step.name}: {_in_words(step.status)}"
         if counts := counts_in_words(step, "would be loaded" if execution.dry_run else "loaded"):
             line += f" ({counts})"
-        lines += [line, *(f"    {note}" for note in step_notes(step))]
+        lines += [line, *(f"    {note}" for note in [*transforms_in_words(step), *step_notes(step)])]
     ending = " This was a dry run: nothing was written." if execution.dry_run else ""
     lines.append(f"{execution}: {_in_words(execution.status)}, in {execution.seconds or 0:.1f} s.{ending}")
     for definition in execution.frozen().connections.values():

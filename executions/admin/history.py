@@ -9,12 +9,13 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
 from executions.admin.display import as_lines, object_route, queued_message
+from executions.detail_rows import columns_of, rows_to_show
 from executions.details import details_show, details_title
 from executions.dispatch import execution_rerun, execution_stop
 from executions.downloads import download_response, files_show
 from executions.files import offered_files
 from executions.models import Execution, StepRun
-from executions.reports import counts_in_words, execution_notes, step_notes
+from executions.reports import counts_in_words, execution_notes, step_notes, transforms_in_words
 from projects.admin.base import PROJECT_FILTER, GatedInline, ReadOnly, RecordAdmin, actor_of
 from projects.encryption import WrongKey
 
@@ -51,7 +52,7 @@ class StepRunInline(ReadOnly, GatedInline):
         return counts_in_words(step) or "-"
 
     def notes(self, step: StepRun) -> str:
-        notes = as_lines(step_notes(step))
+        notes = as_lines([*transforms_in_words(step), *step_notes(step)])
         if not step.details_id:
             return notes
         url = reverse("admin:executions_step_details", args=[step.pk])
@@ -146,9 +147,10 @@ class ExecutionAdmin(RecordAdmin):
         context: dict[str, Any] = {"title": f"{details_title(step)} of {step.name}", "step": step}
         try:
             if details := details_show(run=step, actor=actor_of(request)):
-                page = Paginator(details.rejects, 100).get_page(request.GET.get("page"))
-                # A template cannot ask a dictionary for its values if a column is named "values".
-                rejects = [{**reject, "cells": list(reject["values"].values())} for reject in page]
+                shows_flagged, kept = rows_to_show(details, request)
+                page, names = Paginator(kept, 100).get_page(request.GET.get("page")), columns_of(kept)
+                rejects = [{**reject, "cells": list(map(reject["values"].get, names))} for reject in page]
+                context |= {"shows_flagged": shows_flagged, "names": names}
                 context |= {"details": details, "page": page, "rejects": rejects, "outputs": details.outputs.items()}
         except WrongKey as error:
             context["unreadable"] = str(error)

@@ -44,7 +44,7 @@ class ReasonBody(TypedDict):
 
 class RejectBody(TypedDict):
     step: str
-    row: int
+    row: int | None
     record: str | None
     reasons: list[ReasonBody]
     values: dict[str, str | None]
@@ -105,6 +105,12 @@ class Executions(Listed):
         """They can hold patient data, so the look is audited."""
         return self._page([{"step": name, **reject} for name, each in self._details() for reject in each.rejects])
 
+    @extend_schema(responses=shape("FlaggedRow", RejectBody)(many=True), filters=False)
+    @action(["get"], **_SHOWS_DATA)
+    def flagged(self, request: Request, slug: str, pk: str) -> Response:
+        """The first rows that checks have warned of, and let pass. The look is audited."""
+        return self._page([{"step": name, **row} for name, each in self._details() for row in each.flagged])
+
     @extend_schema(responses=shape("ServerMessage", MessageBody)(many=True), filters=False)
     @action(["get"], **_SHOWS_DATA)
     def messages(self, request: Request, slug: str, pk: str) -> Response:
@@ -112,13 +118,8 @@ class Executions(Listed):
 
         It can hold patient data, so the look is audited.
         """
-        return self._page(
-            [
-                {"step": name, **fields_of(d, "server_text", "notices", "outputs")}
-                for name, d in self._details()
-                if d.said
-            ]
-        )
+        said = ((name, fields_of(each, "server_text", "notices", "outputs")) for name, each in self._details())
+        return self._page([{"step": name, **fields} for name, fields in said if any(fields.values())])
 
     @extend_schema(responses=shape("File", ListedFile)(many=True), filters=False)
     @action(["get"], **_SHOWS_DATA)

@@ -11,6 +11,7 @@ from executions.definitions import FrozenPlan, PlanDefinition, origin_of
 from executions.models.outputs import RememberedValue
 from executions.models.schedules import Schedule
 from executions.scheduling.definition import ScheduleDefinition, Timetable
+from executions.upload_needs import upload_needs
 from jobs.models import Job, ParameterSet
 from jobs.models.transforming import library_for
 from projects.definition import NAME_LENGTH
@@ -123,7 +124,14 @@ class Plan(Defined):
             warnings.append(f"The schedule of {self.subject} has no time in the future, so it will never fire.")
         if self.notify and not settings.EMAIL_URL:
             warnings.append(f"No mail can be sent for {self.subject} until the portal's operator sets EMAIL_URL.")
-        return warnings + self._memory_warnings()
+        return warnings + self._upload_warnings() + self._memory_warnings()
+
+    def _upload_warnings(self) -> list[str]:
+        needs = upload_needs(self.frozen())
+        warnings = [problem.message for need in needs.values() for problem in need.problems()]
+        if needs and self.timetable():
+            warnings.append(f"A schedule brings no upload, so each scheduled run of {self.subject} will fail.")
+        return warnings
 
     def _memory_warnings(self) -> list[str]:
         if not (unset := self._unset_memories()):

@@ -1,3 +1,4 @@
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
 from executions.batches import why_turned_away
+from executions.detail_rows import columns_of, rows_to_show
 from executions.details import details_show, details_title
 from executions.dispatch import execution_rerun, execution_stop, overtaking
 from executions.downloads import download_response, files_show
@@ -64,6 +66,10 @@ class StepView:
     causes: dict[str, int]
     mails: dict[str, str]
 
+    @property
+    def has_flags(self) -> bool:
+        return any(re.match(r"[\d,]+ flagged: ", warning) for warning in self.run.warnings)
+
 
 class Report(ProjectPage):
     queryset = Execution.objects.all()
@@ -112,7 +118,8 @@ class Report(ProjectPage):
         return {
             "steps": steps,
             "totals": {
-                name: sum(getattr(run, f"rows_{name}") for run in runs) for name in ("read", "loaded", "rejected")
+                name: sum(getattr(run, f"rows_{name}") for run in runs)
+                for name in ("read", "loaded", "rejected", "filtered")
             },
             "elapsed": elapsed if execution.started_at else None,
             "notes": execution_notes(execution),
@@ -149,21 +156,22 @@ class Rejects(ProjectPage):
             details = details_show(run=step, actor=self.actor)
         except WrongKey as error:
             return {"step": step, "unreadable": str(error)}
+        shows_flagged, kept = rows_to_show(details, self.request)
+        names = columns_of(kept)
         cause, rejects = self.request.GET.get("cause"), []
-        for reject in details.rejects if details else []:
+        for reject in kept:
             reasons = [Reason(**reason) for reason in reject["reasons"]]
             if not cause or cause in map(str, reasons):
                 faulty = {reason.column for reason in reasons}
                 with_values = [(reason, reject["values"].get(reason.column)) for reason in reasons]
-                rejects.append(
-                    (reject, with_values, [(text, name in faulty) for name, text in reject["values"].items()])
-                )
+                rejects.append((reject, with_values, [(reject["values"].get(name), name in faulty) for name in names]))
         return {
             **Paging.of(self.request, 50).cut(rejects),
             "step": step,
             "details": details,
             "outputs": details and list(details.outputs.items()),
-            "names": list(details.rejects[0]["values"]) if details and details.rejects else [],
+            "names": names,
+            "shows_flagged": shows_flagged,
             "causes": causes_of(step),
         }
 

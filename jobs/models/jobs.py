@@ -74,7 +74,8 @@ class Job(Transforming):
             return foreign
         job, source, target = self.definition(), self.source.definition(), self.target.definition()
         library = library_for(self.project, job.transforms)
-        return super().problems() + job_problems(job, source, target, library)
+        unapproved = self.project.recipient_problems(job.output.mail_to if job.output else [], "output", "mail_to")
+        return super().problems() + job_problems(job, source, target, library) + unapproved
 
     def references(self) -> dict[Location, Defined]:
         return {("source",): self.source, ("target",): self.target, **self.used()}

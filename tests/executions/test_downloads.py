@@ -166,6 +166,7 @@ def test_a_file_that_cannot_be_mailed_is_told_to_the_plans_recipients(portal, ma
 
 
 def test_only_an_admin_approves_recipients(portal):
+    assert f"{REGISTRY} is not approved to get files" in exporting(portal, [REGISTRY], approved=[]).err
     exporting(portal, approved=[])
     project = Project.objects.get()
     analyst, admin = (join(project, role, role) for role in (Role.ANALYST, Role.ADMIN))
@@ -174,8 +175,7 @@ def test_only_an_admin_approves_recipients(portal):
     analyst.api("PATCH", "", approval, 403)
     analyst.api("POST", "import/", {"format": 1, "project": approval}, 403)
     assert analyst.browser.post("/projects/ward/settings/", approval).status_code == 403
-    [problem] = project.recipient_problems([REGISTRY], "output", "mail_to")
-    assert str(problem).startswith(f"output.mail_to: {REGISTRY} is not approved to get files.")
+    assert analyst.api("PATCH", job, mailing, 400)["problems"][0]["field"] == "output.mail_to"
 
     for page in ("/projects/ward/settings/", f"/admin/projects/project/{project.pk}/change/"):
         assert admin.api("PATCH", "", {"approved_recipients": []}).get("approved_recipients") is None

@@ -95,12 +95,22 @@ def test_what_cannot_work_is_refused_before_anything_runs(portal, desk, sqlite, 
 
 
 def test_a_schedule_has_no_upload_and_fails_at_once(portal, desk, sqlite):
-    portal.define(sqlite, reading("one"), schedule={"cron": "0 30 3 * * ?"})
+    applied = portal.apply(portal.project_file(sqlite, reading("one"), schedule={"cron": "0 30 3 * * ?"}))
+    assert "A schedule brings no upload" in applied.err
     Schedule.objects.update(next_fire_at=timezone.now())
     schedules_fire()
     [execution] = desk.admin.api.all("executions/")
     assert (execution["status"], execution["steps"]) == ("failed", [])
     assert execution["error"].endswith('The step "one" needs an upload with the file ID "labs".')
+
+
+def test_a_lookup_has_an_upload_of_its_own(portal, desk, sqlite):
+    mapping = [{"column": "n", "type": "INTEGER"}, {"column": "ward"}]
+    lookup = {"kind": "lookup", "connection": "desk", "file": {"id": "wards"}, "match": ["n"], "mapping": mapping}
+    portal.define(sqlite, reading("one") | {"transforms": [lookup]})
+    assert 'needs an upload with the file ID "wards"' in portal.command("run", "ward", "plan", desk.upload()).err
+    portal.run(desk.upload(), desk.upload(b"n,ward\n1,A\n2,B\n", "wards.csv", "wards"))
+    assert sqlite.rows(table="one") == [(1, "A"), (2, "B")]
 
 
 def test_a_rerun_finds_the_upload_until_it_expires(portal, desk, sqlite):

@@ -50,7 +50,12 @@ class Command(PortalCommand):
             metavar="FILE_ID=PATH",
             help="a file for the steps that read this file ID; repeat it for more",
         )
-        parser.add_argument("--dry-run", action="store_true", help="read and convert every row, and write nothing")
+        parser.add_argument(
+            "--dry-run",
+            "--debug",
+            action="store_true",
+            help="read and convert every row, time each transform, and write nothing",
+        )
         parser.add_argument("--rerun", type=int, metavar="NUMBER", help="repeat that execution from its failed step")
         parser.add_argument("--json", action="store_true", help="print only the execution, as JSON")
 
