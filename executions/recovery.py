@@ -92,7 +92,7 @@ def _receipt(run: StepRun) -> Counts | None:
 
 
 def _ask(place: Destination | Callee) -> Counts | None:
-    who = f'The database of "{place.connection.name}"'
+    who = f'The server of "{place.connection.name}"'
     return within(SETTLE_SECONDS, lambda control: place.open(control).settle(), who)
 
 

@@ -1,0 +1,94 @@
+"""The receipts of written files, and which files the project has written.
+
+They are kept in the project's own folder: whoever collects files from a target would take them for data.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.target import Counts
+from connections.connectors.files.places.base import Stamp
+
+_LOCK_POLL_SECONDS = 0.2
+
+
+class Receipt:
+    """The load and its recovery each try to make it, and the first decides. With no counts, it says abandoned."""
+
+    def __init__(self, folder: Path, load_id: str) -> None:
+        self._path = folder / ".receipts" / load_id
+
+    def claim(self, counts: Counts | None) -> bool:
+        try:
+            _write(self._path, counts, os.link)
+        except FileExistsError:
+            return False
+        return True
+
+    def abandon(self) -> None:
+        _write(self._path, None, os.replace)
+
+    def counts(self) -> Counts | None:
+        counts: Counts | None = json.loads(self._path.read_text())
+        return counts
+
+
+class Written:
+    """The states in which the project has left one file, each with its number of rows."""
+
+    def __init__(self, folder: Path, location: str) -> None:
+        self._path = folder / ".written" / hashlib.sha256(location.encode()).hexdigest()
+
+    def rows_in(self, stamp: Stamp) -> int | None:
+        """None if the file is not as the project wrote it."""
+        return self._states().get(stamp)
+
+    def record(self, stamp: Stamp, rows: int, beside: Stamp | None = None) -> None:
+        """`beside` is the state that stays if the new file does not get into place."""
+        states = {known: n for known, n in self._states().items() if known == beside} | {stamp: rows}
+        _write(self._path, [[*known, n] for known, n in states.items()], os.replace)
+
+    def _states(self) -> dict[Stamp, int]:
+        states = json.loads(self._path.read_text()) if self._path.exists() else []
+        return {Stamp(size, modified): rows for size, modified, rows in states}
+
+    @contextmanager
+    def locked(self, control: Control) -> Iterator[None]:
+        self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        lock = FileLock(self._path.with_suffix(".lock"), timeout=_LOCK_POLL_SECONDS)
+        while not lock.is_locked:
+            control.check()
+            with suppress(Timeout):
+                lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _write(path: Path, content: Any, put_in_place: Callable[[str, Path], None]) -> None:
+    """Whole or not at all, and on the disk before it returns."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    number, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
+    try:
+        with open(number, "w") as file:
+            json.dump(content, file)
+            file.flush()
+            os.fsync(number)
+        put_in_place(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

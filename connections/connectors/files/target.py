@@ -1,0 +1,228 @@
+"""Writes a job's rows as one file, which appears whole or not at all.
+
+The file is written as a hidden draft. Its receipt is then made, and the draft renamed. So a receipt with no draft
+beside it proves the load, and recovery prevents one by taking the draft away.
+"""
+
+import posixpath
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import datetime
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped, TransientError
+from connections.connectors.base.names import TableName
+from connections.connectors.base.source import Surroundings
+from connections.connectors.base.target import (
+    Action,
+    Counts,
+    Intent,
+    Layout,
+    Load,
+    Publication,
+    Refusal,
+    Target,
+    TargetColumn,
+)
+from connections.connectors.files.ledger import Receipt, Written
+from connections.connectors.files.names import joined
+from connections.connectors.files.options import FileConnection
+from connections.connectors.files.output import FileOutput
+from connections.connectors.files.places.base import Place, Stamp, open_place
+from connections.connectors.files.writing.writer import FilePlan, TableWriter, open_writer
+
+_TIDYING_SECONDS = 5.0
+
+
+class FileTarget(Target):
+    connection: FileConnection
+
+    def __init__(self, connection: FileConnection, load: Load, surroundings: Surroundings, control: Control) -> None:
+        super().__init__(connection, load, surroundings, control)
+        self._output: FileOutput = load.delivery
+        self._path = self._output.path_at(load.as_of or datetime.now(surroundings.zone))
+        self._draft = joined(posixpath.dirname(self._path), f".etlportal-{load.id}.part")
+        self._withdrawn = f"{self._draft}.withdrawn"
+        self._receipt = Receipt(surroundings.folder, load.id)
+        self._written = Written(surroundings.folder, connection.root + self._path)
+        self._draft_decides = False
+
+    @classmethod
+    def probe(cls, connection: Any, surroundings: Surroundings, control: Control, loads: Sequence[Intent]) -> str:
+        if not connection.place_class:
+            return "Files stay in the portal, and are downloaded from a run's report."
+        with closing(open_place(connection, surroundings, control)) as place, place.doing("open the folder"):
+            may_write = place.may_write()
+        if may_write is False and loads:
+            raise StepError(f'The portal may not write to the folder of "{connection.name}".', stage="permission")
+        if may_write is None:
+            return "The login works and the folder is there. Only a run shows whether files may be written to it."
+        return f"The folder may be read{' and written to' if may_write else ', but not written to'}."
+
+    @classmethod
+    def creation(cls, table: TableName, columns: list[TargetColumn], action: Action) -> str:
+        return ""
+
+    def read_back(self, zone: str, offset: int, limit: int | None) -> Generator[Sequence[str | None], None, None]:
+        raise StepError("A written file is downloaded from its run's report.")
+
+    def prepare(self, columns: list[TargetColumn]) -> Layout:
+        with self._place() as place:
+            if place:
+                self._replaceable(place)
+        return Layout(tuple(columns), writes_unseen=True)
+
+    @contextmanager
+    def publish(self, columns: list[TargetColumn], layout: Layout, rehearsal: bool) -> Iterator[Publication]:
+        name, store = posixpath.basename(self._path), self.surroundings.store
+        with ExitStack() as stack:
+            place = stack.enter_context(self._place())
+            if place and not rehearsal:
+                stack.push(lambda failure, *_: self._tidy() if failure and not self._draft_decides else None)
+            files = stack.enter_context(ExitStack())
+            streams = []
+            if store and not rehearsal:
+                streams.append(files.enter_context(store.keeping(name)))
+            if place and not rehearsal:
+                streams.append(files.enter_context(place.writing(self._draft)))
+            plan = FilePlan(name, columns, self._output, self.surroundings.zone)
+            writer = files.enter_context(closing(open_writer(_Copies(streams), plan)))
+
+            def complete() -> int:
+                files.close()
+                old = self._replaceable(place, writer.rows_written) if place else None
+                return (old and self._written.rows_in(old)) or 0
+
+            yield _FilePublication(writer, complete, lambda counts: None if rehearsal else self._commit(place, counts))
+
+    def settle(self) -> Counts | None:
+        if not self._receipt.claim(None) and self._receipt.counts() is not None:
+            with self._place() as place:
+                if place and self._withdraw(place):
+                    self._receipt.abandon()
+        if (counts := self._receipt.counts()) is None:
+            self._tidy()
+        return counts
+
+    def delete_table(self) -> bool:
+        with self._place() as place:
+            if not (place and self._replaceable(place)):
+                return False
+            with place.doing("delete the file", self._path):
+                place.remove(self._path)
+        return True
+
+    @contextmanager
+    def _place(self) -> Iterator[Place | None]:
+        if not self.connection.place_class:
+            yield None
+            return
+        with closing(open_place(self.connection, self.surroundings, self.control)) as place:
+            yield place
+
+    def _replaceable(self, place: Place, new_rows: int | None = None) -> Stamp | None:
+        """The file that has the name now, if any. Raises if it must not be replaced."""
+        with place.doing("look for the file", self._path):
+            found = place.entry(self._path)
+        if found is None:
+            return None
+        there = f'"{self.connection.name}" has'
+        if found.kind != "file":
+            raise Safeguard(f"{there} a folder or a link under the file's name. Choose another name.")
+        rows = self._written.rows_in(found.stamp)
+        if rows is None and not self.load.adopt_table:
+            raise Safeguard(
+                f"{there} a file of this name, which this project did not write or which was changed since. "
+                "Choose another name or, to overwrite it, set adopt_table: true on the job."
+            )
+        if new_rows == 0 and (found.stamp.size if rows is None else rows) and not self.load.allow_empty:
+            raise Safeguard(
+                "There are no rows to write, and a file that has some would be replaced. "
+                "If that is right, set allow_empty: true on the parameter set."
+            )
+        return found.stamp
+
+    def _commit(self, place: Place | None, counts: Counts) -> None:
+        if place is None:
+            self._claim(counts)
+            return
+        rows = counts["rows_loaded"]
+        with self._written.locked(self.control):
+            old = self._replaceable(place, rows)
+            with place.doing("write the file", self._path):
+                draft = place.entry(self._draft)
+            if draft is None:
+                raise TransientError("The file was taken away while it was written.")
+            self._written.record(draft.stamp, rows, beside=old)
+            self._claim(counts)
+            self._draft_decides = True
+            try:
+                with place.doing("put the file in place", self._path):
+                    (place.replace if old else place.move)(self._draft, self._path)
+            except (TransientError, Stopped):
+                raise OutcomeUnknown(f'"{self.connection.name}" was lost while the file was put in place.') from None
+            except StepError:
+                self._receipt.abandon()
+                self._draft_decides = False
+                raise
+            # Some servers rename by copying, which gives the file another time.
+            with suppress(OSError, StepError, Stopped):
+                placed = place.entry(self._path)
+                if placed and placed.stamp != draft.stamp and placed.stamp.size == draft.stamp.size:
+                    self._written.record(placed.stamp, rows)
+
+    def _claim(self, counts: Counts) -> None:
+        if not self._receipt.claim(counts):
+            raise Safeguard("The step was given up as lost before it could put its file in place.")
+
+    def _withdraw(self, place: Place) -> bool:
+        """By renaming, so that a second recovery can tell a draft that was withdrawn from one that was published."""
+        with place.doing("look for the unfinished file", self._draft):
+            with suppress(FileNotFoundError, FileExistsError):
+                if place.entry(self._draft):
+                    place.move(self._draft, self._withdrawn)
+            return place.entry(self._withdrawn) is not None
+
+    def _tidy(self) -> None:
+        """Over a line of its own, as the step's may be cut."""
+        if not self.connection.place_class:
+            return
+        connection: Any = self.connection.impatient(_TIDYING_SECONDS)
+        with suppress(StepError), closing(open_place(connection, self.surroundings, Control())) as place:
+            for path in (self._draft, self._withdrawn):
+                with suppress(OSError):
+                    place.remove(path)
+
+
+class _Copies:
+    def __init__(self, streams: list[BinaryIO]) -> None:
+        self._streams = streams
+
+    def write(self, data: bytes) -> int:
+        for stream in self._streams:
+            stream.write(data)
+        return len(data)
+
+
+class _FilePublication(Publication):
+    def __init__(self, writer: TableWriter, complete: Callable[[], int], commit: Callable[[Counts], None]) -> None:
+        self._writer, self._complete, self._commit = writer, complete, commit
+
+    def remove(self, keys: pa.Table) -> None:
+        raise StepError("A file is always written whole.")
+
+    def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
+        refusals = self._writer.write(data)
+        self.rows_written = self._writer.rows_written
+        return refusals
+
+    def complete(self) -> None:
+        self._writer.finish()
+        self.warnings = self._writer.warnings
+        self.rows_replaced = self._complete()
+
+    def commit(self, counts: Counts) -> None:
+        self._commit(counts)
