@@ -219,6 +219,8 @@ def _finish(
     connection: Connection, files: list[ReadFile], warn: Callable[[str], None], control: Control
 ) -> list[ReadFile]:
     definition = usable_definition(connection).impatient(_PATIENCE_SECONDS)
+    if not (isinstance(definition, FileConnection) and definition.place_class):  # it has since got another type
+        return []
     with closing(connection.kind.source_class(definition, connection.surroundings, control, warn)) as source:
         left: list[ReadFile] = source.finish(files)
     return left

@@ -1,16 +1,19 @@
 """One try of a step that runs a job."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from django.db import close_old_connections
 
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import StepError, Stopped
+from connections.connectors.base.errors import Safeguard, Skipped, StepError, Stopped
+from connections.connectors.base.target import Action
 from connections.diagnosis import connection_note
 from executions import leases
 from executions.attempts.base import Attempt
 from executions.details import Details, details_keep
+from executions.follow_ups import FollowUps, follow_ups_finish
 from executions.models import Exposure, StepRun
 from executions.states import status_of_load
 from executions.steps import destination_of, step_of
@@ -28,7 +31,24 @@ class JobAttempt(Attempt):
         self._report = Report()
 
     def _work(self) -> None:
-        run_step(self._mapped_step(), self._control, self._report, self._before_commit, self._before_lasting_write)
+        step = step_of(self._run, self._frozen)
+        step = replace(step, loaded=self._follow_ups.begin(self._report.warn, self._control))
+        try:
+            run_step(self._mapped(step), self._control, self._report, self._before_commit, self._before_lasting_write)
+        except Skipped as skipped:
+            self._refuse_to_skip_emptying(skipped)
+            raise
+
+    @cached_property
+    def _follow_ups(self) -> FollowUps:
+        return FollowUps(self._run, self._frozen)
+
+    def _refuse_to_skip_emptying(self, skipped: Skipped) -> None:
+        effects = list(self._frozen.effects().items())
+        (_, own), *later = effects[self._run.position :]
+        adding = [name for name, each in later if each.place == own.place and each.action is Action.KEEP]
+        if adding and own.action and own.action.empties_table:
+            raise Safeguard(f'{skipped} The table was not emptied, so "{adding[0]}" would add its rows a second time.')
 
     def _activity(self) -> str:
         return f"{self._report.phase} ({self._report.rows_read:,} read)"
@@ -49,13 +69,13 @@ class JobAttempt(Attempt):
 
     def _succeed(self) -> None:
         self._finish(status_of_load(self._report.counts))
+        follow_ups_finish(self._run)
 
     @property
     def _times(self) -> dict[str, Any]:
         return {"seconds_by_part": {part: round(seconds, 3) for part, seconds in self._report.seconds.items()}}
 
-    def _mapped_step(self) -> Step:
-        step = step_of(self._run, self._frozen)
+    def _mapped(self, step: Step) -> Step:
         if step.job.mapping:
             return step
         mapping, has_seen_rows = suggest_mapping(step, self._control, self._report)
@@ -89,6 +109,7 @@ class JobAttempt(Attempt):
         close_old_connections()
         # First, so that a crash cannot leave a loaded table without its rejects.
         self._keep_report()
+        self._follow_ups.keep(self._report.follow_up)
         self._hold_lease()
 
     def _keep_report(self, server_text: str = "") -> None:

@@ -124,7 +124,7 @@ class Finder:
             message = f"{files_are(len(busy))} still being written, and left for next time."
         if self._selection.skips_without_files:
             return Skipped(message)
-        advice = " If that is to be expected, set if_no_file: skip."
+        advice = " If that is to be expected, set if_no_file: skip." if self._selection.if_no_file == "auto" else ""
         return TransientError(message + advice, detail="\n".join(sorted(busy) or self._patterns))
 
     def _as_files(self, found: dict[str, Entry]) -> list[PlacedFile]:

@@ -26,14 +26,15 @@ class FileSource(Source):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._stack = ExitStack()
-        self._adds_rows = False
+        self._is_lookup, self._adds_rows = True, False
         self._loaded: list[ReadFile] = []
         self._reading: tuple[FileSelection, FileReader] | None = None
         self._placed: list[PlacedFile] = []
         self._with_rejects: set[File] = set()
 
     def take_up(self, *, adds_rows: bool, loaded: Sequence[Any]) -> None:
-        self._adds_rows, self._loaded = adds_rows, [ReadFile(*each) for each in loaded]
+        self._is_lookup, self._adds_rows = False, adds_rows
+        self._loaded = [ReadFile(*each) for each in loaded]
 
     def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
         reader = self._reader(query, runs)
@@ -86,9 +87,8 @@ class FileSource(Source):
         ] or None
 
     def finish(self, follow_up: Sequence[Any]) -> list[ReadFile]:
-        place, files = self._place, [ReadFile(*each) for each in follow_up]
-        # What lies under that name in another folder is not what was read.
-        return [file for file in files if file.root == self.connection.root and not dispose(place, file, self.warn)]
+        files = [ReadFile(*each) for each in follow_up]
+        return [file for file in files if not dispose(self._place, file, self.warn)]
 
     def close(self) -> None:
         self._stack.close()
@@ -111,10 +111,11 @@ class FileSource(Source):
         return self._reading[1]
 
     def _finder(self, selection: FileSelection, runs: Sequence[Values]) -> Finder:
-        root = self.connection.root
+        if self._is_lookup:  # the job has rows that need it, so there is work to do
+            selection = selection.model_copy(update={"if_no_file": "fail"})
         # A step that replaces rows with files that it keeps needs them all, every time.
         loaded = self._loaded if selection.removes_files or self._adds_rows else []
-        known = {(where.removeprefix(root), stamp) for where, stamp in (file.identity for file in loaded)}
+        known = {(file.path, file.stamp) for file in loaded}
         return Finder(self._place, selection, [each for run in runs for each in selection.patterns(run)], known)
 
     def _uploaded(self, file_id: str) -> Sequence[File]:

@@ -162,6 +162,12 @@ def test_no_file_is_never_read_as_no_rows(local, options, outcome):
         names(local, pattern="*.csv", **options)
 
 
+def test_a_lookup_without_its_file_never_skips_the_step(local):
+    source = FileSource(local.definition(), local.surroundings, Control(), print)
+    with closing(source), pytest.raises(TransientError, match="No file"):
+        source.describe('{"pattern": "*.csv", "if_no_file": "skip"}', [{}])
+
+
 def test_a_file_that_changes_during_the_read_fails_it(site):
     site.put("a.csv")
     with closing(Reading(site, pattern="*.csv")) as reading:
