@@ -1,0 +1,182 @@
+"""Tries a job's or a chain's transforms, saved or not, on a few rows. Nothing is loaded."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from connections.connectors.base.control import Control, within
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.options import ConnectionDefinition
+from connections.connectors.base.source import QueryShape, Values
+from connections.connectors.registry import inspect_query
+from connections.models import Connection
+from connections.services import usable_definition
+from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from jobs.engine.job_parameters import transforms_shape, values_for
+from jobs.engine.outline import Outline, outline_of
+from jobs.engine.parameters import known_values, resolve_given
+from jobs.engine.transforms.chains import ChainDefinition
+from jobs.engine.transforms.library import JobRecipe, Library, Recipe
+from jobs.engine.transforms.saved_tests import SavedTest
+from jobs.libraries import ready_to_run
+from jobs.models import Chain, Job
+from jobs.models.transforming import library_for
+from jobs.previews import MAX_ROWS, PREVIEW_SECONDS, preview_surroundings
+from projects.audit import audit_record
+from projects.models import Project
+
+if TYPE_CHECKING:
+    from jobs.engine.flow.opening import Occasion
+    from jobs.engine.trials import Trial
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Tried:
+    """`subject` names it in the audit trail. The first parameter set gives the values that a trial lacks."""
+
+    project: Project
+    subject: str
+    recipe: Recipe
+    parameter_sets: Sequence[ParameterSetDefinition] = ()
+
+    @classmethod
+    def of(cls, project: Project, definition: JobDefinition | ChainDefinition) -> "Tried":
+        if isinstance(definition, ChainDefinition):
+            return cls(project, f'the chain "{definition.name}"', definition)
+        return cls(project, f'the job "{definition.name}"', definition.recipe, definition.parameter_sets)
+
+    @property
+    def library(self) -> Library:
+        return library_for(self.project, self.recipe.transforms)
+
+    @property
+    def now(self) -> datetime:
+        return datetime.now(ZoneInfo(self.project.time_zone))
+
+    def values(self, given: Mapping[str, Any], needed: Sequence[QueryShape], *optional: QueryShape) -> Values:
+        names = dict.fromkeys(name for each in needed for name in each.parameters)
+        known = (name for each in (*needed, *optional) for name in each.parameters + each.optional_parameters)
+        shape = QueryShape((), tuple(names), tuple(known))
+        stored = values_for(shape, known_values(self.parameter_sets[:1], self.now))
+        return resolve_given({**stored, **given}, shape, self.now)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Of a saved test, which passed if nothing differs. It has no `trial` if it could not start, or ran out of time."""
+
+    name: str
+    differences: list[str]
+    trial: "Trial | None" = None
+
+
+def transforms_outline(*, tried: Tried) -> Outline:
+    return outline_of(tried.recipe, tried.library, known_values(tried.parameter_sets, tried.now))
+
+
+def transforms_preview(
+    *, tried: Tried, source: Connection, text: str, parameters: Mapping[str, Any], actor: str, limit: int = 50
+) -> "Trial":
+    """On the first rows that the source gives for the text. The look is audited.
+
+    Raises `StepError` if it cannot start or runs out of time. A later failure is the trial's `error`.
+    """
+    from jobs.engine.feeds import SourceFeed
+    from jobs.engine.trials import try_out
+
+    if not source.kind.source:
+        raise StepError(f'"{source.name}" is of type {source.type}, which is not a source.')
+    if not 1 <= limit <= MAX_ROWS:
+        raise StepError(f"A preview has 1 to {MAX_ROWS:,} rows.")
+    connection, library = _impatient(source), _ready(tried)
+    own, more = inspect_query(text, connection), transforms_shape(tried.recipe.transforms, library)
+    values = tried.values(parameters, [own, more])
+
+    def work(occasion: "Occasion") -> "Trial":
+        warnings: list[str] = []
+
+        def opened() -> closing[SourceFeed]:
+            runs = [values_for(own, values)]
+            return closing(SourceFeed(connection, text, runs, occasion.surroundings, occasion.control, warnings.append))
+
+        recipe = tried.recipe
+        if not recipe.mapping:
+            with opened() as feed:
+                recipe = JobRecipe(feed.suggest()[0], recipe.transforms)
+        with opened() as feed:
+            trial = try_out(recipe, feed, limit, occasion)
+        for warning in warnings:
+            trial.report.warn(warning)
+        return trial
+
+    read = [source.name, *(each.connection for each in library.readings(tried.recipe.transforms))]
+    _audit(tried, actor, "previewed the transforms of", read)
+    return _in_time(work, tried, library, values_for(more, values))
+
+
+def saved_test_try(*, tried: Tried, test: SavedTest, actor: str) -> Verdict:
+    """A lookup that the test has no rows for reads its connection, and that look is audited."""
+    from jobs.engine.feeds import WrittenFeed
+    from jobs.engine.trials import try_saved
+
+    def work(occasion: "Occasion") -> Verdict:
+        recipe = tried.recipe
+        if not recipe.mapping:
+            recipe = JobRecipe(WrittenFeed(test.input).suggest()[0], recipe.transforms)
+        trial, differences = try_saved(recipe, test, occasion)
+        return Verdict(test.name, differences, trial)
+
+    try:
+        library, transforms = _ready(tried), tried.recipe.transforms
+        read = [each.connection for each in library.readings(transforms) if each.name not in test.lookups]
+        # The query of a lookup that does not run needs no values.
+        running = replace(library, connections={n: each for n, each in library.connections.items() if n in read})
+        values = tried.values(
+            test.parameters, [transforms_shape(transforms, running)], transforms_shape(transforms, library)
+        )
+        if read:
+            _audit(tried, actor, "ran a test of", read)
+        return _in_time(work, tried, library, values)
+    except StepError as error:
+        return Verdict(test.name, [str(error)])
+
+
+def saved_tests_run(*, defined: Job | Chain, actor: str) -> list[Verdict]:
+    """The differences quote the tests' values, so the look is audited."""
+    definition = defined.definition()
+    tried = Tried.of(defined.project, definition)
+    if definition.tests:
+        _audit(tried, actor, "ran the tests of", [])
+    return [saved_test_try(tried=tried, test=test, actor=actor) for test in definition.tests]
+
+
+def _impatient(connection: Connection) -> ConnectionDefinition:
+    return usable_definition(connection).impatient(PREVIEW_SECONDS)
+
+
+def _ready(tried: Tried) -> Library:
+    connections = tried.project.connections
+    return ready_to_run(
+        tried.library, tried.recipe.transforms, tried.project, lambda name: _impatient(connections.get(name=name))
+    )
+
+
+def _in_time(work: Callable[["Occasion"], T], tried: Tried, library: Library, values: Values) -> T:
+    from jobs.engine.flow.opening import Occasion
+
+    surroundings = preview_surroundings(Connection(project=tried.project))
+
+    def run(control: Control) -> T:
+        return work(Occasion(library, surroundings, tried.now, values, control, lambda _: None))
+
+    return within(PREVIEW_SECONDS, run, "The source or a transform")
+
+
+def _audit(tried: Tried, actor: str, action: str, connections: list[str]) -> None:
+    read = f"Read from: {', '.join(dict.fromkeys(connections))}." if connections else ""
+    audit_record(project=tried.project, actor=actor, action=action, subject=tried.subject, difference=read)
