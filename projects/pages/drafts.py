@@ -10,7 +10,7 @@ from projects.models import Role
 from projects.pages.base import REFUSALS, ProjectPage, problems_of
 from projects.problems import Problem
 
-_DEEPEST = 8
+_DEEPEST = 60
 
 
 class Draft(BaseModel):

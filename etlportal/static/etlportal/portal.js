@@ -36,6 +36,17 @@ on("click", "[data-fill]", (button) => {
   field.dispatchEvent(new Event("input", { bubbles: true }));
 });
 
+on("change", "[data-adds-line]", (list) => {
+  const field = document.getElementById(list.dataset.addsLine);
+  field.value = `${field.value.trimEnd()}\n${list.value}`.trim();
+  field.rows = Math.max(field.rows, field.value.split("\n").length);
+  list.value = "";
+  field.dispatchEvent(new Event("input", { bubbles: true }));
+});
+
+// Other fields depend on this one.
+on("change", "[data-redraws]", (field) => field.form.requestSubmit());
+
 on("keydown", "[data-enter]", (field, event) => {
   if (event.key !== "Enter") return;
   event.preventDefault();
@@ -60,9 +71,11 @@ document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
 
 // The answer replaces the editor, so whatever was typed or clicked meanwhile would be lost.
 let lastFocused = "";
+let unfolded = [];
 document.addEventListener("htmx:beforeSend", ({ detail }) => {
   if (detail.elt.id !== "editor") return;
   lastFocused = document.activeElement.id;
+  unfolded = [...detail.elt.querySelectorAll(".folded[open]")].map((each) => each.id);
   detail.elt.inert = true;
 });
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
@@ -80,6 +93,10 @@ for (const type of ["htmx:sendError", "htmx:responseError"]) {
     Object.assign(document.getElementById("offline"), { textContent, hidden: false }).scrollIntoView({ block: "nearest" });
   });
 }
+
+document.addEventListener("htmx:afterSwap", ({ target }) => {
+  if (target.id === "editor") for (const id of unfolded) document.getElementById(id)?.setAttribute("open", "");
+});
 
 // After a click in an editor, the first problem comes into view, and the keyboard keeps a place.
 document.addEventListener("htmx:afterSettle", ({ target }) => {

@@ -18,7 +18,7 @@ from jobs.pages.editor.values import values_of
 from jobs.pages.languages import VIEW, Language, language_named, languages_of
 from jobs.previews import Preview, query_preview, step_problem
 from jobs.typed import text_of
-from projects.pages.drafts import Editor
+from projects.pages.definition_forms.editor import FormEditor
 from projects.problems import InvalidDefinition, Problem
 
 STEPS = {"general": "General settings", "query": "Query", "mapping": "Mapping", "parameter_sets": "Parameter sets"}
@@ -34,7 +34,7 @@ def step_of(problem: Problem) -> str:
     return _STEP_OF_FIELD.get(first, first)
 
 
-class EditorStep(Editor):
+class EditorStep(FormEditor):
     queryset = Job.objects.all()
     draft_class = JobDraft
     draft: JobDraft

@@ -1,0 +1,1 @@
+"""A form for any definition, as a part of an editor's draft."""

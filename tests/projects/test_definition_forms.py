@@ -1,0 +1,97 @@
+import re
+from types import SimpleNamespace
+from urllib.parse import urlencode
+
+import pytest
+from django.core.exceptions import BadRequest
+from django.http import QueryDict
+
+from connections.connectors.files.output import FileOutput
+from connections.connectors.files.selection import FileSelection
+from connections.connectors.mongodb.query import DocumentQuery
+from connections.connectors.rest.sending import RestDelivery
+from jobs.engine.definitions import ParameterSetDefinition
+from jobs.engine.transforms.lookups import Lookup
+from jobs.engine.transforms.naming import Rename, Select
+from jobs.engine.transforms.registry import transform_kinds
+from jobs.engine.transforms.saved_tests import SavedTest
+from jobs.engine.transforms.values import ValueMap
+from projects.documents import Document
+from projects.pages.definition_forms.drawing import Look, form_of
+from projects.pages.definition_forms.editor import FormEditor
+from projects.pages.definition_forms.entered import Entered
+from projects.pages.drafts import Draft
+from projects.problems import InvalidDefinition
+from tests.pages import Form
+
+VALUES = {"a": "5", "b": 5, "c": 1.0, "d": True, "e": None, "f": "", "g": '"', "h": " 007", "i": "null", "j": "x\ny"}
+MAPPED = {"kind": "value_map", "column": "c"}
+STORED = [
+    *((kind, Document(kind.example.encode()).data) for kind in transform_kinds().values()),
+    (ValueMap, MAPPED | {"values": VALUES}),
+    (ValueMap, MAPPED | {"values": {"": None, "a\r": 1}}),
+    (ValueMap, MAPPED | {"values": {str(n): n for n in range(300)}}),
+    (FileSelection, {"names": ["a b.csv", "c.csv"], "header_row": 0, "empty_values": ["", " "], "quiet_seconds": 0.5}),
+    (FileOutput, {"name": "a.csv", "byte_order_mark": False, "separator": "tab", "sheet": "1"}),
+    (RestDelivery, {"path": "/a/$id", "body": '{\n  "a": "</textarea>"\n}', "headers": ["A: b"]}),
+    (DocumentQuery, {"collection": "c", "sort": ["-a", "b"], "snapshot": False, "limit": 2**62 + 1}),
+    (Lookup, {"kind": "lookup", "connection": "c", "request": {}, "match": ["a"]}),
+    (Lookup, {"kind": "lookup", "connection": "c", "file": {"id": "x"}, "match": ["a"], "mapping": ["a", "b"]}),
+    (ParameterSetDefinition, {"name": "a", "error_limit": None, "action": "KEEP", "values": [{"a": 1}, {"a": "1"}]}),
+    (SavedTest, {"name": "t", "input": [{"a": 1.5, "b": "007"}], "expected": [], "rejected": [1, 2]}),
+]
+
+
+class Holder(Draft):
+    form: Entered = Entered()
+
+
+def posted(html, **typed):
+    page = SimpleNamespace(get=lambda _: SimpleNamespace(status_code=200, text=html))
+    fields = Form(page, "").fields | {f"form.{name.replace('__', '.')}": text for name, text in typed.items()}
+    return Holder.posted(QueryDict(urlencode(fields))).form
+
+
+def problems_by_field(model, entered):
+    with pytest.raises(InvalidDefinition) as raised:
+        entered.parsed(model, ("at", 1))
+    html = form_of(model, entered, "form", problems=raised.value.problems, place=("at", 1))
+    return re.findall(r'name="form\.([^"]+)"[^>]*aria-invalid.*?class="problem">([^<]*)', html, re.DOTALL)
+
+
+@pytest.mark.parametrize(("model", "data"), STORED)
+@pytest.mark.parametrize("look", [Look(), Look(applies=False), None])
+def test_a_stored_definition_comes_back_unchanged(model, data, look):
+    stored = model.parse(data)
+    entered = posted(form_of(model, Entered.of(stored), "form", looks=lambda *_: look))
+    again = Entered.model_validate_json(entered.model_dump_json()).parsed(model)
+    assert again.model_dump_json() == stored.model_dump_json()
+
+
+def test_wrong_text_stays_with_its_problem():
+    entered = posted(form_of(FileSelection, Entered(), "form"), text__id="a", text__header_row="two", text__quote="x")
+    assert [name for name, _ in problems_by_field(FileSelection, entered)] == ["text.quote", "text.header_row"]
+    assert posted(form_of(FileSelection, entered, "form")) == entered
+
+
+def test_a_problem_finds_its_row_past_empty_ones():
+    rows = [Entered(), Entered(text={"column": "a"}), Entered(text={"from": "b"})]
+    entered = Entered(text={"kind": "select"}, rows={"columns": rows})
+    assert problems_by_field(Select, entered) == [("rows.columns.2.text.column", "This field is required.")]
+
+
+def test_a_key_that_is_given_twice_is_refused():
+    entered = Entered(rows={"columns": [Entered(text={"key": "a", "value": name}) for name in "bc"]})
+    with pytest.raises(InvalidDefinition, match='columns: "a" is given twice'):
+        entered.data(Rename)
+
+
+def test_rows_are_added_and_removed():
+    editor = FormEditor()
+    editor.draft = Holder(form=posted(form_of(Select, Entered(), "form"), rows__columns__0__text__column="a"))
+    editor.do_add_row("form.rows.columns")
+    editor.do_remove_row("form.rows.columns.0")
+    assert editor.draft.form.rows == {"columns": [Entered()]}
+    for path in ("", "form.rows.other", "form.text.drop", "__class__.rows.columns"):
+        with pytest.raises(BadRequest):
+            editor.do_add_row(path)
