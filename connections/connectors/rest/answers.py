@@ -87,6 +87,17 @@ class Node:
                 node = node.items[step] if -len(node.items) <= step < len(node.items) else Node()
         return node
 
+    def ends_at(self, fields: Fields) -> bool:
+        """Whether a null or an empty list is written on the way there, as opposed to a field being absent."""
+        node = self
+        for step in fields:
+            if node.is_null or (node.is_list and not node.items):
+                return True
+            if isinstance(step, str) and step not in node.fields:
+                return False
+            node = node.below((step,))
+        return node.is_null
+
     def error(self, path: AnswerPath | None, data_fields: Collection[str] = ()) -> str:
         """With no path, the usual places are tried, other than `data_fields`."""
         if path:

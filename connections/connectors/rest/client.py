@@ -13,6 +13,8 @@ from connections.connectors.rest.request import RestQuestion
 from connections.connectors.rest.templates import AddressTemplate, BodyTemplate, to_json
 
 CHECK_ADDRESS = "Check the connection's url, and the path."
+NOT_FOUND = (404, 410)
+BAD_VALUES = (400, 422)
 
 
 class RestClient(HttpClient):

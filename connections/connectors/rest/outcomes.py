@@ -9,13 +9,11 @@ from connections.connectors.base.errors import StepError
 from connections.connectors.base.http import status_text
 from connections.connectors.base.http_messages import Response
 from connections.connectors.rest.answers import Node, NotJson
-from connections.connectors.rest.client import CHECK_ADDRESS, RestClient
+from connections.connectors.rest.client import BAD_VALUES, CHECK_ADDRESS, NOT_FOUND, RestClient
 from connections.connectors.rest.paths import AnswerPath, optional_path
 from connections.connectors.rest.sending import RestDelivery
 
-NOT_FOUND = (404, 410)
-
-_BAD_DATA = (400, 409, 412, 413, 422)
+_BAD_DATA = (*BAD_VALUES, 409, 412, 413)
 _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
 

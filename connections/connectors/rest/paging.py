@@ -9,7 +9,7 @@ from connections.connectors.base.errors import StepError
 from connections.connectors.base.http import HttpError
 from connections.connectors.base.http_messages import Request
 from connections.connectors.base.source import Values
-from connections.connectors.rest.client import Asker
+from connections.connectors.rest.client import BAD_VALUES, Asker
 from connections.connectors.rest.pages import Page
 from connections.connectors.rest.paths import AnswerPath
 from connections.connectors.rest.request import RestRequest
@@ -18,8 +18,6 @@ from connections.connectors.rest.tally import Tally
 from connections.connectors.rest.templates import Unfit, Verbatim
 
 _NO_SUCH_PAGE = (404, 416)
-# These may also mean that an API will page no deeper.
-_BAD_PAGE = (400, 422)
 
 
 class Pager:
@@ -109,6 +107,7 @@ class Pager:
             position += 1 if by_page else len(page.records)
             following = self._take(position)
             if isinstance(following, HttpError):
+                # Any other refusal may mean that the API will page no deeper.
                 if following.status in _NO_SUCH_PAGE or self._tally.is_surely_last(page):
                     return
                 advice = f"That was after {self._tally.records:,} records. If they end there, set total_path."
@@ -122,7 +121,7 @@ class Pager:
             try:
                 self._fetched[position] = self._fetch(self._request_for(position))
             except HttpError as error:
-                if error.status not in (*_NO_SUCH_PAGE, *_BAD_PAGE):
+                if error.status not in (*_NO_SUCH_PAGE, *BAD_VALUES):
                     raise
                 self._fetched[position] = error
         return self._fetched[position]

@@ -10,9 +10,9 @@ from connections.connectors.base.control import Control, stoppable
 from connections.connectors.base.errors import StepError, Stopped
 from connections.connectors.base.http_messages import Request, Response
 from connections.connectors.base.target import Counts, Publication, Refusal, TargetColumn
-from connections.connectors.rest.client import CHECK_ADDRESS, RestClient
+from connections.connectors.rest.client import CHECK_ADDRESS, NOT_FOUND, RestClient
 from connections.connectors.rest.journal import FILE_NAME, Journal
-from connections.connectors.rest.outcomes import NOT_FOUND, Judge, Outcome, State, Unclear
+from connections.connectors.rest.outcomes import Judge, Outcome, State, Unclear
 from connections.connectors.rest.rows import Row, Shaper, json_values
 from connections.connectors.rest.sending import RestDelivery
 from connections.connectors.rest.templates import Unfit

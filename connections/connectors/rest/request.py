@@ -30,6 +30,8 @@ class RestQuestion(Endpoint):
     error_path: InAnswer = Field(
         "", description="Where a successful answer tells of an error. Left out: error, errors, or success being false."
     )
+    omits_empty_list: bool = Field(False, description="For an API that leaves record_path out when it has no records.")
+    optional_columns: list[Text] = Field([], max_length=1000, description="Fields that every record may lack.")
 
     @model_validator(mode="after")
     def _only_post_has_a_body(self) -> Self:
@@ -68,8 +70,6 @@ class RestRequest(RestQuestion):
     id_path: InBody = Field("", description="What tells a record from all others, such as id. Rejects are named by it.")
     allow_repeats: bool = Field(False, description="Accepts a record that an earlier page had too.")
     allow_more: bool = Field(False, description="Accepts a last page that seems to say that there are more records.")
-    omits_empty_list: bool = Field(False, description="For an API that leaves record_path out when it has no records.")
-    optional_columns: list[Text] = Field([], max_length=1000, description="Fields that every record may lack.")
     max_pages: int = Field(100_000, ge=1, le=10_000_000, description="A read that needs more pages fails.")
 
     @model_validator(mode="after")

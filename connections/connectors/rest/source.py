@@ -19,7 +19,7 @@ from connections.connectors.rest.client import Asker, probe
 from connections.connectors.rest.options import RestConnection
 from connections.connectors.rest.pages import Page
 from connections.connectors.rest.paging import Pager
-from connections.connectors.rest.request import RestRequest
+from connections.connectors.rest.request import RestQuestion, RestRequest
 
 _RECORDS_TO_GO_BY = 500
 _PAGES_TO_GO_BY = 5
@@ -50,11 +50,8 @@ class RestSource(Source):
             yield replace(decoder.decode(page.json), records=pa.array(page.ids, pa.string()) if page.ids else None)
         if late := decoder.late_keys:
             self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(late)}.")
-        optional = RestRequest.model_validate_json(query).optional_columns
-        if has_records and (lacking := [f'"{key}"' for key in decoder.missing_keys if key not in optional]):
-            raise StepError(
-                f"No record has the field {', '.join(lacking)}. If they may all lack it, list it in optional_columns."
-            )
+        if has_records:
+            require_fields(decoder, RestRequest.model_validate_json(query), "No record")
 
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         return suggest_for_records(self._first_records(query, runs, _RECORDS_TO_GO_BY))
@@ -83,6 +80,12 @@ class RestSource(Source):
             if len(records) >= most:
                 break
         return records[:most]
+
+
+def require_fields(decoder: RecordDecoder, question: RestQuestion, none: str) -> None:
+    """After the last record. A field that the API has renamed would else load as an empty column."""
+    if lacking := ", ".join(f'"{key}"' for key in decoder.missing_keys if key not in question.optional_columns):
+        raise StepError(f"{none} has the field {lacking}. If they may all lack it, list it in optional_columns.")
 
 
 def _records(pages: Sequence[Page]) -> list[Any]:

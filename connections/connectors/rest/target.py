@@ -44,7 +44,8 @@ class RestTarget(Target):
         # So that a row with no address is rejected before any is sent.
         in_address = delivery.address.names
         held = (replace(each, required=True) if each.name in in_address else each for each in columns)
-        return Layout(tuple(held), writes_unseen=False, rolls_back=False)
+        whole_requests = delivery.rows_per_request * max(1, _ROWS_PER_WRITE // delivery.rows_per_request)
+        return Layout(tuple(held), writes_unseen=False, rolls_back=False, rows_per_write=whole_requests)
 
     @contextmanager
     def publish(self, columns: list[TargetColumn], layout: Layout, rehearsal: bool) -> Iterator[Publication]:

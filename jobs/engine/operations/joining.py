@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.base.batch import Batch
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.errors import StepError, TransientError
 from jobs.engine.flow.columns import Column, columns_of
 from jobs.engine.flow.parts import Operation, Part
 from jobs.engine.flow.sheet import Sheet, only, whole
@@ -20,6 +20,8 @@ from jobs.engine.report import Reason
 from jobs.engine.sandbox.session import GIVEN, Session, new_name
 from jobs.engine.sandbox.types import taken
 from jobs.engine.transforms.base import Reading
+
+MULTIPLIED = "would be multiplied by several different matches"
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,13 @@ class Matching:
                         raise StepError(f"One of its rows is unfit: {sheet.faults[0].reason}.")
                     held.append(Batch(pa.table(sheet.values), sheet.identity))
         except StepError as error:
-            raise type(error)(f"{part.measure.who} could not read its rows. {error}", detail=error.detail) from None
+            raise failure_of(part, "could not read its rows", error) from None
         return held
+
+
+def failure_of(part: Part, what: str, error: StepError) -> StepError:
+    kind = TransientError if isinstance(error, TransientError) else StepError
+    return kind(f"{part.measure.who} {what}. {error}", detail=error.detail)
 
 
 class Unmatched:
@@ -74,10 +81,12 @@ class Unmatched:
             self.count(sheet.without(others, sheet.faults).true_count)
 
     def reject(self, sheet: Sheet, rows: pa.Array, cause: str, results: Sequence[Column]) -> None:
-        name = self._key[0].name if len(self._key) == 1 else None
         spoilt: Sequence[Column | None] = results
         for result in spoilt or [None]:
-            sheet.reject(rows, Reason(name, f"{cause} in {self._part.measure}"), result)
+            sheet.reject(rows, self.reason(cause), result)
+
+    def reason(self, cause: str) -> Reason:
+        return Reason(self._key[0].name if len(self._key) == 1 else None, f"{cause} in {self._part.measure}")
 
     def count(self, rows: int) -> None:
         self._kept += rows
@@ -119,7 +128,7 @@ class Lookup(Operation):
         for number, result in enumerate(results):
             sheet[result] = only(taken(found[f"value{number}"], result.type), pc.invert(is_ambiguous))
         multiplied = pc.and_(is_ambiguous, sheet.usable(*matching.key))
-        self._unmatched.reject(sheet, multiplied, "would be multiplied by several different matches", results)
+        self._unmatched.reject(sheet, multiplied, MULTIPLIED, results)
         self._unmatched.handle(sheet, matches.is_valid(), results)
 
     def finish(self) -> None:

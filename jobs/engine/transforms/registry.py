@@ -24,6 +24,7 @@ _BUILT_IN = {
         "convert": "values:Convert",
         "value_map": "values:ValueMap",
         "lookup": "lookups:Lookup",
+        "rest_lookup": "rest_lookup:RestLookup",
         "join": "lookups:Join",
         "fields": "nested:Fields",
         "unnest": "nested:Unnest",
