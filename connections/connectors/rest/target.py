@@ -15,8 +15,6 @@ from connections.connectors.rest.publication import Rehearsal, Sending
 from connections.connectors.rest.rows import Shaper
 from connections.connectors.rest.sending import RestDelivery
 
-_ROWS_PER_WRITE = 500
-
 
 class RestTarget(Target):
     connection: RestConnection
@@ -44,8 +42,8 @@ class RestTarget(Target):
         # So that a row with no address is rejected before any is sent.
         in_address = delivery.address.names
         held = (replace(each, required=True) if each.name in in_address else each for each in columns)
-        whole_requests = delivery.rows_per_request * max(1, _ROWS_PER_WRITE // delivery.rows_per_request)
-        return Layout(tuple(held), writes_unseen=False, rolls_back=False, rows_per_write=whole_requests)
+        # A request for each write, so that the report is up to date when a process is killed.
+        return Layout(tuple(held), writes_unseen=False, rolls_back=False, rows_per_write=delivery.rows_per_request)
 
     @contextmanager
     def publish(self, columns: list[TargetColumn], layout: Layout, rehearsal: bool) -> Iterator[Publication]:

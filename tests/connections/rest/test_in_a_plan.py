@@ -115,7 +115,7 @@ def test_after_a_stop_or_a_kill_the_report_tells_what_was_sent(process, api, how
         return api.hang() if how == signal.SIGKILL else {}
 
     api.answer = answer
-    posts = define(process, api, numbered(9), {"requests_per_second": 5}, retries=2)
+    posts = define(process, api, numbered(200), {"requests_per_second": 5}, retries=2)
     running = process.start("run", "ward", "plan", "--json")
     running.communicate(timeout=30)
     if how == signal.SIGKILL:
@@ -130,4 +130,4 @@ def test_after_a_stop_or_a_kill_the_report_tells_what_was_sent(process, api, how
     else:
         assert (status, loaded, error) == ("stopped", len(posts), f"The step was stopped. {lasts}")
         assert outcomes == ["sent"] * len(posts)
-        assert 3 <= len(posts) < 9
+        assert 3 <= len(posts) < 200

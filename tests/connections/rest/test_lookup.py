@@ -5,13 +5,15 @@ from decimal import Decimal
 
 import pytest
 
+from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError
 from connections.connectors.rest import finding
 from connections.connectors.rest.options import RestConnection
-from jobs.engine.feeds import SourceFeed
+from jobs.engine.feeds import SourceFeed, WrittenFeed
 from jobs.engine.operations import requesting
 from projects.problems import InvalidDefinition
 from tests.connections.rest.api import Reply
+from tests.connections.rest.driving import surroundings
 from tests.harness import counts
 from tests.jobs.transforms import driving
 
@@ -30,10 +32,14 @@ def sandbox():
 def look_up(api, sandbox, monkeypatch):
     library = driving.Library({}, {"api": RestConnection.parse(api.connection(retries=0))})
     monkeypatch.setattr(driving, "library_of", lambda *_: library)
+    source = SourceFeed(library.connections["api"], "{}", [], surroundings(), Control(), print)
+    monkeypatch.setattr(driving, "WrittenFeed", lambda rows: source if rows is None else WrittenFeed(rows))
 
     def run(keys, batch=1000, parameters=None, written=None, **options):
         rows, transform = [(key,) for key in keys], LOOKUP | NAME | options
-        return driving.Driver(sandbox)({"mrn": "STRING"}, rows, transform, batch=batch, parameters=parameters, lookup=written)
+        return driving.Driver(sandbox)(
+            {"mrn": "STRING"}, rows, transform, batch=batch, parameters=parameters, lookup=written
+        )
 
     return run
 
@@ -61,7 +67,11 @@ def test_a_row_with_no_match_fares_as_with_written_rows_which_ask_no_api(api, lo
     written = look_up(keys, unmatched=unmatched, written=[{"id": "a", "name": "A"}])
     assert api.calls == []
     asked = look_up(keys, unmatched=unmatched)
-    assert (asked.rows, asked.rejects, asked.report.warnings) == (written.rows, written.rejects, written.report.warnings)
+    assert (asked.rows, asked.rejects, asked.report.warnings) == (
+        written.rows,
+        written.rejects,
+        written.report.warnings,
+    )
     assert (asked.rows[0], len(asked.rows), len(asked.rejects)) == (
         ("a", "A"),
         5 if unmatched == "keep" else 1,
