@@ -12,39 +12,24 @@ from django.utils import timezone
 from executions.dispatch import execution_start
 from executions.downloads import file_download, files_show
 from executions.files import store_for
-from executions.models import Execution, Status
-from executions.reports import execution_report
+from executions.models import Status
 from executions.retention import history_purge
-from executions.states import conclude, move, step_requeue
+from executions.states import move, step_requeue
 from notifications.models import Message
 from projects.models import AuditEntry, Project, Role, StoredFile
 from tests.projects.conftest import join
 
 REGISTRY = "registry@example.org"
-CONTENT = "\ufeffwho\r\nplanted\r\n".encode()
+CONTENT = '\ufeff"who"\r\n"planted"\r\n'.encode()
 DOWNLOADS = SimpleNamespace(connection={"name": "warehouse", "type": "download"})
-
-
-def begin(**options):
-    step = execution_start(plan=Project.objects.get().plans.get(), actor="test", foreground=True, **options).steps.get()
-    move(step, Status.RUNNING)
-    return step
 
 
 @pytest.fixture
 def run(portal, sqlite):
     portal.define(sqlite, portal.job({"n": "INTEGER"}, []))
-    return begin()
-
-
-def write(content=CONTENT, **options):
-    """An execution whose step leaves a file, as its report."""
-    step = begin(**options)
-    with store_for(step).keeping("list.csv") as stream:
-        stream.write(content)
-    move(step, Status.SUCCEEDED, rows_loaded=1)
-    conclude(step.execution)
-    return execution_report(step.execution)
+    step = execution_start(plan=Project.objects.get().plans.get(), actor="test", foreground=True).steps.get()
+    move(step, Status.RUNNING)
+    return step
 
 
 def keep(run, name, **options):
@@ -104,8 +89,8 @@ def exporting(portal, mail_to=(), approved=(REGISTRY,), **plan):
 
 def test_every_face_gives_the_file_to_those_who_may_see_data(portal, tmp_path):
     assert exporting(portal).code == 0
-    assert write(dry_run=True)["steps"][0]["file_count"] == 0
-    execution, project = write(), Project.objects.get()
+    assert portal.step("--dry-run")["file_count"] == 0
+    execution, project = portal.run(), Project.objects.get()
     number, (viewer, admin) = execution["id"], (join(project, role, role) for role in (Role.VIEWER, Role.ADMIN))
     listed = json.loads(portal.command("files", "ward", number).out)
     assert (listed["name"], listed["step"], execution["steps"][0]["file_count"]) == ("list.csv", "job", 1)
@@ -130,10 +115,8 @@ def test_every_face_gives_the_file_to_those_who_may_see_data(portal, tmp_path):
 def test_the_file_is_mailed_once_the_server_is_back(portal, mailbox):
     assert exporting(portal, [REGISTRY.upper()]).code == 0
     mailbox.stop()
-    write(dry_run=True)
-    write()
-    portal.notify()
-    [report] = execution_report(Execution.objects.first())["steps"][0]["mails"]
+    portal.run("--dry-run")
+    [report] = portal.step()["mails"]
     assert (report["status"], "could not be reached" in report["error"]) == ("waiting", True)
     mailbox.start()
     Message.objects.update(next_attempt_at=timezone.now())
@@ -150,8 +133,9 @@ def test_the_file_is_mailed_once_the_server_is_back(portal, mailbox):
 @pytest.mark.parametrize("cause", ["no longer among", "larger than", "no longer kept", "no mail of this size"])
 def test_a_file_that_cannot_be_mailed_is_told_to_the_plans_recipients(portal, mailbox, settings, cause):
     exporting(portal, [REGISTRY], notify=["team@example.org"])
-    write(b"planted" * 1001)
+    portal.serve(["who"], [["planted" * 1000]])
     mailbox.stop()
+    portal.run()
     mailbox.start(data_size_limit=8000 if "size" in cause else None)
     if "among" in cause:
         Project.objects.update(approved_recipients=[])
@@ -159,6 +143,7 @@ def test_a_file_that_cannot_be_mailed_is_told_to_the_plans_recipients(portal, ma
         settings.MAX_MAILED_BYTES = 7000
     elif "kept" in cause:
         StoredFile.objects.update(expires_at=timezone.now() - timedelta(seconds=1))
+    Message.objects.update(next_attempt_at=timezone.now())
     portal.notify()
     assert [(mail["To"], list(mail.iter_attachments())) for mail in mailbox.mails] == [("team@example.org", [])]
     assert (mailbox.subjects, cause in mailbox.text()) == (["plan could not mail a file"], True)
