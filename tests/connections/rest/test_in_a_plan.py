@@ -5,10 +5,12 @@ from decimal import Decimal
 import pytest
 
 from executions.models import OutputFile, StepRun
+from projects.models import Project, Role
 from projects.store import file_readable
 from tests.connections.rest.api import HANG_UP, Reply
 from tests.connections.rest.driving import journal_in, outcomes_in
 from tests.harness import counts, wait_until
+from tests.projects.conftest import join
 from tests.warehouses.sqlite import SqliteWarehouse
 
 MAPPING = [{"column": "id"}, {"column": "n", "type": "INTEGER"}]
@@ -54,6 +56,11 @@ def test_pages_are_loaded_with_a_suggested_mapping_and_the_project_is_exported_w
     assert portal.reasons() == [[(None, "is not a JSON object")]]
     exported = portal.command("export", "ward").out
     assert ("ward=$ward" in exported, "s3cret" in exported) == (True, False)
+
+    asked = {"connection": "api", "request": request, "parameters": {"ward": "A"}, "limit": 1}
+    preview = join(Project.objects.get(), "analyst", Role.ANALYST).api("POST", "queries/preview/", asked)
+    assert [each["name"] for each in preview["columns"]] == ["id", "lab"]
+    assert [row[0] for row in preview["rows"]] == ["007"]
 
 
 def test_a_refused_row_is_a_reject_and_the_report_says_what_was_sent(portal, api):
