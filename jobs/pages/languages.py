@@ -21,25 +21,36 @@ _HFQL = re.compile(
     r"(?i:\bFROM)\s+(Patient|Practitioner(Role)?|Organization|RelatedPerson|Location|Encounter|Condition|Observation)"
     r"\s*($|(?i:SELECT|WHERE|GROUP|ORDER|LIMIT)\b)|\bsearch_match\s*\(|\w\.(first|where|ofType|extension)\("
 )
+_NOUNS = {"file": "file", "request": "request"}
 
 
 @dataclass(frozen=True)
 class Language:
-    """`marker` stands before a parameter's name. With `has_data_values`, an object is one value with its units."""
+    """`field` is the job's that holds it. With `has_data_values`, an object is one value with its units."""
 
     name: str
-    marker: str = "$"
+    field: str = "query"
+    # How one is written.
+    parameter: str = "$id"
     example: str = ""
     advice: str = ""
     starters: Sequence[Starter] = ()
     has_builder: bool = False
     has_data_values: bool = False
 
+    @property
+    def is_form(self) -> bool:
+        return self in FORMS
+
+    @property
+    def noun(self) -> str:
+        return _NOUNS.get(self.field, "query")
+
 
 AQL = Language("AQL", starters=STARTERS, has_builder=True, has_data_values=True)
 SQL = Language(
     "SQL",
-    marker=":",
+    parameter=":id",
     example="SELECT id, ward, admitted_at FROM admissions WHERE admitted_at >= :since",
     advice="One SELECT, in the database's own dialect. Where the connection allows procedures, "
     "CALL name(:parameter) reads the rows of one.",
@@ -52,6 +63,7 @@ HFQL = Language(
 )
 VIEW = Language(
     "ViewDefinition",
+    field="view",
     example="resource: Patient\nsearch: {_lastUpdated: ge$since}\nselect:\n  - column:\n"
     "      - {name: id, path: getResourceKey()}\n      - {name: birth_date, path: birthDate, type: date}",
     advice="A SQL-on-FHIR view, as YAML or JSON, for any FHIR R4 server. Its search narrows what the server sends, "
@@ -59,6 +71,8 @@ VIEW = Language(
     starters=view_starters.STARTERS,
 )
 LANGUAGES = (AQL, VIEW, HFQL, SQL)
+# These are filled in, not written.
+FORMS = (Language("File", "file", "{id}"), Language("Request", "request"), Language("Documents", "documents"))
 
 
 def language_named(name: str) -> Language:
@@ -67,7 +81,8 @@ def language_named(name: str) -> Language:
 
 def languages_of(kind: ConnectionKind) -> list[Language]:
     """The first is the default. Few FHIR servers have HFQL."""
-    return [*([VIEW] if "view" in kind.asks else []), language_named(kind.language)]
+    others = {each.field: each for each in (VIEW, *FORMS)}
+    return [others.get(field) or language_named(kind.language) for field in kind.asks]
 
 
 def language_of(query: str) -> Language:

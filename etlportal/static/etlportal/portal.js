@@ -6,6 +6,9 @@ const on = (type, selector, handle) =>
     if (target) handle(target, event);
   }, true);
 
+const complain = (textContent) =>
+  Object.assign(document.getElementById("offline"), { textContent, hidden: false }).scrollIntoView({ block: "nearest" });
+
 on("click", "[data-switch-theme]", () => {
   const root = document.documentElement.dataset;
   const isDark = root.theme === "dark" || (root.theme === "auto" && matchMedia("(prefers-color-scheme: dark)").matches);
@@ -44,8 +47,17 @@ on("change", "[data-adds-line]", (list) => {
   field.dispatchEvent(new Event("input", { bubbles: true }));
 });
 
-// Other fields depend on this one.
-on("change", "[data-redraws]", (field) => field.form.requestSubmit());
+// Other fields depend on this one. An option that needs those that are already drawn changes nothing.
+on("change", "[data-redraws]", (field) => {
+  if (field.selectedOptions?.[0].dataset.needs !== field.dataset.redraws) field.form.requestSubmit();
+});
+
+on("change", "[data-most-bytes]", (field) => {
+  const most = Number(field.dataset.mostBytes);
+  if ([...field.files].reduce((bytes, file) => bytes + file.size, 0) < most) return document.getElementById(field.dataset.clicks).click();
+  field.value = "";
+  complain(`A sample can have up to ${most >> 20} MB. Save the first rows as a smaller file.`);
+});
 
 on("keydown", "[data-enter]", (field, event) => {
   if (event.key !== "Enter") return;
@@ -86,11 +98,11 @@ document.addEventListener("htmx:afterRequest", ({ detail }) => {
 const REFUSALS = {
   403: "You may no longer do this, or your login has changed. Copy what you need, and reload the page.",
   404: "Somebody has deleted this. Copy what you need before you leave the page.",
+  413: "That is too much to send at once. If you chose a file, choose a smaller one.",
 };
 for (const type of ["htmx:sendError", "htmx:responseError"]) {
   document.addEventListener(type, ({ detail }) => {
-    const textContent = REFUSALS[detail.xhr.status] ?? "The portal did not answer. What you typed is still here, so try again.";
-    Object.assign(document.getElementById("offline"), { textContent, hidden: false }).scrollIntoView({ block: "nearest" });
+    complain(REFUSALS[detail.xhr.status] ?? "The portal did not answer. What you typed is still here, so try again.");
   });
 }
 
@@ -104,6 +116,6 @@ document.addEventListener("htmx:afterSettle", ({ target }) => {
   const problem = [...target.querySelectorAll(".problem, .note.error")].find((each) => each.checkVisibility());
   problem?.scrollIntoView({ block: "nearest" });
   problem?.setAttribute("role", "alert");
-  const same = document.getElementById(lastFocused);
+  const same = problem?.parentElement.querySelector(":scope > [aria-invalid]") ?? document.getElementById(lastFocused);
   (same?.checkVisibility() ? same : target.querySelector("[aria-current]"))?.focus({ preventScroll: true });
 });

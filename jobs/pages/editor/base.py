@@ -1,30 +1,35 @@
 """What the steps of the job editor share: the draft's connections, its query's shape, and the preview."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from connections.connectors.base.errors import QueryError, StepError
 from connections.connectors.base.source import QueryShape
+from connections.connectors.files.selection import FileSelection
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
 from connections.uses import serves
-from jobs.engine.definitions import JobDefinition
+from jobs.engine.binding import bind
+from jobs.engine.definitions import DELIVERIES, JobDefinition
+from jobs.engine.extraction import STRUCTURED, Extraction
 from jobs.models import Job
-from jobs.pages.editor import fitting, shapes
+from jobs.pages.editor import fitting, shapes, sources
 from jobs.pages.editor.draft import Column, JobDraft
 from jobs.pages.editor.samples import samples_of
 from jobs.pages.editor.values import values_of
 from jobs.pages.languages import VIEW, Language, language_named, languages_of
 from jobs.previews import Preview, query_preview, step_problem
+from jobs.sample_files import samples_keep
 from jobs.typed import text_of
 from projects.pages.definition_forms.editor import FormEditor
 from projects.problems import InvalidDefinition, Problem
+from projects.reading import read_json
 
 STEPS = {"general": "General settings", "query": "Query", "mapping": "Mapping", "parameter_sets": "Parameter sets"}
 _STEP_OF_FIELD = {
-    **dict.fromkeys(("name", "source", "target", "table"), "general"),
-    **dict.fromkeys(("view", "trial", "template_name"), "query"),
+    **dict.fromkeys(("name", "source", "target", "table", *DELIVERIES), "general"),
+    **dict.fromkeys((*STRUCTURED, "sample", "trial", "template_name"), "query"),
     **dict.fromkeys(("key", "keep_latest_by"), "parameter_sets"),
 }
 
@@ -68,23 +73,39 @@ class EditorStep(FormEditor):
     def language(self) -> Language:
         return next((each for each in self.languages if each.name == self.draft.language), self.languages[0])
 
+    @property
+    def asked(self) -> str:
+        return self.draft.asked(self.language.field)
+
+    @property
+    def delivered_by(self) -> str:
+        with suppress(InvalidDefinition):
+            return self.connection("target").kind.delivery
+        return "table"
+
     def definition(self) -> JobDefinition:
         with self.server_asked():
-            return self.draft.definition(self.language is VIEW)
+            return self.draft.definition(self.language.field, self.delivered_by)
+
+    def check_binding(self, job: JobDefinition, shape: QueryShape) -> None:
+        """Other files or records may have columns that those of the preview lack."""
+        if not (shape.is_open or self.language.is_form):
+            bind(job.mapping, shape)
 
     def shape(self) -> QueryShape:
         with self.server_asked():
-            shape = self._shape_of(self.draft.query)
+            shape = self._shape_of(self.asked)
         self.draft.fit_values(shape.parameters, shape.optional_parameters)
         return shape
 
     def fetch_preview(self) -> Preview:
         self.shape()
-        with self.server_asked(), self._text_of(self.draft.query) as text:
+        self._keep_sample()
+        with self.server_asked(), self._text_of(self.asked) as text:
             values = values_of(self.draft.trial, ("trial",))
             self.preview = query_preview(connection=self.source, query=text, parameters=values, actor=self.actor)
         self.draft.samples = samples_of(self.preview, self.language)
-        shapes.remember(self.draft, self.preview)
+        shapes.remember(self.draft, self.asked, self.preview)
         return self.preview
 
     def refit(self, suggested: list[Column]) -> None:
@@ -93,12 +114,12 @@ class EditorStep(FormEditor):
             old = self._shape_of(draft.confirmed)
         if old and old.is_open and draft.mapping:
             # Any column that the text does not name may have been there before, and been left out on purpose.
-            named = self._inspected(draft.query)
+            named = self._inspected(self.asked)
             suggested = [each for each in suggested if fitting.place_of(each.origin, named)]
         if changed := fitting.rereading(draft.mapping, old, new):
             self.notice += f" These columns now read another path, so check their types: {', '.join(changed)}."
         draft.mapping = fitting.refit(draft.mapping, old, new, suggested)
-        draft.confirmed = draft.query
+        draft.confirmed = self.asked
 
     @contextmanager
     def server_asked(self) -> Iterator[None]:
@@ -106,7 +127,19 @@ class EditorStep(FormEditor):
             yield
         except StepError as error:
             self.server_text = error.detail
-            raise InvalidDefinition([step_problem(error)]) from None
+            problem = step_problem(error)
+            if self.language.is_form:
+                problem = sources.at_its_setting(problem, self.language.field)
+            raise InvalidDefinition([problem]) from None
+
+    def _keep_sample(self) -> None:
+        files = self.request.FILES.getlist("sample")
+        if files and sources.takes_uploads(self.source):
+            selection = self.draft.form("file").parsed(FileSelection, ("file",))
+            try:
+                samples_keep(project=self.project, files={selection.id: files}, layout=selection, actor=self.actor)
+            except InvalidDefinition as error:
+                raise InvalidDefinition(Problem(("sample",), each.message) for each in error.problems) from None
 
     def _shape_of(self, query: str) -> QueryShape:
         return shapes.completed(self._inspected(query), query, self.draft)
@@ -115,5 +148,17 @@ class EditorStep(FormEditor):
         with self._text_of(query) as text:
             return inspect_query(text, self.source.definition())
 
-    def _text_of(self, query: str) -> AbstractContextManager[str]:
-        return text_of(query, self.language is VIEW, self.source.definition())
+    @contextmanager
+    def _text_of(self, asked: str) -> Iterator[str]:
+        if self.language.is_form:
+            yield Extraction.parse({self.language.field: _data_in(asked)}).text
+        else:
+            with text_of(asked, self.language is VIEW, self.source.definition()) as text:
+                yield text
+
+
+def _data_in(asked: str) -> object:
+    """What was confirmed may be the query of another source."""
+    with suppress(ValueError):
+        return read_json(asked.encode())
+    return asked

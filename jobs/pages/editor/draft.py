@@ -5,9 +5,11 @@ from typing import Any
 
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
 from jobs.forms import names_in, names_written
+from jobs.pages.editor import deliveries, sources
 from jobs.pages.editor.values import TRIAL_KINDS, Value, values_of
 from jobs.pages.languages import HFQL, VIEW
 from jobs.typed import written
+from projects.pages.definition_forms.entered import Entered
 from projects.pages.drafts import Draft
 from projects.writing import to_yaml
 
@@ -87,7 +89,9 @@ class JobDraft(Draft):
     # Where the source has two: the chosen one, and what was typed in the other.
     language: str = ""
     set_aside: str = ""
-    # The query that the mapping was last fitted to.
+    # What stands in the place of a query or a table, by the job's field.
+    forms: dict[str, Entered] = {}
+    # What was `asked` when the mapping was last fitted.
     confirmed: str = ""
     trial: list[Value] = []
     # What the last preview showed, as JSON.
@@ -111,19 +115,38 @@ class JobDraft(Draft):
         sets = [Set.of(each) for each in job.parameter_sets]
         first = [Value.of(*pair) for pair in job.parameter_sets[0].runs[0].items()]
         typed = job.query if job.view is None else to_yaml(job.view).rstrip()
-        return cls(
+        parts = {name: getattr(job, name) for name in (*sources.MODELS, *deliveries.MODELS)}
+        draft = cls(
             **job.model_dump(include=_AS_TYPED),
+            forms={name: Entered.of(part) for name, part in parts.items() if part},
             query=typed,
             language=(HFQL if job.view is None else VIEW).name,
             based_on=version,
-            confirmed=typed,
             key=names_written(job.key),
             trial=[value for value in first if value.kind in TRIAL_KINDS],
             mapping=[Column(**each.model_dump() | {"source": each.source or each.column}) for each in job.mapping],
             sets=sets,
         )
+        draft.confirmed = draft.asked(job.asked_by)
+        return draft
 
-    def definition(self, is_view: bool) -> JobDefinition:
+    def form(self, field: str) -> Entered:
+        return self.forms.setdefault(field, Entered())
+
+    def asked(self, field: str) -> str:
+        """What the source is asked by this field of a job: the query as it is typed, or a form's data as JSON."""
+        if field not in sources.MODELS:
+            return self.query
+        return json.dumps(self.form(field).data(sources.MODELS[field], (field,)), default=str)
+
+    def definition(self, asked_by: str, delivered_by: str) -> JobDefinition:
+        asked, sets = self.asked(asked_by), [each.written(position) for position, each in enumerate(self.sets)]
+        parts = {asked_by: json.loads(asked)} if asked_by in sources.MODELS else written(asked, asked_by == "view")
+        if delivery := deliveries.MODELS.get(delivered_by):
+            parts |= {"table": "", delivered_by: self.form(delivered_by).data(delivery, (delivered_by,))}
+            sets = [
+                each if each["action"] in delivery.actions else each | {"action": delivery.actions[0]} for each in sets
+            ]
         mapping = [
             {**each.model_dump(exclude={"source"}), "from": "" if each.source == each.column else each.source}
             for each in self.mapping
@@ -131,10 +154,10 @@ class JobDraft(Draft):
         return JobDefinition.parse(
             {
                 **self.model_dump(include=_AS_TYPED),
-                **written(self.query, is_view),
+                **parts,
                 "key": names_in(self.key),
                 "mapping": mapping,
-                "parameter_sets": [each.written(position) for position, each in enumerate(self.sets)],
+                "parameter_sets": sets,
             }
         )
 

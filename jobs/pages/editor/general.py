@@ -1,27 +1,50 @@
 from typing import Any
 
 from connections.connectors.base.names import TableName
+from connections.models import Connection
 from connections.uses import serves
+from jobs.pages.editor import deliveries
 from jobs.pages.editor.base import EditorStep
 from projects.problems import InvalidDefinition, Problem
 
 
+def _form_for(target: Connection) -> str:
+    """The same for all targets that need the same fields."""
+    if target.kind.delivery == "output":
+        return "folder" if deliveries.has_folders(target) else "download"
+    return "collection" if target.type == "mongodb" else target.kind.delivery
+
+
 class GeneralStep(EditorStep):
     def general_context(self) -> dict[str, Any]:
-        return {
-            f"{use}s": [each.name for each in self.connections if serves(each, use)] for use in ("source", "target")
+        targets = {each.name: _form_for(each) for each in self.connections if serves(each, "target")}
+        context: dict[str, Any] = {
+            "sources": [each.name for each in self.connections if serves(each, "source")],
+            "targets": targets,
+            "target_form": targets.get(self.draft.target, "table"),
         }
+        if (field := self.delivered_by) in deliveries.MODELS:
+            context["delivery_form"] = deliveries.delivery_form(
+                self.connection("target"), self.draft.form(field), f"forms.{field}", self.problems
+            )
+        return context
 
     def check_general(self) -> None:
+        field = self.delivered_by
         problems = [
             Problem((name,), "This is required.")
-            for name in ("name", "source", "target", "table")
+            for name in ("name", "source", "target", *(["table"] if field == "table" else []))
             if not getattr(self.draft, name).strip()
         ]
         if self.rows().filter(name__iexact=self.draft.name.strip()).exclude(pk=self.kwargs.get("pk")).exists():
             problems.append(Problem(("name",), "This name is taken in the project."))
         try:
-            TableName.parse(self.draft.table.strip() or "-")
+            if field in deliveries.MODELS:
+                self.draft.form(field).parsed(deliveries.MODELS[field], (field,))
+            else:
+                TableName.parse(self.draft.table.strip() or "-")
+        except InvalidDefinition as error:
+            problems += error.problems
         except ValueError as error:
             problems.append(Problem(("table",), str(error)))
         if problems:

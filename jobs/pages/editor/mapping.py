@@ -4,7 +4,6 @@ from typing import Any
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import QueryShape
-from jobs.engine.binding import bind
 from jobs.engine.checks import job_problems
 from jobs.engine.definitions import JobDefinition
 from jobs.engine.flow.columns import columns_of
@@ -14,11 +13,16 @@ from jobs.pages.editor import fitting, shapes
 from jobs.pages.editor.base import EditorStep, step_of
 from jobs.pages.editor.draft import Column
 from jobs.pages.editor.samples import Seen, fields_in, read_samples
+from jobs.previews import Preview
 from projects.pages.drafts import take
 from projects.problems import InvalidDefinition
 
 TYPES = ["STRING", "STRING(100)", "INTEGER", "DECIMAL(10,2)", "DOUBLE", "BOOLEAN", "DATE", "TIME", "TIMESTAMP"]
 TYPES += ["LOCAL_TIMESTAMP", "UUID", "JSON", "BINARY"]
+
+
+def _suggested(preview: Preview) -> list[Column]:
+    return [Column(source=each.get("from", each["column"]), **each) for each in preview.mapping]
 
 
 class MappingStep(EditorStep):
@@ -29,6 +33,9 @@ class MappingStep(EditorStep):
             if self.draft.step == "mapping":
                 left_out, fields = fitting.offers(self.draft.mapping, shape, self._samples)
                 context = {"left_out": left_out, "fields": fields, "is_open": shape.is_open, **self._checked(shape)}
+                if self.language.is_form and not shape.is_open:
+                    origins = (column.origin for column in self.draft.mapping)
+                    context["unseen"] = [origin for origin in origins if not fitting.place_of(origin, shape)]
         columns = [
             (column, self._samples.get(self._seen_as(column)), self._unfolds(column)) for column in self.draft.mapping
         ]
@@ -40,17 +47,30 @@ class MappingStep(EditorStep):
         try:
             preview = self.fetch_preview()
         except InvalidDefinition as error:
-            outcome = "the query's columns are not known" if shape.is_open else "check the types of new columns"
+            if self.language.is_form and error.problems[0].location[:1] in ((self.language.field,), ("sample",)):
+                raise
+            outcome = (
+                f"the {self.language.noun}'s columns are not known"
+                if shape.is_open
+                else "check the types of new columns"
+            )
             self.notice = f"There is no preview, so {outcome}. {error.problems[0].message}"
             self._guess(shape)
         else:
             self.draft.mapping = [] if self._is_guessed else self.draft.mapping
-            self.refit([Column(source=each.get("from", each["column"]), **each) for each in preview.mapping])
+            self.refit(_suggested(preview))
             self.draft.guessed = ""
         if names := self.draft.adopt_trial():
             self.notice += (
                 f' The parameter set "{self.draft.sets[0].name}" now has the preview\'s value for {", ".join(names)}.'
             )
+        self.draft.step = "mapping"
+
+    def do_suggest_again(self, _: str) -> None:
+        self.draft.step = "query"
+        preview = self.fetch_preview()
+        self.draft.mapping = []
+        self.refit(_suggested(preview))
         self.draft.step = "mapping"
 
     def do_remove_column(self, position: str) -> None:
@@ -90,8 +110,7 @@ class MappingStep(EditorStep):
             job = self.definition()
             table = self._creation(job)
             problems += job_problems(job, self.source.definition(), self.connection("target").definition(), Library())
-            if not shape.is_open:
-                bind(job.mapping, shape)
+            self.check_binding(job, shape)
         except InvalidDefinition as error:
             problems += error.problems
         self.problems += [p for p in dict.fromkeys(problems) if step_of(p) == "mapping" and p not in self.problems]

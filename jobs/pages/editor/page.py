@@ -3,7 +3,6 @@ from typing import Any
 from django.http import HttpResponse
 
 from connections.uses import obvious_choice
-from jobs.engine.binding import bind
 from jobs.engine.definitions import DEFAULT_SET
 from jobs.models import Job
 from jobs.pages.editor.aql_builder import AqlBuilder
@@ -13,12 +12,14 @@ from jobs.pages.editor.general import GeneralStep
 from jobs.pages.editor.mapping import MappingStep
 from jobs.pages.editor.query import QueryStep
 from jobs.pages.editor.sets import SetsStep
+from jobs.pages.editor.source_step import SourceStep
 from jobs.pages.languages import language_of, languages_of, library
 from projects.editing import data_seen, definition_save
+from projects.pages.definition_forms.drawing import carried
 from projects.problems import InvalidDefinition
 
 
-class JobEditor(GeneralStep, QueryStep, AqlBuilder, MappingStep, SetsStep):
+class JobEditor(GeneralStep, QueryStep, SourceStep, AqlBuilder, MappingStep, SetsStep):
     """Each step brings its buttons and its context. This opens the job, leads through the steps, and saves."""
 
     template = "portal/job_editor/page.html"
@@ -47,21 +48,20 @@ class JobEditor(GeneralStep, QueryStep, AqlBuilder, MappingStep, SetsStep):
     def do_go(self, step: str) -> None:
         if self.draft.step == "general":
             self.check_general()
-        if step in ("mapping", "parameter_sets") and self.draft.query != self.draft.confirmed:
+        if step in ("mapping", "parameter_sets") and self.asked != self.draft.confirmed:
             self.do_confirm()
         self.draft.step = step
 
     def do_save(self, _: str) -> HttpResponse | None:
         self.check_general()
-        if self.draft.query != self.draft.confirmed or not self.draft.query:
+        if self.asked != self.draft.confirmed or not self.asked:
             self.do_confirm()
-            self.notice = f"The query has changed. Check the mapping, and save again. {self.notice}"
+            self.notice = f"The {self.language.noun} has changed. Check the mapping, and save again. {self.notice}"
             return None
         try:
             definition = self.definition()
             # Saving checks only what the query's text tells, and a preview may have told more.
-            if not (shape := self.shape()).is_open:
-                bind(definition.mapping, shape)
+            self.check_binding(definition, self.shape())
             saved = definition_save(
                 model=Job,
                 project=self.project,
@@ -79,10 +79,13 @@ class JobEditor(GeneralStep, QueryStep, AqlBuilder, MappingStep, SetsStep):
         self.title = f"Edit {self.object}" if self.object else "Create job"
         draft = self.draft
         draft.step = draft.step if draft.step in STEPS else "general"
-        context = self.general_context() | self.sets_context() | self.mapping_context()
+        context = self.general_context() | self.source_context() | self.sets_context() | self.mapping_context()
         context |= self.query_context() | self.builder_context()
         failing = {step_of(problem) for problem in self.problems}
+        labels = STEPS | ({"query": self.language.name} if self.language.is_form else {})
+        idle = draft.forms.keys() - {self.language.field, self.delivered_by}
         return context | {
-            "steps": [(name, label, name in failing) for name, label in STEPS.items()],
+            "steps": [(name, label, name in failing) for name, label in labels.items()],
+            "idle_forms": [carried(draft.forms[name], f"forms.{name}") for name in sorted(idle)],
             "general_problems": [problem for problem in self.problems if step_of(problem) != draft.step],
         }

@@ -3,6 +3,7 @@ from typing import Any
 from connections.connectors.base.target import Action
 from jobs.engine.definitions import DEFAULT_SET
 from jobs.forms import ACTIONS, KEY_HELP, KEYED_ACTIONS
+from jobs.pages.editor import deliveries
 from jobs.pages.editor.base import EditorStep
 from jobs.pages.editor.draft import Set
 from jobs.pages.editor.values import KINDS
@@ -15,10 +16,16 @@ class SetsStep(EditorStep):
         return {
             "kinds": KINDS,
             "actions": ACTIONS,
+            "delivery_action": self._delivery_action(),
             "keyed_actions": KEYED_ACTIONS,
             "key_help": KEY_HELP,
             "column_names": [column.column for column in self.draft.mapping],
         }
+
+    def _delivery_action(self) -> str:
+        """In words, for a target that has no table and so leaves no choice."""
+        delivery = deliveries.MODELS.get(self.delivered_by)
+        return f"{delivery.actions[0]}: {deliveries.ACTION_WORDS[self.delivered_by]}" if delivery else ""
 
     def do_add_set(self, _: str) -> None:
         # Beside another set, emptying the table is seldom what is meant.

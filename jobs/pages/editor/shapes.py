@@ -18,11 +18,11 @@ def digest(*parts: object) -> str:
     return sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def remember(draft: JobDraft, preview: Preview) -> None:
+def remember(draft: JobDraft, query: str, preview: Preview) -> None:
     """Those of the confirmed query stay, as they tell which columns are new."""
     confirmed = digest(draft.source, draft.confirmed)
     kept = {key: columns for key, columns in _previewed(draft).items() if key == confirmed}
-    kept[digest(draft.source, draft.query)] = tuple(SourceColumn(**column) for column in preview.columns)
+    kept[digest(draft.source, query)] = tuple(SourceColumn(**column) for column in preview.columns)
     draft.previewed = _BY_QUERY.dump_json(kept).decode()
 
 
