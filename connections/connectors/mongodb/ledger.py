@@ -78,6 +78,9 @@ class Ledger:
     @contextmanager
     def turn(self, control: Control) -> Iterator[None]:
         """Waits for any other load of this collection. Only `settle` gives the turn up, once the outcome is known."""
+        if not self.described(self._receipts.name):
+            # This makes the collection, which a transaction on a cluster cannot.
+            self._receipts.create_index("table_name")
         seen, since = None, time.monotonic()
         while True:
             with suppress(DuplicateKeyError):

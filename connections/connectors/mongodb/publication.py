@@ -86,7 +86,8 @@ class MongoPublication(Publication):
 
     def _update(self, row: Row, old: Document) -> UpdateOne:
         emptied = {column.name: "" for column in self._change.columns if column.name not in row.fields}
-        return UpdateOne({"_id": {"$eq": old["_id"]}}, {"$set": row.fields} | ({"$unset": emptied} if emptied else {}))
+        # No stored _id can be an operator, and without $eq the server needs no plan.
+        return UpdateOne({"_id": old["_id"]}, {"$set": row.fields} | ({"$unset": emptied} if emptied else {}))
 
     def _refusal(self, row: Row, error: Document) -> Refusal:
         field, cause = refusal_in(error) or (None, "")
