@@ -65,7 +65,9 @@ class SourceFeed:
             bound = bind(mapping, shape)
         except InvalidDefinition as error:
             causes = " ".join(problem.message for problem in error.problems)
-            raise StepError(f"The mapping no longer fits the query. {causes}") from None
+            raise StepError(
+                f"The mapping no longer fits the {'file' if shape.is_of_file else 'query'}. {causes}"
+            ) from None
         self.unmapped = unmapped_columns(bound, shape)
         return bound, _regrouped(self.source.read(self._text, self._runs, [column.pick for column in bound]))
 

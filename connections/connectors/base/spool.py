@@ -1,6 +1,7 @@
 """Holds rows back for a while, at no cost in memory."""
 
 import tempfile
+from array import array
 from collections.abc import Iterator
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -16,10 +17,12 @@ class Spool:
     def __init__(self, in_memory: int = _IN_MEMORY_BYTES) -> None:
         self._file = tempfile.SpooledTemporaryFile(in_memory)  # noqa: SIM115
         self._cipher = AESGCM(AESGCM.generate_key(256))
-        self._sizes: list[int] = []
+        self._ends = array("Q", [0])
 
-    def append(self, chunk: bytes | memoryview) -> None:
-        sealed = self._cipher.encrypt(len(self._sizes).to_bytes(12), chunk, None)
+    def append(self, chunk: bytes | memoryview) -> int:
+        """Its number. All chunks are appended before any is read."""
+        number = len(self._ends) - 1
+        sealed = self._cipher.encrypt(number.to_bytes(12), chunk, None)
         try:
             self._file.write(sealed)
         except OSError as error:
@@ -27,12 +30,16 @@ class Spool:
                 f"Rows could not be held in the temporary folder ({error.strerror}). "
                 "Free some space, or point TMPDIR at a larger disk."
             ) from None
-        self._sizes.append(len(sealed))
+        self._ends.append(self._ends[-1] + len(sealed))
+        return number
+
+    def read(self, number: int) -> bytes:
+        start, end = self._ends[number : number + 2]
+        self._file.seek(start)
+        return self._cipher.decrypt(number.to_bytes(12), self._file.read(end - start), None)
 
     def __iter__(self) -> Iterator[bytes]:
-        self._file.seek(0)
-        for number, size in enumerate(self._sizes):
-            yield self._cipher.decrypt(number.to_bytes(12), self._file.read(size), None)
+        return map(self.read, range(len(self._ends) - 1))
 
     def close(self) -> None:
         self._file.close()

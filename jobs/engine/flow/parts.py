@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from jobs.engine.flow.columns import Column
 from projects.problems import Location
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from jobs.engine.flow.tally import Tally
 
     Stream = Iterator[Batch | Tally]
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -55,6 +57,15 @@ class Measure:
             yield
         finally:
             self.spend(time.perf_counter() - started)
+
+    def timing(self, items: Iterator[T]) -> Iterator[T]:
+        """Counts the time that each takes to make."""
+        while True:
+            with self.timed():
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
 
     def spend(self, seconds: float) -> None:
         self.seconds += seconds

@@ -11,9 +11,8 @@ from jobs.engine.flow.columns import Column
 from jobs.engine.flow.parts import Operation, Stage
 from jobs.engine.flow.sheet import Sheet, whole
 from jobs.engine.flow.tally import Tally
+from jobs.engine.operations.holding import BATCH_BYTES, BATCH_ROWS
 
-_BATCH_ROWS = 50_000
-_BATCH_BYTES = 8 * 2**20
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
 
@@ -29,14 +28,11 @@ class Expansion(Stage):
             if isinstance(item, Tally):
                 yield item
                 continue
-            made, used, pieces = 0, set(), self._pieces(item)
-            while True:
-                with self.measure.timed():
-                    if (piece := next(pieces, None)) is None:
-                        break
-                made += len(piece[0])
-                used.update(pc.unique(piece[0]).to_pylist())
-                yield piece[1]
+            made, used = 0, set()
+            for origins, batch in self.measure.timing(self._pieces(item)):
+                made += len(batch)
+                used.update(pc.unique(origins).to_pylist())
+                yield batch
             yield Tally(rows_added=made - len(used), rows_filtered=len(item) - len(used))
         self.finish()
 
@@ -46,7 +42,7 @@ class Expansion(Stage):
     def _pieces(self, batch: Batch) -> Iterator[tuple[pa.Array, Batch]]:
         data = self.passed_on(batch)
         widest = sum(_widest(values) for values in data.columns)
-        size = max(min(_BATCH_ROWS, _BATCH_BYTES // (widest + 1)), 1)
+        size = max(min(BATCH_ROWS, BATCH_BYTES // (widest + 1)), 1)
         for origins, added in self.expand(batch):
             for start in range(0, len(origins), size):
                 rows = origins[start : start + size]

@@ -1,7 +1,9 @@
 """Pseudonyms, shifted dates and masks. The key stays in this process."""
 
 import hmac
+import json
 from collections.abc import Callable
+from decimal import Decimal
 from functools import lru_cache
 
 import pyarrow as pa
@@ -40,7 +42,11 @@ def _spelt_alike(values: pa.Array, kind: Kind) -> pa.Array:
     texts = as_text(values, kind)
     if kind is Kind.DECIMAL:
         return pc.replace_substring_regex(texts, r"\.0+$|(\.\d*[1-9])0+$", r"\1")
-    if kind is not Kind.STRING:
+    if kind is Kind.DOUBLE:
+        return pa.array([f"{Decimal(repr(value)).normalize():f}" for value in values.to_pylist()], pa.string())
+    if kind is Kind.JSON:
+        texts = pa.array([json.loads(text) if text[0] == '"' else text for text in texts.to_pylist()], pa.string())
+    elif kind is not Kind.STRING:
         return texts
     texts = pc.utf8_trim_whitespace(texts)
     return pc.if_else(pc.match_substring_regex(texts, _UUID), pc.ascii_lower(texts), texts)

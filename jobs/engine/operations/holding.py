@@ -7,18 +7,21 @@ import pyarrow as pa
 
 from connections.connectors.base.batch import Batch
 from connections.connectors.base.errors import StepError
+from connections.connectors.base.types import Kind
 from jobs.engine.flow.columns import Column
 from jobs.engine.flow.parts import Part, Stage
-from jobs.engine.flow.sheet import whole
+from jobs.engine.flow.sheet import Sheet
 from jobs.engine.flow.tally import Tally
+from jobs.engine.sandbox.guard import ROWS
 from jobs.engine.sandbox.session import GIVEN, Session, new_name
 from jobs.engine.sandbox.types import given, sql_type, taken
 
 POSITION = "etlportal_position"
 
 _IDENTITY = pa.schema({"number": pa.int64(), "record": pa.string()})
-_BATCH_ROWS = 50_000
-_BATCH_BYTES = 8 * 2**20
+_OF_ANY_LENGTH = (Kind.STRING, Kind.JSON, Kind.BINARY)
+BATCH_ROWS = 50_000
+BATCH_BYTES = 8 * 2**20
 
 
 def session_of(part: Part, parameters: Mapping[str, Any] = {}) -> Session:
@@ -41,47 +44,55 @@ def for_duckdb(values: Mapping[str, pa.Array], columns: Iterable[Column], first_
 
 
 class HeldTable:
-    """Has the columns by their ids, each row's `POSITION` and, if it is to be kept, its identity."""
+    """Has the columns by their ids, and each row's `POSITION`. With `digests`, long values are only told apart."""
 
-    def __init__(self, session: Session, columns: Sequence[Column], keeps_identity: bool = False) -> None:
+    def __init__(self, session: Session, columns: Sequence[Column], digests: bool = False) -> None:
         self.name = new_name()
         self.rows = self._bytes = 0
-        self._session, self._columns, self._keeps_identity = session, columns, keeps_identity
-        listed = [f"{column.id} {sql_type(column.type)}" for column in columns] + [f"{POSITION} BIGINT"]
-        session.run(
-            f"CREATE TABLE {self.name} ({', '.join(listed + ['number BIGINT, record VARCHAR'] * keeps_identity)})"
-        )
+        self._session, self._columns = session, columns
+        self._digested = [each.id for each in columns if digests and each.type.kind in _OF_ANY_LENGTH]
+        listed = [f"{each.id} {'BLOB' if each.id in self._digested else sql_type(each.type)}" for each in columns]
+        session.run(f"CREATE TABLE {self.name} ({', '.join([*listed, f'{POSITION} BIGINT'])})")
 
     def append(self, batch: Batch) -> None:
-        values = {name: whole(batch.data[name]) for name in batch.data.column_names}
-        rows = for_duckdb(values, self._columns, self.rows)
-        for name in _IDENTITY.names if self._keeps_identity else []:
-            rows = rows.append_column(name, batch.identity[name])
-        self._session.run(f"INSERT INTO {self.name} SELECT * FROM {GIVEN}", rows)
+        rows = for_duckdb(Sheet.of(batch).values, self._columns, self.rows)
+        for name in self._digested:
+            rows = rows.set_column(rows.column_names.index(name), name, batch.data[name].cast(pa.binary()))
+        # A digest has 32 bytes, so it equals no value that is kept as it is.
+        digests = [f"if(octet_length({n}) < 32, {n}, unhex(sha256({n}))) AS {n}" for n in self._digested]
+        replaced = f" REPLACE ({', '.join(digests)})" if digests else ""
+        self._session.run(f"INSERT INTO {self.name} SELECT *{replaced} FROM {GIVEN}", rows)
         self.rows, self._bytes = self.rows + len(rows), self._bytes + rows.nbytes
+
+    def replace(self, sql: str) -> None:
+        """By the result of a query of it."""
+        name = new_name()
+        self._session.run(f"CREATE TABLE {name} AS {sql}")
+        self.drop()
+        self.name = name
+
+    def drop(self) -> None:
+        self._session.run(f"DROP TABLE {self.name}")
 
     @property
     def batch_rows(self) -> int:
-        return max(min(_BATCH_ROWS, _BATCH_BYTES * (self.rows + 1) // (self._bytes + 1)), 1)
+        return max(min(BATCH_ROWS, BATCH_BYTES * (self.rows + 1) // (self._bytes + 1)), 1)
 
 
 class Query(Stage):
-    """In `sql` and `setup`, {table} stands for the rows. `sql` gives the `results`, in their order.
-
-    With no `results`, it gives some of the rows as they are, and those that it leaves out count as filtered.
-    """
+    """Replaces the rows by the `results` of a query, which finds the columns of `view` in the table `rows`."""
 
     needs_all_rows = True
 
     def __init__(
-        self, sql: str, results: Sequence[Column] | None = None, setup: str = "", parameters: Mapping[str, Any] = {}
+        self, sql: str, results: Sequence[Column], view: str = "*", parameters: Mapping[str, Any] = {}
     ) -> None:
-        self._sql, self._results, self._setup, self._parameters = sql, results, setup, parameters
+        self._sql, self._results, self._view, self._parameters = sql, results, view, parameters
 
     def run(self, upstream: Iterable[Batch | Tally]) -> Iterator[Batch | Tally]:
-        session, rejected, folds = session_of(self, self._parameters), 0, self._results is not None
+        session, rejected, count = session_of(self, self._parameters), 0, 0
         with self.measure.timed():
-            held = HeldTable(session, self.given, keeps_identity=not folds)
+            held = HeldTable(session, self.given)
         for item in upstream:
             if isinstance(item, Tally):
                 rejected += len(item.rejected.reasons) if item.rejected else 0
@@ -89,26 +100,17 @@ class Query(Stage):
             else:
                 with self.measure.timed():
                     held.append(item)
-        if rejected and folds:
+        if rejected:
             rows = "A row was" if rejected == 1 else f"{rejected:,} rows were"
             self.context.warn(f"{rows} rejected before {self.measure}, so its results are incomplete.")
-        # Users' SQL may have braces of its own, so it reads the rows through a view that `setup` makes.
-        sql, setup = (self._sql, self._setup) if self._setup else (self._sql.format(table=held.name), "")
-        tables = session.stream(sql, held.batch_rows, setup=setup.replace("{table}", held.name, 1))
-        count = 0
-        while (batch := self._next(tables)) is not None:
+        view = f"CREATE TEMP VIEW {ROWS} AS SELECT {self._view} FROM {held.name}"
+        for batch in self.measure.timing(map(self._as_batch, session.stream(self._sql, held.batch_rows, setup=view))):
             count += len(batch)
             check_growth(self, held.rows, count)
             yield batch
-        session.run(f"DROP TABLE {held.name}")
-        yield Tally(rows_added=count - held.rows) if folds else Tally(rows_filtered=held.rows - count)
+        held.drop()
+        yield Tally(rows_added=count - held.rows)
 
-    def _next(self, tables: Iterator[pa.Table]) -> Batch | None:
-        with self.measure.timed():
-            if (table := next(tables, None)) is None:
-                return None
-            columns = self.given if self._results is None else self._results
-            data = pa.table({each.id: taken(table.column(n), each.type) for n, each in enumerate(columns)})
-            if self._results is None:
-                return Batch(data, table.select(_IDENTITY.names))
-            return Batch(data, pa.table([pa.nulls(len(table), each.type) for each in _IDENTITY], schema=_IDENTITY))
+    def _as_batch(self, table: pa.Table) -> Batch:
+        data = pa.table({each.id: taken(table.column(n), each.type) for n, each in enumerate(self._results)})
+        return Batch(data, pa.table([pa.nulls(len(table), each.type) for each in _IDENTITY], schema=_IDENTITY))

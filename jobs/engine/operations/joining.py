@@ -17,7 +17,7 @@ from jobs.engine.mapping import MappedColumn
 from jobs.engine.operations.expanding import Expansion
 from jobs.engine.operations.holding import POSITION, HeldTable, check_growth, for_duckdb, session_of
 from jobs.engine.report import Reason
-from jobs.engine.sandbox.session import GIVEN, Session, new_name
+from jobs.engine.sandbox.session import GIVEN, Session
 from jobs.engine.sandbox.types import taken
 from jobs.engine.transforms.base import Reading
 
@@ -105,18 +105,17 @@ class Lookup(Operation):
         self._unmatched = Unmatched(self, unmatched, matching.key)
 
     def start(self) -> None:
-        matching, self._session, table = self._matching, session_of(self), new_name()
+        matching, self._session = self._matching, session_of(self)
         held = matching.read(self, self._session)
         key = ", ".join(dict.fromkeys(other.id for _, other in matching.pairs))
         values = "".join(f", first({other.id}) AS value{n}" for n, (_, other) in enumerate(matching.added))
-        self._session.run(
-            f"CREATE TABLE {table} AS SELECT {key}, count(*) AS matches{values} "
+        held.replace(
+            f"SELECT {key}, count(*) AS matches{values} "
             f"FROM (SELECT DISTINCT * EXCLUDE ({POSITION}) FROM {held.name}) GROUP BY {key}"
         )
-        self._session.run(f"DROP TABLE {held.name}")
         listed = "".join(f", value{n}" for n in range(len(matching.added)))
         self._sql = (
-            f"SELECT own.{POSITION}, matches{listed} FROM {GIVEN} own JOIN {table} other ON {matching.condition}"
+            f"SELECT own.{POSITION}, matches{listed} FROM {GIVEN} own JOIN {held.name} other ON {matching.condition}"
         )
 
     def apply(self, sheet: Sheet) -> None:

@@ -65,6 +65,15 @@ class Inspected:
     parameters: dict[str, Any]
     missing: list[str]
     yields: list[Yield] | None
+    origins: dict[str, list[str]] | None
+
+    def parts_of(self, name: str, columns: Sequence[Column]) -> list[Column]:
+        """The columns whose values can be in a query's result of this name."""
+        if self.origins is None:
+            return list(columns)
+        names = {name.lower(), *self.origins.get(name.lower(), [])}
+        # DuckDB numbers the names that a subquery has twice.
+        return [column for column in columns if column.name.lower() in names | {re.sub(r"_\d+$", "", n) for n in names}]
 
 
 def inspect_sql(
@@ -85,6 +94,7 @@ def inspect_sql(
         bound({name: values[name] for name in found["parameters"] if name in values}),
         [name for name in found["parameters"] if name not in values],
         found["columns"] and [Yield(*column) for column in found["columns"]],
+        found["origins"],
     )
 
 

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from jobs.engine.sandbox import guard
 from jobs.engine.sandbox.limits import MOST_REPLY_BYTES, Limits
+from jobs.engine.sandbox.tracing import origins_in
 from jobs.engine.sandbox.wire import receive, send
 
 Message = dict[str, Any]
@@ -76,7 +77,8 @@ class Worker:
         else:
             query = guard.check_query(self._parse(text, columns))
         wanted = guard.parameters_in(query)
-        found = {"names": sorted(guard.names_in(query)), "parameters": sorted(wanted), "columns": None}
+        found: Message = {"names": sorted(guard.names_in(query)), "parameters": sorted(wanted), "columns": None}
+        found["origins"] = None if request["is_expression"] else origins_in(query)
         if not request["table"]:
             return found, None
         guard.check_bare_functions(query, columns)
@@ -118,12 +120,13 @@ class Worker:
             cursor.register("etlportal_given", _Given(rows))
         if request["setup"]:
             cursor.execute(request["setup"])
-        cursor.execute(request["sql"], _bound(request["parameters"]))
+        # Unlike execute(), it does not make the whole result at once.
+        result = cursor.sql(request["sql"], params=_bound(request["parameters"]))
         if "result" in request:
-            self._results[request["result"]] = cursor, cursor.to_arrow_reader(request["batch_rows"])
+            self._results[request["result"]] = cursor, result.to_arrow_reader(request["batch_rows"])
             return {}, None
         with cursor:
-            return {}, cursor.to_arrow_table()
+            return {}, pa.table({}) if result is None else result.to_arrow_table()
 
     def fetch(self, request: Message, _: bytes) -> Reply:
         if (batch := next(self._results[request["result"]][1], None)) is None:

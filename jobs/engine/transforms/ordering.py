@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from connections.connectors.base.types import ColumnType, Kind
+from jobs.engine.flow.columns import Column
 from jobs.engine.mapping import MAX_COLUMNS
 from jobs.engine.transforms.base import (
     ColumnName,
@@ -29,11 +32,15 @@ class Distinct(Transform):
     )
 
     def build(self, builder: Builder) -> None:
-        from jobs.engine.operations.holding import POSITION, Query
+        from jobs.engine.operations import ordering
 
-        key = ", ".join(column.id for column in builder.named(self.columns, "columns") or builder.columns)
-        first = f"SELECT min({POSITION}) FROM {{table}} GROUP BY {key}"
-        builder.add_stage(Query(f"FROM {{table}} WHERE {POSITION} IN ({first}) ORDER BY {POSITION}"), builder.carried)
+        key = builder.named(self.columns, "columns") or builder.columns
+        builder.add_stage(ordering.Distinct(_each_once(key)), builder.carried)
+
+
+def _each_once(columns: Sequence[Column]) -> list[Column]:
+    """Two names can stand for the same values."""
+    return list({column.id: column for column in columns}.values())
 
 
 class Order(Definition):
@@ -61,8 +68,10 @@ class Sort(Transform):
     )
 
     def build(self, builder: Builder) -> None:
-        from jobs.engine.operations.holding import POSITION, Query
+        from jobs.engine.operations import ordering
 
         columns = builder.named([each.column for each in self.by], "by")
-        order = [f"{c.id}{' DESC' * each.descending} NULLS LAST" for c, each in zip(columns, self.by, strict=True)]
-        builder.add_stage(Query(f"FROM {{table}} ORDER BY {', '.join(order)}, {POSITION}"), builder.carried)
+        descending = {column.id: each.descending for column, each in reversed(list(zip(columns, self.by, strict=True)))}
+        size = builder.new("", ColumnType(Kind.INTEGER))
+        key = _each_once(columns)
+        builder.add_stage(ordering.Sort(key, [descending[each.id] for each in key], size), builder.carried)

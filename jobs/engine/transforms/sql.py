@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from connections.connectors.base.types import ColumnType
 from jobs.engine.flow.columns import Column
 from jobs.engine.transforms.base import (
     SqlQuery,
@@ -28,7 +29,6 @@ class Sql(Transform):
         from jobs.engine.flow.builder import Unknown
         from jobs.engine.operations.converting import Vet
         from jobs.engine.operations.holding import Query
-        from jobs.engine.sandbox.guard import ROWS
         from jobs.engine.sandbox.types import quoted
 
         inspected, given = builder.inspect(self.query, False, "query"), list(builder.columns)
@@ -39,21 +39,21 @@ class Sql(Transform):
             if each.name not in by_name and "(" in each.name:
                 builder.refuse(f"Give {each.name[:100]} a name with AS.", "query")
             with builder.refusing("query"):
-                results.append(_traced(builder.new(each.name, each.type, *given), by_name.get(each.name)))
+                results.append(_described(builder, each.name, each.type, inspected.parts_of(each.name, given)))
             listed.append(each.converted(f"column{number}"))
         names = ", ".join(f"column{number}" for number in range(len(listed)))
         view = ", ".join(f"{column.id} AS {quoted(column.name)}" for column in given)
         sql = f"SELECT {', '.join(listed)} FROM (\n{self.query}\n) etlportal_result({names})"
-        setup = f"CREATE TEMP VIEW {ROWS} AS FROM {{table}} SELECT {view}"
-        builder.add_stage(Query(sql, results, setup, inspected.parameters), given, folds=True)
+        builder.add_stage(Query(sql, results, view, inspected.parameters), given, folds=True)
         builder.add(Vet(results))
         for column in results:
             builder.put(column, "query", replaces=False)
 
 
-def _traced(result: Column, namesake: Column | None) -> Column:
-    """Any column may be in any result. One that keeps its name and kind is taken for the same."""
-    if namesake is None or namesake.type.kind is not result.type.kind:
-        return replace(result.apart(), leak=result.leak)
-    kept = {name: getattr(namesake, name) for name in ("shows", "indexed", "comment", "is_pseudonym")}
-    return replace(result, **kept)
+def _described(builder: Builder, name: str, column_type: ColumnType, parts: list[Column]) -> Column:
+    """One that keeps its name and its kind keeps its index and its comment too."""
+    column = builder.new(name, column_type, *parts)
+    for part in parts:
+        if (part.name, part.type.kind) == (name, column_type.kind):
+            return replace(column, indexed=part.indexed, comment=part.comment, is_pseudonym=part.is_pseudonym)
+    return column

@@ -72,7 +72,7 @@ def fold(builder: Builder, key: Sequence[Column], totals: Sequence[Totalled], al
     from jobs.engine.operations.holding import POSITION, Query
 
     ids, results = [column.id for column in key], [each.result for each in totals]
-    sql = f"SELECT {', '.join(ids + [each.sql for each in totals])} FROM {{table}}"
+    sql = f"SELECT {', '.join(ids + [each.sql for each in totals])} FROM rows"
     sql += f" GROUP BY {', '.join(ids)} ORDER BY min({POSITION})" if key else ""
     given = [*key, *also, *(column for each in totals for column in each.reads)]
     builder.add_stage(Query(sql, [*key, *results]), given, folds=True)

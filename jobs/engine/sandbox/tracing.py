@@ -1,0 +1,54 @@
+"""Which columns' values can be in which results of a SELECT. It goes by names alone, and so errs towards too many."""
+
+from collections import defaultdict
+from typing import Any
+
+from jobs.engine.sandbox.guard import ROWS, Tree, names_in, nodes_in
+
+# They choose and order rows, and put no value into the result.
+_CLAUSES = ("partitions", "orders", "order_bys", "filter", "filter_expr", "when_expr")
+
+
+def origins_in(query: Tree) -> dict[str, list[str]] | None:
+    """For each name that it gives, in small letters, all that it is made of. None where that cannot be told."""
+    nodes, parts = list(nodes_in(query)), defaultdict[str, set[str]](set)
+    tables = {ROWS, *(node["alias"].lower() for node in nodes if "sample" in node and "alias" in node)}
+    tables.update(entry["key"].lower() for node in nodes for entry in node.get("cte_map", {}).get("map", []))
+    if any(_hides_names(node, tables) for node in nodes):
+        return None
+    for node in nodes:
+        named = [(item["alias"], item) for item in node.get("select_list", []) if item["alias"]]
+        for name, item in named + [(entry["key"], entry["value"]) for entry in node.get("replace_list", [])]:
+            if any(inner.get("class") == "STAR" for inner in nodes_in(_values_of(item))):
+                return None
+            parts[name.lower()] |= names_in(_values_of(item))
+    return {name: sorted(_closure(name, parts)) for name in parts}
+
+
+def _hides_names(node: Tree, tables: set[str]) -> bool:
+    """Columns that are passed on by their position, by a pattern, or as a whole row."""
+    if node.get("class") == "COLUMN_REF":
+        return len(node["column_names"]) == 1 and node["column_names"][0].lower() in tables
+    by_position = ("SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "PIVOT", "EXPRESSION_LIST", "POSITIONAL_REFERENCE")
+    is_renaming = any(node.get(field) for field in ("aliases", "column_name_alias", "rename_list", "columns"))
+    is_spread = not node.get("alias") and node.get("function_name", "").lower() in ("unnest", "unlist")
+    return node.get("type") in by_position or is_renaming or is_spread
+
+
+def _values_of(tree: Any) -> Any:
+    if isinstance(tree, list):
+        return list(map(_values_of, tree))
+    if not isinstance(tree, dict):
+        return tree
+    if tree.get("function_name", "").lower() in ("count", "count_star"):
+        return {}
+    return {field: _values_of(value) for field, value in tree.items() if field not in _CLAUSES}
+
+
+def _closure(name: str, parts: dict[str, set[str]]) -> set[str]:
+    found, pending = set[str](), [name]
+    while pending:
+        new = parts.get(pending.pop(), set()) - found
+        found |= new
+        pending += new
+    return found
