@@ -21,7 +21,22 @@ _LABELS = {
     "token_url": "Access token URL",
     "client_id": "Client ID",
     "ca_certificate": "CA certificate",
+    "api_key": "API key",
+    "remove_api_key": "Remove API key",
+    "api_key_name": "API key name",
+    "api_key_in": "API key in",
 }
+_SELDOM_NEEDED = ("ca_certificate", "work_schema", "transactions")
+
+
+class _SecretArea(forms.Textarea):
+    """A password field would drop the line breaks. Like one, it never shows what it was given."""
+
+    def format_value(self, value: Any) -> None:
+        return None
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> str:
+        return str(data.get(name, "")).replace("\r\n", "\n")
 
 
 class ConnectionForm(DefinedForm):
@@ -39,7 +54,7 @@ class ConnectionForm(DefinedForm):
     @property
     def seldom_needed(self) -> list[str]:
         limits = [name for name, field in self.fields.items() if isinstance(field, forms.IntegerField)]
-        return [*limits, "ca_certificate", "work_schema"] if "url" in self.fields else []
+        return [*limits, *_SELDOM_NEEDED] if "url" in self.fields else []
 
     def definition(self) -> ConnectionDefinition:
         """Raises `InvalidDefinition`. A field left empty takes its default, and a secret stays as stored."""
@@ -57,7 +72,7 @@ def form_for(kind: ConnectionKind, has_secrets: bool) -> type[ConnectionForm]:
         if name not in ConnectionDefinition.model_fields:
             fields[name] = _field(name, info, schemas[name], has_secrets)
         if info.exclude and has_secrets:
-            fields[f"remove_{name}"] = forms.BooleanField(required=False)
+            fields[f"remove_{name}"] = forms.BooleanField(required=False, label=_LABELS.get(f"remove_{name}"))
     return type("ConnectionForm", (ConnectionForm,), {**fields, "kind": kind})
 
 
@@ -70,6 +85,9 @@ def _field(name: str, info: FieldInfo, schema: dict[str, Any], has_secrets: bool
     }
     if info.exclude:
         common["help_text"] += " Leave it empty to keep what is stored." * has_secrets
+        if name == "private_key":
+            area = _SecretArea({"rows": 4, "class": "code", "autocomplete": "off", "spellcheck": "false"})
+            return forms.CharField(**common, widget=area)
         return forms.CharField(**common, strip=False, widget=forms.PasswordInput({"autocomplete": "new-password"}))
     if not info.is_required():
         common["initial"] = info.default

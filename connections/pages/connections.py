@@ -10,6 +10,7 @@ from connections.connectors.registry import ConnectionKind, kinds
 from connections.diagnosis import connection_test
 from connections.forms import form_for
 from connections.models import Connection
+from connections.permitted import permitted_folders
 from connections.uses import serves, serves_as, serving
 from projects.editing import definition_save
 from projects.models import Role
@@ -66,7 +67,7 @@ class EditConnection(FormPage):
 
     def context(self) -> dict[str, Any]:
         self.title = f"Edit {self.object}" if self.object else f"Add connection: {self.kind.label}"
-        return {}
+        return {"permitted_folders": permitted_folders(self.project)} if self.kind.name == "folder" else {}
 
     def render(self, template: str = "", /, **context: Any) -> HttpResponse:
         # A secret is never sent back, and left empty it would pass for "keep the stored one".
@@ -81,6 +82,8 @@ class EditConnection(FormPage):
         del form.fields["project"]
         if not self.object and self.request.GET.get("for") == "source":
             form.initial["read_only"] = True
+        if not self.object and self.kind.name == "rest":
+            form.initial["auth"] = "none"  # so that the fields of its five kinds of login do not all show
         form.order_fields([name for name in form.fields if name != "comment"])
         return form
 
@@ -94,6 +97,8 @@ class EditConnection(FormPage):
             based_on=form.cleaned_data["based_on"],
         )
         _test(self, saved)
+        if getattr(saved.definition(), "host_key", None) == "":  # the test has told it, and it goes into this form
+            return self.saved(saved, f"{self.url('connection-edit', saved.pk)}?{self.request.GET.urlencode()}")
         is_first = not self.project.jobs.exists()
         uses = [use for use in _USES if serves(saved, use)]
         use = self.request.GET["for"] if self.request.GET.get("for") in uses else uses[0]

@@ -108,6 +108,38 @@ def test_a_job_that_merges_the_rows_of_a_database(browser, embedded, postgres):
     expect(page.locator("tbody tr")).to_have_count(2)
 
 
+def test_a_job_from_a_sample_file_runs_with_an_upload(browser, embedded, tmp_path):
+    page, labs = browser.page, tmp_path / "labs.csv"
+    connections = [{"name": "uploads", "type": "upload"}, {"name": "warehouse", "type": "sqlite"}]
+    assert embedded.apply({"format": 1, "project": {"slug": "ward"}, "connections": connections}).code == 0
+    page.goto(f"{browser.site}/projects/ward/jobs/new/")
+    log_in(browser)
+    browser.fill(Job_name="labs", Output_table="labs")
+    browser.click("Continue")
+    labs.write_text("Patient ID;Taken on\n007;03/04/2024\n")
+    page.get_by_label("Sample file").set_input_files(labs)
+    expect(page.get_by_label("Date order")).to_be_focused()
+    page.get_by_label("Date order").select_option("DMY")
+    browser.click("Preview")
+    expect(page.get_by_role("region", name="Preview")).to_contain_text("007")
+    browser.check("file")
+    browser.click("Confirm")
+    browser.click("Save")
+    page.wait_for_url("**/jobs/")
+    browser.click("Create plan")
+    browser.fill(Execution_plan_name="labs")
+    browser.click("Save")
+    page.wait_for_url("**/plans/")
+    browser.click("Run labs")
+    labs.write_text("Patient ID;Taken on\n008;05/06/2024\n")
+    page.get_by_label("Files for labs").set_input_files(labs)
+    browser.click("Run")
+    expect(page.locator("h1")).to_contain_text("Succeeded")
+    browser.go("Tables")
+    browser.click("labs")
+    expect(page.locator("tbody tr")).to_have_text([re.compile(r"008\s*2024-06-05")])
+
+
 def log_in(browser):
     browser.page.get_by_label("Username").fill("analyst")
     browser.page.get_by_label("Password").fill(PASSWORD)

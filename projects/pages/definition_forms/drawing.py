@@ -92,17 +92,17 @@ class _Drawing:
         known = {(slot.name,) for slot in slots}
         others = [each.message for each in problems if each.location[:1] not in known]
         context = {"prefix": prefix, "shown": shown, "folded": folded, "kept": kept, "opens": opens}
-        return _rendered("group", **context, problems=others, is_row=is_row)
+        return _rendered("group", **context, mistakes=others, is_row=is_row)
 
     def _field(self, slot: Slot, look: Look, entered: Entered, prefix: str, problems: list[Problem]) -> SafeString:
         told = slot.description if look.help is None else look.help
-        context = {"look": look, "label": look.label or label_of(slot.name), "problems": problems}
+        context = {"look": look, "label": look.label or label_of(slot.name), "mistakes": problems}
         inner = replace(self, names=(*self.names, slot.name))
         if slot.name in entered.yaml or slot.shape is Shape.DATA:
             group = "yaml" if slot.name in entered.yaml else "text"
             text = entered.yaml.get(slot.name, entered.text_of(slot) if group == "text" else "")
             context |= {"name": f"{prefix}.{group}.{slot.name}", "text": text, "widget": "area", "is_wide": True}
-            context |= {"look": Look(), "problems": [str(each) for each in problems], "lines": _height(text, 3)}
+            context |= {"look": Look(), "mistakes": [str(each) for each in problems], "lines": _height(text, 3)}
             return _rendered("field", **context, help=_help(f"{told} As YAML or JSON."))
         if slot.shape is Shape.NESTED:
             name = f"{prefix}.nested.{slot.name}"
@@ -111,7 +111,7 @@ class _Drawing:
         if slot.shape in (Shape.ROWS, Shape.PAIRS):
             name = f"{prefix}.rows.{slot.name}"
             rows, others = inner._rows(slot, entered.rows.get(slot.name) or [Entered()], name, problems)
-            return _rendered("rows", **context | {"problems": others}, name=name, rows=rows, help=_help(told))
+            return _rendered("rows", **context | {"mistakes": others}, name=name, rows=rows, help=_help(told))
         text, choices = entered.text_of(slot), look.choices
         if slot.shape is Shape.LINES:
             widget, told = "area", f"{told} One on each line."
@@ -125,7 +125,7 @@ class _Drawing:
         else:
             widget = "area" if "\n" in text else look.widget
         context |= {"name": f"{prefix}.text.{slot.name}", "text": text, "widget": widget, "choices": choices}
-        context |= {"problems": [each.message for each in problems], "is_list": slot.shape is Shape.LINES}
+        context |= {"mistakes": [each.message for each in problems], "is_list": slot.shape is Shape.LINES}
         context |= {"is_wide": look.widget == "area", "is_number": slot.shape is Shape.NUMBER}
         return _rendered("field", **context, help=_help(told), lines=_height(text, 3 if look.widget == "area" else 2))
 
