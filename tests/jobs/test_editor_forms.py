@@ -33,7 +33,7 @@ def project_with(portal):
 @pytest.fixture
 def new_job(project_with, admin_client):
     def start(source, target):
-        project_with(source, *([] if target is source else [target]))
+        project_with(source, *([] if target == source else [target]))
         editor = Form(admin_client, "/projects/ward/jobs/new/")
         return editor.click(name="Lab results", source=source["name"], target=target["name"], table="t")
 

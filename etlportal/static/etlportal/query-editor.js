@@ -101,7 +101,7 @@
       element.addEventListener("input", () => paint(element));
       paint(element);
     }
-    const state = document.getElementById("query-state");
-    if (state) paint(document.getElementById("query"), state.dataset);
+    const area = document.getElementById("query");
+    if (area) paint(area, document.getElementById("query-state").dataset);
   });
 }

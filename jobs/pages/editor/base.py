@@ -13,6 +13,8 @@ from connections.uses import serves
 from jobs.engine.binding import bind
 from jobs.engine.definitions import DELIVERIES, JobDefinition
 from jobs.engine.extraction import STRUCTURED, Extraction
+from jobs.engine.mapping import MappedColumn
+from jobs.engine.transforms.library import JobRecipe
 from jobs.models import Job
 from jobs.pages.editor import fitting, shapes, sources
 from jobs.pages.editor.draft import Column, JobDraft
@@ -21,6 +23,7 @@ from jobs.pages.editor.values import values_of
 from jobs.pages.languages import VIEW, Language, language_named, languages_of
 from jobs.previews import Preview, query_preview, step_problem
 from jobs.sample_files import samples_keep
+from jobs.trials import Tried, transforms_preview
 from jobs.typed import text_of
 from projects.pages.definition_forms.editor import FormEditor
 from projects.problems import InvalidDefinition, Problem
@@ -107,6 +110,28 @@ class EditorStep(FormEditor):
         self.draft.samples = samples_of(self.preview, self.language)
         shapes.remember(self.draft, self.asked, self.preview)
         return self.preview
+
+    def open_settings(self, mapping: list[Column]) -> list[Problem]:
+        """A preview has a file's cells as they are written. What is ambiguous shows when they are read as types."""
+        if self.language.field != "file" or not mapping:
+            return []
+        try:
+            recipe = JobRecipe([MappedColumn.parse(each.written()) for each in mapping], [])
+            with self.server_asked(), self._text_of(self.asked) as text:
+                trial = transforms_preview(
+                    tried=Tried(self.project, f'the job "{self.draft.name}"', recipe, []),
+                    source=self.source,
+                    text=text,
+                    parameters=values_of(self.draft.trial, ("trial",)),
+                    actor=self.actor,
+                )
+                if trial.error:
+                    raise trial.error
+        except InvalidDefinition as error:
+            if found := [each for each in error.problems if each.location[:1] == ("file",)]:
+                return found
+        self.server_text = ""
+        return []
 
     def refit(self, suggested: list[Column]) -> None:
         draft, old, new = self.draft, None, self.shape()

@@ -8,6 +8,7 @@ from jobs.forms import names_in, names_written
 from jobs.pages.editor import deliveries, sources
 from jobs.pages.editor.values import TRIAL_KINDS, Value, values_of
 from jobs.pages.languages import HFQL, VIEW
+from jobs.previews import Preview
 from jobs.typed import written
 from projects.pages.definition_forms.entered import Entered
 from projects.pages.drafts import Draft
@@ -27,6 +28,13 @@ class Column(Draft):
     partial_dates: str = "reject"
     index: bool = False
     comment: str = ""
+
+    @classmethod
+    def suggested(cls, preview: Preview) -> list["Column"]:
+        return [cls(source=each.get("from", each["column"]), **each) for each in preview.mapping]
+
+    def written(self) -> dict[str, Any]:
+        return {**self.model_dump(exclude={"source"}), "from": "" if self.source == self.column else self.source}
 
     @property
     def origin(self) -> str:
@@ -147,16 +155,12 @@ class JobDraft(Draft):
             sets = [
                 each if each["action"] in delivery.actions else each | {"action": delivery.actions[0]} for each in sets
             ]
-        mapping = [
-            {**each.model_dump(exclude={"source"}), "from": "" if each.source == each.column else each.source}
-            for each in self.mapping
-        ]
         return JobDefinition.parse(
             {
                 **self.model_dump(include=_AS_TYPED),
                 **parts,
                 "key": names_in(self.key),
-                "mapping": mapping,
+                "mapping": [each.written() for each in self.mapping],
                 "parameter_sets": sets,
             }
         )

@@ -13,16 +13,11 @@ from jobs.pages.editor import fitting, shapes
 from jobs.pages.editor.base import EditorStep, step_of
 from jobs.pages.editor.draft import Column
 from jobs.pages.editor.samples import Seen, fields_in, read_samples
-from jobs.previews import Preview
 from projects.pages.drafts import take
 from projects.problems import InvalidDefinition
 
 TYPES = ["STRING", "STRING(100)", "INTEGER", "DECIMAL(10,2)", "DOUBLE", "BOOLEAN", "DATE", "TIME", "TIMESTAMP"]
 TYPES += ["LOCAL_TIMESTAMP", "UUID", "JSON", "BINARY"]
-
-
-def _suggested(preview: Preview) -> list[Column]:
-    return [Column(source=each.get("from", each["column"]), **each) for each in preview.mapping]
 
 
 class MappingStep(EditorStep):
@@ -58,20 +53,22 @@ class MappingStep(EditorStep):
             self._guess(shape)
         else:
             self.draft.mapping = [] if self._is_guessed else self.draft.mapping
-            self.refit(_suggested(preview))
+            self.refit(Column.suggested(preview))
             self.draft.guessed = ""
+            self.problems += self.open_settings(self.draft.mapping)
         if names := self.draft.adopt_trial():
             self.notice += (
                 f' The parameter set "{self.draft.sets[0].name}" now has the preview\'s value for {", ".join(names)}.'
             )
-        self.draft.step = "mapping"
+        self.draft.step = "query" if self.problems else "mapping"
 
     def do_suggest_again(self, _: str) -> None:
         self.draft.step = "query"
         preview = self.fetch_preview()
         self.draft.mapping = []
-        self.refit(_suggested(preview))
-        self.draft.step = "mapping"
+        self.refit(Column.suggested(preview))
+        self.problems += self.open_settings(self.draft.mapping)
+        self.draft.step = "query" if self.problems else "mapping"
 
     def do_remove_column(self, position: str) -> None:
         take(self.draft.mapping, position)

@@ -50,7 +50,7 @@ class JobEditor(GeneralStep, QueryStep, SourceStep, AqlBuilder, MappingStep, Set
             self.check_general()
         if step in ("mapping", "parameter_sets") and self.asked != self.draft.confirmed:
             self.do_confirm()
-        self.draft.step = step
+        self.draft.step = self.draft.step if self.problems else step
 
     def do_save(self, _: str) -> HttpResponse | None:
         self.check_general()

@@ -5,6 +5,7 @@ from django.http import HttpResponse
 from jobs.definitions import TemplateDefinition
 from jobs.models import Template
 from jobs.pages.editor.base import EditorStep
+from jobs.pages.editor.draft import Column
 from jobs.pages.editor.samples import cell_text
 from jobs.pages.editor.values import TRIAL_KINDS
 from jobs.pages.languages import library
@@ -38,7 +39,8 @@ class QueryStep(EditorStep):
             draft.language, draft.query, draft.set_aside = name, draft.set_aside, draft.query
 
     def do_run(self, _: str) -> None:
-        self.fetch_preview()
+        preview = self.fetch_preview()
+        self.problems += self.open_settings(self.draft.mapping or Column.suggested(preview))
 
     def do_use_template(self, _: str) -> None:
         self.draft.query = library(self.project).get(self.draft.template, self.draft.query)
