@@ -3,7 +3,7 @@
 import compileall
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -69,7 +69,7 @@ class Route:
         return f"{self.source.label if self.source else self.pages.label} into {self.target.label}"
 
 
-def prepare_etlportal(setup: Setup, pages: Pages = AQL) -> Command:
+def prepare_etlportal(setup: Setup, pages: Pages = AQL, transforms: Sequence[dict] = ()) -> Command:
     # The warm-up may compile our libraries, which uv leaves undone and pip has done for the peer's.
     environment = {"ETLPORTAL_HOME": str(setup.folder / "home"), "PYTHONDONTWRITEBYTECODE": ""}
     if pages.asked_by == "file":
@@ -91,6 +91,7 @@ def prepare_etlportal(setup: Setup, pages: Pages = AQL) -> Command:
                 "target": "warehouse",
                 "table": TABLE,
                 "mapping": [{"column": column.name, "type": column.type} for column in COLUMNS],
+                "transforms": list(transforms),
             }
         ],
         "plans": [{"name": "load", "steps": [{"job": "blood-pressure"}]}],
