@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -13,8 +13,9 @@ from connections.connectors.base.control import Control, read_ahead
 from connections.connectors.base.errors import Safeguard
 from connections.connectors.base.source import Values
 from connections.connectors.base.spool import Spool
-from connections.connectors.base.target import Action, Layout, Publication, Refusal, Target, TargetColumn
+from connections.connectors.base.target import Action, Layout, Publication, Refusal, TargetColumn
 from connections.connectors.base.types import Kind
+from connections.connectors.registry import kind_named
 from jobs.engine.checks import column_problems
 from jobs.engine.feeds import SourceFeed
 from jobs.engine.flow.flow import Flow
@@ -82,13 +83,13 @@ class _Load:
         occasion = Occasion(step.library, step.surroundings, step.now, values, self._control, report.warn)
         with report.working_on("transform"):
             # Apart, each transform has a time of its own.
-            opened = opened_flow(step.job.recipe, occasion, error_limit=report.error_limit, fuses=not step.dry_run)
+            options: dict[str, Any] = {"error_limit": report.error_limit, "fuses": not step.dry_run}
+            opened = opened_flow(step.job.recipe, occasion, meanwhile=self._load_connectors, **options)
             self._flow = flow = self._resources.enter_context(opened)
         report.measures, report.columns = flow.measures, _lineage(flow)
         if problems := column_problems(step.job, step.destination.connection, flow.columns):
             raise Safeguard(f"The job's {problems[0].location[0]} cannot be used. {problems[0].message}")
         self._columns = step.job.target_columns(flow.columns)
-        self._target: Target = step.destination.open(self._control)
         with report.working_on("load"):
             self._layout = self._target.prepare(self._columns)
             if table := step.job.rejects_table_name:
@@ -97,6 +98,10 @@ class _Load:
                 rejects.prepare(self._control)
         _warn_about(self._layout, self._columns, report)
         flow.aim(self._layout.columns, merges=self._action is Action.MERGE)
+
+    def _load_connectors(self) -> None:
+        self._target = self._step.destination.open(self._control)
+        _ = kind_named(self._step.source.type).source_class
 
     def read(self) -> None:
         """Until the source ends, or the rows may be written as they come."""

@@ -34,9 +34,16 @@ class Occasion:
 
 @contextmanager
 def opened_flow(
-    recipe: Recipe, occasion: Occasion, written: Mapping[str, Sequence[dict[str, Any]]] = {}, **options: Any
+    recipe: Recipe,
+    occasion: Occasion,
+    written: Mapping[str, Sequence[dict[str, Any]]] = {},
+    meanwhile: Callable[[], object] = lambda: None,
+    **options: Any,
 ) -> Iterator[Flow]:
-    """Built, and not yet started. `written` has rows for the lookups of those names. `options` are a `Context`'s."""
+    """Built, and not yet started. `written` has rows for the lookups of those names. `options` are a `Context`'s.
+
+    `meanwhile` is called while the sandbox starts.
+    """
     library, surroundings, control = occasion.library, occasion.surroundings, occasion.control
 
     def feed(reading: Reading) -> Feed:
@@ -47,6 +54,9 @@ def opened_flow(
         return SourceFeed(connection, reading.text, [values], surroundings, control, occasion.warn)
 
     with closing(Sandbox(library.limits, occasion.now, control)) as sandbox:
+        if any(each.sql for each in library.reached_from(recipe.transforms)):
+            sandbox.start()
+        meanwhile()
         context = Context(
             sandbox, library, occasion.values, surroundings.zone, control, occasion.warn, surroundings, feed, **options
         )

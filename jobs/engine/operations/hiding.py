@@ -4,7 +4,6 @@ import hmac
 import json
 from collections.abc import Callable
 from decimal import Decimal
-from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -52,19 +51,37 @@ def _spelt_alike(values: pa.Array, kind: Kind) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(texts, _UUID), pc.ascii_lower(texts), texts)
 
 
+class _Remembering:
+    """Patients recur, and a signature costs far more than a look-up in Arrow."""
+
+    def __init__(self, compute: Callable[[pa.Array], pa.Array]) -> None:
+        self._compute = compute
+        self._known: pa.RecordBatch | None = None
+
+    def __call__(self, values: pa.Array) -> pa.Array:
+        known = self._known if self._known is not None and len(self._known) < _REMEMBERED else None
+        places = pa.nulls(len(values), pa.int32()) if known is None else pc.index_in(values, known["value"])
+        if known is None or places.null_count > values.null_count:
+            new = pc.unique(values.filter(places.is_null()).drop_null())
+            found = pa.record_batch({"value": new, "result": self._compute(new)})
+            places = pc.coalesce(places, pc.add(pc.index_in(values, new), pa.scalar(len(known or ()), pa.int32())))
+            self._known = known = found if known is None else pa.concat_batches([known, found])
+        return known["result"].take(places)
+
+
 class Pseudonym(Operation):
     def __init__(self, column: Column, result: Column) -> None:
         self._column, self._result = column, result
-
-    def start(self) -> None:
-        sign = _signer(self.context.library.pseudonym_key, b"pseudonym")
-        # A blank would make one patient of all who have no identifier.
-        self._of = lru_cache(_REMEMBERED)(lambda text: sign(text).hex()[:PSEUDONYM_LENGTH] if text else None)
+        self._pseudonyms_of = _Remembering(self._signed)
 
     def apply(self, sheet: Sheet) -> None:
-        codes = pc.dictionary_encode(sheet.usable_values(self._column))
-        distinct = _spelt_alike(codes.dictionary, self._column.type.kind).cast(pa.binary()).to_pylist()
-        sheet[self._result] = pa.array(list(map(self._of, distinct)), pa.string()).take(codes.indices)
+        sheet[self._result] = self._pseudonyms_of(sheet.usable_values(self._column))
+
+    def _signed(self, values: pa.Array) -> pa.Array:
+        sign = _signer(self.context.library.pseudonym_key, b"pseudonym")
+        texts = _spelt_alike(values, self._column.type.kind).cast(pa.binary()).to_pylist()
+        # A blank would make one patient of all who have no identifier.
+        return pa.array([sign(text).hex()[:PSEUDONYM_LENGTH] if text else None for text in texts], pa.string())
 
 
 class Shift(Operation):
@@ -72,15 +89,15 @@ class Shift(Operation):
 
     def __init__(self, pseudonym: Column, patient: str, pairs: list[tuple[Column, Column]]) -> None:
         self._pseudonym, self._patient, self._pairs = pseudonym, patient, pairs
+        self._days_of = _Remembering(self._signed)
 
-    def start(self) -> None:
+    def _signed(self, pseudonyms: pa.Array) -> pa.Array:
         sign = _signer(self.context.library.pseudonym_key, b"shift")
-        self._days_of = lru_cache(_REMEMBERED)(lambda text: 1 + int.from_bytes(sign(text)[:8]) % MOST_DAYS_SHIFTED)
+        signatures = map(sign, pseudonyms.cast(pa.binary()).to_pylist())
+        return pa.array([1 + int.from_bytes(each[:8]) % MOST_DAYS_SHIFTED for each in signatures], pa.int32())
 
     def apply(self, sheet: Sheet) -> None:
-        codes = pc.dictionary_encode(sheet[self._pseudonym])
-        distinct = codes.dictionary.cast(pa.binary()).to_pylist()
-        days = pa.array(list(map(self._days_of, distinct)), pa.int32()).take(codes.indices)
+        days = self._days_of(sheet[self._pseudonym])
         for column, result in self._pairs:
             values, usable = sheet[column], sheet.usable(result)
             if column.type.kind is Kind.DATE:

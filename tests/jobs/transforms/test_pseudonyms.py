@@ -3,6 +3,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
+from jobs.engine.operations import hiding
 from tests.jobs.transforms.driving import problems
 
 ID = "7d44b88c-4199-4bad-97dc-d78268e01398"
@@ -33,6 +34,13 @@ def test_one_patient_has_one_pseudonym_in_a_project_and_another_in_the_next(tran
     other = transform({"id": spellings[0][0]}, [spellings[0][1:]], HIDE, key=b"another project").rows[0]
     assert len(own) == 1
     assert other not in own
+
+
+def test_what_is_remembered_between_batches_changes_no_pseudonym(transform, monkeypatch):
+    monkeypatch.setattr(hiding, "_REMEMBERED", 5)
+    rows = [(n * n % 11 or None,) for n in range(40)]
+    alone = {row: transform({"id": "INTEGER"}, [row], HIDE).rows[0] for row in set(rows)}
+    assert transform({"id": "INTEGER"}, rows, HIDE, batch=3).rows == [alone[row] for row in rows]
 
 
 def test_different_and_missing_identifiers_are_never_joined(transform):
