@@ -26,6 +26,8 @@ class Overview(ProjectPage):
         under_way = executions.filter(status__in=UNFINISHED).order_by("-status", "pk")
         due = project.schedules.exclude(next_fire_at=None).select_related("plan").order_by("next_fire_at")
         tables = project.tables.select_related("connection").defer("lineage").order_by("loaded_at")
+        # Files that are written, and rows that are sent, leave no table.
+        has_loaded = tables.exists() or executions.filter(status=Status.SUCCEEDED, dry_run=False).exists()
         return {
             "failing": executions.filter(pk__in=failing[:_SHOWN]).prefetch_related("steps"),
             "failing_count": len(failing),
@@ -36,7 +38,7 @@ class Overview(ProjectPage):
             "tables": tables[:10],
             "table_count": tables.count(),
             "charts": charts(project),
-            "guide": None if tables.exists() else self._guide(),
+            "guide": None if has_loaded else self._guide(),
         }
 
     def _guide(self) -> dict[str, Any]:

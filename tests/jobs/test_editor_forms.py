@@ -163,3 +163,47 @@ def test_an_sftp_connection_with_a_key(project_with, admin_client, remote, sshd,
         assert not page.click(host_key=sshd.host_key).is_saved
         page.click(**typed)
         assert "&quot;drop&quot; works" in admin_client.get(page.response.url).text
+
+
+@pytest.mark.parametrize("in_admin", [False, True])
+def test_connections_are_added_edited_and_tested(project_with, admin_client, local, api, in_admin):
+    project_with(WAREHOUSE)
+    project = Connection.objects.get().project_id
+    options = {
+        "upload": {},
+        "download": {},
+        "folder": {"path": str(local.folder)},
+        "rest": {"url": api.url, "auth": "api_key", "api_key": "secret"},
+    }
+    base = "/admin/connections/connection/" if in_admin else "/projects/ward/connections/"
+    for kind, typed in options.items():
+        page = Form(admin_client, base + (f"add/?type={kind}" if in_admin else f"new/{kind}/"))
+        assert page.click(name=kind, project=project, **typed).is_saved
+        stored = Connection.objects.get(name=kind)
+        page = Form(admin_client, f"{base}{stored.pk}/{'change' if in_admin else 'edit'}/")
+        assert page.click(comment="Edited").is_saved
+        if in_admin:
+            admin_client.post(base, {"action": "test", "_selected_action": stored.pk})
+        assert f"&quot;{kind}&quot; works" in admin_client.get(base).text
+        assert Connection.objects.get(name=kind, comment="Edited").options == stored.options
+    assert api.calls[-1].headers["X-API-Key"] == "secret"
+
+
+def test_the_first_steps_end_with_a_written_file(portal, admin_client, local):
+    local.put("a.csv")
+    job = {
+        "name": "j",
+        "source": "drop",
+        "target": "downloads",
+        "file": {"names": ["a.csv"]},
+        "output": {"name": "b.csv"},
+    }
+    parts = {
+        "connections": [local.connection, DOWNLOADS],
+        "jobs": [job],
+        "plans": [{"name": "plan", "steps": [{"job": "j"}]}],
+    }
+    assert portal.apply({"format": 1, "project": {"slug": "ward"}, **parts}).code == 0
+    assert "Five steps" in admin_client.get("/projects/ward/").text
+    assert portal.run()["status"] == "succeeded"
+    assert "Five steps" not in admin_client.get("/projects/ward/").text

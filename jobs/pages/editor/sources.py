@@ -110,7 +110,12 @@ def _file(text: dict[str, str], is_upload: bool, file_name: str) -> dict[str, Lo
             choices=AUTOMATIC | {"point": "Point: 1,234.5", "comma": "Comma: 1.234,5"},
         ),
         "names": Look("Exact file names", folded=True),
-        "if_no_file": Look("If there is no file", choices=if_no_file, folded=True),
+        "if_no_file": Look(
+            "If there is no file",
+            "Automatic fails if files are kept after the load, and otherwise skips.",
+            choices=if_no_file,
+            folded=True,
+        ),
     }
     lacking = [*(FOR_FOLDERS if is_upload else FOR_UPLOADS)]
     lacking += [name for name, formats in _FORMATS_WITH.items() if known and known not in formats]

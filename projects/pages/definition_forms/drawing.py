@@ -79,7 +79,7 @@ class _Drawing:
     def group(
         self, slots: Sequence[Slot], entered: Entered, prefix: str, problems: list[Problem], is_row: bool = False
     ) -> SafeString:
-        shown, folded, kept, opens = [], [], [], False
+        shown, folded, kept, opens = list[SafeString](), list[SafeString](), [], False
         for position, slot in enumerate(slots):
             look, own = self.looks(slot, (*self.names, slot.name)), _below(problems, slot.name)
             matters = bool(own) or entered.fills(slot)

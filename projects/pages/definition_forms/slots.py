@@ -80,7 +80,8 @@ def _slot(name: str, annotation: Any, around: tuple[type, ...], **told: Any) -> 
     if origin is list:
         item = _slot(name, arguments[0], around)
         if item.shape in _ON_ONE_LINE:
-            return Slot(name, Shape.LINES, **told | {"marks": marks + item.marks}, inner=(item,))
+            told["marks"] += item.marks
+            return Slot(name, Shape.LINES, inner=(item,), **told)
         if item.shape is Shape.NESTED:
             return Slot(name, Shape.ROWS, inner=item.inner, **told)
     elif origin is dict:
