@@ -25,7 +25,7 @@ class ConnectionAdmin(DefinedAdmin):
         return (
             super()
             .get_queryset(request)
-            .prefetch_related("jobs_reading", "jobs_writing", "plans_notifying", "procedure_steps__plan")
+            .prefetch_related("jobs_reading", "jobs_writing", "used_by", "plans_notifying", "procedure_steps__plan")
         )
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet, search_term: str) -> Any:

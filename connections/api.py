@@ -26,13 +26,13 @@ def _with_its_type(kind: ConnectionKind) -> Any:
 _ANY_KIND = reduce(operator.or_, map(_with_its_type, kinds().values()))
 
 
-@describes("Connection", _ANY_KIND, jobs=list[str], has_secrets=bool, failure=str)
+@describes("Connection", _ANY_KIND, jobs=list[str], chains=list[str], has_secrets=bool, failure=str)
 class Connections(Definitions):
     """Secrets can be written, and never read. One that is left out stays, unless the address changes."""
 
-    queryset = Connection.objects.prefetch_related("jobs_reading", "jobs_writing")
+    queryset = Connection.objects.prefetch_related("jobs_reading", "jobs_writing", "used_by")
     writing = Role.ADMIN
-    read_only = (*Definitions.read_only, "jobs", "has_secrets", "failure")
+    read_only = (*Definitions.read_only, "jobs", "chains", "has_secrets", "failure")
     filterset_fields = ["name", "type"]
 
     def parse(self, data: dict[str, Any]) -> ConnectionDefinition:
@@ -44,6 +44,7 @@ class Connections(Definitions):
         return {
             **super().represent(row),
             "jobs": row.job_names,
+            "chains": row.chain_names,
             "has_secrets": bool(row.sealed_secrets),
             "failure": row.failure,
         }

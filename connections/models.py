@@ -37,12 +37,17 @@ class Connection(Defined):
 
     @property
     def job_names(self) -> list[str]:
-        return sorted({job.name for job in (*self.jobs_reading.all(), *self.jobs_writing.all())})
+        looking_up = (use.by_job for use in self.used_by.all() if use.by_job)
+        return sorted({job.name for job in (*self.jobs_reading.all(), *self.jobs_writing.all(), *looking_up)})
+
+    @property
+    def chain_names(self) -> list[str]:
+        return sorted({use.by_chain.name for use in self.used_by.all() if use.by_chain})
 
     @property
     def users(self) -> list[str]:
         plans = {*self.plans_notifying.all(), *(step.plan for step in self.procedure_steps.all())}
-        return [*self.job_names, *sorted(map(str, plans))]
+        return [*self.job_names, *self.chain_names, *sorted(map(str, plans))]
 
     def definition(self) -> ConnectionDefinition:
         """Without its secrets."""

@@ -10,6 +10,7 @@ usage: etlportal COMMAND [--help]
   demo                     load a sample server's data, and serve the site
   apply FILE               create or update a project from a project file
   export PROJECT           print a project's file
+  check-jobs PROJECT       check its jobs and chains, and run their saved tests
   import-labkey FILE       make jobs and a plan from a LabKey ETL
   run PROJECT PLAN         run a plan in the foreground
   details PROJECT NUMBER   print an execution's rejects, and what servers said

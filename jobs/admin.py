@@ -4,16 +4,20 @@ from django import forms
 from django.contrib import admin
 from django.contrib.admin.widgets import AdminTextInputWidget
 from django.db import models
+from django.db.models import QuerySet
 from django.forms.fields import InvalidJSONInput
+from django.http import HttpRequest, HttpResponse
 
-from connections.connectors.base.errors import QueryError
-from connections.connectors.registry import inspect_query
+from jobs.checkups import checkup
+from jobs.engine.definitions import DELIVERIES, JobDefinition
+from jobs.engine.extraction import STRUCTURED
+from jobs.engine.transforms.chains import ChainDefinition
 from jobs.forms import ACTIONS, KEY_HELP, KEYED_ACTIONS, names_in, names_written
-from jobs.models import Job, MappingColumn, ParameterSet, Template
-from jobs.typed import text_of
-from projects.admin.base import PROJECT_FILTER, GatedInline, OwnValuesFilter
+from jobs.models import Chain, Job, MappingColumn, ParameterSet, Template
+from projects.admin.base import PROJECT_FILTER, GatedInline, OwnValuesFilter, actor_of
 from projects.admin.defined import DefinedAdmin
-from projects.forms import DefinedForm
+from projects.admin.documents import DocumentsForm
+from projects.problems import Problem
 from projects.reading import read_json
 
 
@@ -67,7 +71,9 @@ class NamesField(forms.Field):
         return names_in(value or "")
 
 
-class JobForm(DefinedForm):
+class JobForm(DocumentsForm):
+    definition_class = JobDefinition
+
     key = NamesField(
         required=False,
         help_text=" ".join([KEY_HELP["key"], *(f"{action} {words}" for action, words in KEYED_ACTIONS.items())]),
@@ -76,49 +82,72 @@ class JobForm(DefinedForm):
     class Meta:
         help_texts = {"keep_latest_by": KEY_HELP["keep_latest_by"]}
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.initial["view"] = self.instance.typed_view
 
-    def clean_view(self) -> str:
-        typed, source = self.cleaned_data["view"], self.cleaned_data.get("source")
-        if not typed or not source:
-            return ""
-        try:
-            with text_of(typed, True, source.definition()) as text:
-                inspect_query(text, source.definition())
-        except QueryError as error:
-            raise forms.ValidationError(str(error)) from None
-        return text
+class ChainForm(DocumentsForm):
+    definition_class = ChainDefinition
+
+
+class TransformingAdmin(DefinedAdmin):
+    save_on_top = True
+    actions = [*DefinedAdmin.actions, "run_tests"]
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.name in ("query", *self.model.json_fields):
+            rows = 14 if db_field.name in ("query", "view", "transforms") else 6
+            kwargs["widget"] = forms.Textarea({"rows": rows, "class": "code", "spellcheck": "false"})
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
+
+    def show_problems(self, form: Any, problems: list[Problem]) -> None:
+        form.add_problems(problems)
+
+    def store(self, obj: Any, form: Any) -> None:
+        super().store(obj, form)
+        # They would put what the earlier transforms used in the place of what was typed. The service makes new ones.
+        obj.uses.all().delete()
+
+    @admin.action(description="Run the saved tests")
+    def run_tests(self, request: HttpRequest, rows: QuerySet) -> HttpResponse:
+        lines = [line for row in rows for line in checkup(defined=row, actor=actor_of(request)).lines]
+        return self.page(request, "admin/text.html", title="Saved tests", lines=lines)
 
 
 @admin.register(Job)
-class JobAdmin(DefinedAdmin):
+class JobAdmin(TransformingAdmin):
     form = JobForm
-    list_display = ["name", "project", "source", "target", "table"]
+    list_display = ["name", "project", "source", "target", "destination"]
     list_select_related = ["project", "source", "target"]
     search_fields = ["name", "table"]
-    fields = [
-        "project",
-        "name",
-        "source",
-        "query",
-        "view",
-        "target",
-        "table",
-        "adopt_table",
-        "key",
-        "keep_latest_by",
-        "history",
-        "based_on",
-    ]
     autocomplete_fields = ["project", "source", "target"]
     list_filter = [PROJECT_FILTER, ("source__type", OwnValuesFilter), ("target__type", OwnValuesFilter)]
-    save_on_top = True
     inlines = [MappingInline, ParameterSetInline]
-    formfield_overrides = {
-        models.TextField: {"widget": forms.Textarea({"rows": 14, "class": "code", "spellcheck": "false"})}
-    }
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        def folded_if_empty(title: str, *names: str) -> Any:
+            is_filled = any(getattr(obj, name, "") or request.POST.get(name) for name in names)
+            return title, {"fields": names, "classes": [] if is_filled else ["collapse"]}
+
+        return [
+            (None, {"fields": ["project", "name", "history", "based_on", "source", "query"]}),
+            folded_if_empty("In place of a query", *STRUCTURED),
+            (None, {"fields": ["target", "table", "adopt_table", "key", "keep_latest_by", "rejects_table"]}),
+            folded_if_empty("In place of a table", *DELIVERIES),
+            folded_if_empty("Transforms", "transforms", "tests"),
+        ]
+
+
+@admin.register(Chain)
+class ChainAdmin(TransformingAdmin):
+    form = ChainForm
+    list_display = ["name", "project", "description", "called_by"]
+    readonly_fields = ["called_by"]
+    fields = ["project", "name", "description", *Chain.json_fields, "called_by", "history", "based_on"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return super().get_queryset(request).prefetch_related("used_by")
+
+    @admin.display(description="Used by")
+    def called_by(self, chain: Chain) -> str:
+        return ", ".join(each.subject for each in (chain.callers if chain.pk else [])) or "-"
 
 
 @admin.register(Template)

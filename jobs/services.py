@@ -40,6 +40,12 @@ def chain_save(*, project: Project, definition: ChainDefinition) -> Chain:
     return chain
 
 
+def chains_reserve(*, project: Project, names: Sequence[str]) -> None:
+    """So that chains which call each other can be saved in any order. The same transaction must save each."""
+    for name in names:
+        project.chains.get_or_create(name=name)
+
+
 @transaction.atomic
 def job_adopt_mapping(*, project: Project, frozen: JobDefinition, mapping: Sequence[MappedColumn]) -> int | None:
     """Saves a generated mapping as a new version, unless the job has got one, or another query, in the meantime."""

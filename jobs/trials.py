@@ -146,6 +146,16 @@ def saved_test_try(*, tried: Tried, test: SavedTest, actor: str) -> Verdict:
         return Verdict(test.name, [str(error)])
 
 
+def saved_test_show(*, tried: Tried, test: SavedTest, parameters: Mapping[str, Any], actor: str) -> "Trial":
+    """A preview on the test's input. The look is audited. Raises `StepError`, as `transforms_preview` does."""
+    _audit(tried, actor, "previewed the transforms of", [])
+    test = test.model_copy(update={"parameters": {**test.parameters, **parameters}})
+    verdict = saved_test_try(tried=tried, test=test, actor=actor)
+    if verdict.trial is None:
+        raise StepError(verdict.differences[0])
+    return verdict.trial
+
+
 def saved_tests_run(*, defined: Job | Chain, actor: str) -> list[Verdict]:
     """The differences quote the tests' values, so the look is audited."""
     definition = defined.definition()

@@ -26,7 +26,7 @@ def kinds_for(use: str) -> list[ConnectionKind]:
 
 class Connections(ListPage):
     queryset = Connection.objects.prefetch_related(
-        "jobs_reading", "jobs_writing", "plans_notifying", "procedure_steps__plan"
+        "jobs_reading", "jobs_writing", "used_by", "plans_notifying", "procedure_steps__plan"
     )
     template = "portal/connections.html"
     title = "Connections"

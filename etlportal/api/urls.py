@@ -13,7 +13,8 @@ from executions.api.history import Executions
 from executions.api.plans import Plans
 from executions.api.samples import Samples
 from executions.api.tables import Tables
-from jobs.api import Jobs, Queries, Templates
+from jobs.api.definitions import Chains, Jobs, Templates
+from jobs.api.queries import Queries
 from notifications.api import Notifications, Outbox
 from projects.api.members import Audit, Groups, Members, Tokens
 from projects.api.tenants import Projects
@@ -26,6 +27,7 @@ within.register("", ProjectFiles, "file")
 within.register("", LabKey, "labkey")
 for views in (
     Connections,
+    Chains,
     Jobs,
     Templates,
     Queries,

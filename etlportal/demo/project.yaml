@@ -20,6 +20,27 @@ connections:
   - name: warehouse
     type: sqlite
 
+chains:
+  - name: pressure-class
+    description: Classes a blood pressure by the higher of its two values.
+    inputs: [{column: systolic, type: INTEGER}, {column: diastolic, type: INTEGER}]
+    outputs: [pressure_class]
+    transforms:
+      - kind: derive
+        column: pressure_class
+        expression: |
+          CASE WHEN systolic >= 140 OR diastolic >= 90 THEN 'high'
+               WHEN systolic < 140 AND diastolic < 90 THEN 'not high'
+          END
+    tests:
+      - name: at the limits
+        input:
+          - {systolic: 139, diastolic: 89}
+          - {systolic: 140, diastolic: 80}
+          - {systolic: 120, diastolic: 90}
+          - {systolic: 120}
+        expected: [{pressure_class: not high}, {pressure_class: high}, {pressure_class: high}, {pressure_class: null}]
+
 jobs:
   # Its column `patient` joins to that of the other tables.
   - name: patients
@@ -95,6 +116,36 @@ jobs:
       - {column: diagnosis}
       - {column: onset, type: DATE, partial_dates: start}
 
+  # For readers who must not know the patients. `etlportal check-jobs sample` runs the chain's test.
+  - name: pressure-study
+    source: sample-server
+    query: |
+      SELECT e/ehr_status/subject/external_ref/id/value AS patient,
+             o/data[at0001]/events[at0006]/time AS measured_at,
+             o/data[at0001]/events[at0006]/data[at0003]/items[at0004]/value AS systolic,
+             o/data[at0001]/events[at0006]/data[at0003]/items[at0005]/value AS diastolic
+      FROM EHR e
+      CONTAINS COMPOSITION c
+      CONTAINS OBSERVATION o[openEHR-EHR-OBSERVATION.blood_pressure.v2]
+    target: warehouse
+    table: pressure_study
+    mapping:
+      - {column: patient, required: true}
+      - {column: measured_at, type: TIMESTAMP, required: true}
+      - {column: systolic, type: INTEGER, unit: "mm[Hg]"}
+      - {column: diastolic, type: INTEGER, unit: "mm[Hg]"}
+    transforms:
+      - kind: lookup
+        connection: sample-demographics
+        query: SELECT id, gender FROM Patient
+        match: {patient: id}
+        mapping: [id, gender]
+        unmatched: reject
+      - {kind: check, rule: systolic BETWEEN 40 AND 300, message: Implausible pressure}
+      - {kind: check, rule: systolic < 160, message: Very high pressure, level: warning}
+      - {kind: chain, chain: pressure-class}
+      - {kind: pseudonymise, columns: [patient], shift_dates: [measured_at]}
+
 plans:
   - name: nightly
     schedule: {cron: "0 30 3 * * ?"}
@@ -103,3 +154,4 @@ plans:
       - {job: blood-pressure}
       - {job: lab-results}
       - {job: diagnoses}
+      - {job: pressure-study}

@@ -11,8 +11,8 @@ from executions.models import Plan
 from executions.pages import executions, plans, tables
 from executions.pages.overview import Overview
 from executions.pages.plan_editor import PlanEditor
-from jobs.models import Job, Template
-from jobs.pages import jobs, templates
+from jobs.models import Chain, Job, Template
+from jobs.pages import chains, jobs, templates, transforming
 from jobs.pages.editor.page import JobEditor
 from notifications import pages as notifications
 from projects.models import Defined, Role
@@ -40,7 +40,12 @@ in_project = [
     page("jobs/new/", JobEditor, "job-new"),
     page("jobs/<int:pk>/", jobs.JobDetails, "job"),
     page("jobs/<int:pk>/edit/", JobEditor, "job-edit"),
+    page("jobs/<int:pk>/test/", transforming.RunTests, "job-test", queryset=Job.objects.all(), section="jobs"),
     *definition_pages(Job),
+    page("chains/", chains.Chains, "chains"),
+    page("chains/<int:pk>/", chains.ChainDetails, "chain"),
+    page("chains/<int:pk>/test/", transforming.RunTests, "chain-test", queryset=Chain.objects.all(), section="chains"),
+    *definition_pages(Chain),
     page("templates/", templates.Templates, "templates"),
     page("templates/new/", templates.EditTemplate, "template-new"),
     page("templates/<int:pk>/edit/", templates.EditTemplate, "template-edit"),

@@ -6,6 +6,8 @@ from django.db import transaction
 
 from etlportal.project_files.definition import SECTIONS, ProjectFile
 from etlportal.project_files.difference import Change, changes, forget_given_secrets, snapshot
+from jobs.services import chains_reserve
+from projects.dependencies import users_first
 from projects.editing import Conflict, change_record, definition_delete, definition_store, project_lock
 from projects.models import Defined, Project
 from projects.problems import InvalidDefinition, Problem
@@ -33,6 +35,7 @@ def project_apply(
     if is_upload and dry_run:
         forget_given_secrets(before, file.connections)
     project = project_save(definition=file.project, actor=actor)
+    chains_reserve(project=project, names=[each.name for each in file.chains])
     saved = [each for section in SECTIONS for each in _save_section(project, file, section)]
     losses = _remembered_losses(project, file) if prune else []
     if prune:
@@ -65,7 +68,8 @@ def _remembered_losses(project: Project, file: ProjectFile) -> list[str]:
 
 
 def _prune_section(project: Project, file: ProjectFile, section: str, actor: str) -> None:
-    for stored in getattr(project, section).exclude(name__in=[each.name for each in getattr(file, section)]):
+    omitted = getattr(project, section).exclude(name__in=[each.name for each in getattr(file, section)])
+    for stored in users_first(omitted):
         try:
             definition_delete(defined=stored, actor=actor)
         except Conflict:

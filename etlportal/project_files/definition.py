@@ -10,7 +10,7 @@ from projects.definition import Definition, refuse_repeats
 from projects.definitions import ProjectDefinition
 
 FORMAT = 1
-# Each refers only to those before it.
+# Each refers only to those before it, but for chains that call chains.
 SECTIONS = ("connections", "chains", "jobs", "plans", "templates")
 
 

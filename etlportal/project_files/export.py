@@ -8,21 +8,26 @@ from connections.models import Connection
 from etlportal.project_files.definition import FORMAT, SECTIONS
 from etlportal.project_files.variables import escape
 from projects.audit import audit_record
+from projects.dependencies import with_what_they_use
 from projects.encryption import WrongKey
 from projects.models import Defined, Project
 from projects.writing import to_yaml
 
 
 def project_export(*, project: Project, actor: str, only: Collection[Defined] | None = None) -> str:
-    """Its project file, with each secret as a ${NAME}. It holds parameter values, so the look is audited."""
+    """Its project file, with each secret as a ${NAME}. It holds parameter values, so the look is audited.
+
+    With `only`, it has those objects and what they use.
+    """
     audit_record(
         project=project,
         actor=actor,
         action="exported",
         subject=", ".join(each.subject for each in only or []) or "the project",
     )
+    wanted = None if only is None else with_what_they_use(only)
     chosen = {
-        section: [each for each in getattr(project, section).all() if only is None or each in only]
+        section: [each for each in getattr(project, section).all() if wanted is None or each in wanted]
         for section in SECTIONS
     }
     data: dict[str, Any] = {"format": FORMAT, "project": escape(project.definition().dump())}

@@ -4,16 +4,18 @@ from typing import Any
 from django.db import models
 
 from connections.connectors.base.target import Action
+from connections.connectors.files.output import FileOutput
+from connections.connectors.rest.sending import RestDelivery
 from connections.models import Connection
 from jobs.engine.checks import job_problems
 from jobs.engine.definitions import DELIVERIES, JobDefinition
 from jobs.engine.extraction import STRUCTURED
+from jobs.engine.transforms.library import Library
 from jobs.models.transforming import Transforming, library_for
 from projects.definition import NAME_LENGTH
 from projects.editing import versions_of
 from projects.models import Defined, fields_of
 from projects.problems import Location, Problem
-from projects.writing import to_yaml
 
 
 class Job(Transforming):
@@ -66,16 +68,21 @@ class Job(Transforming):
         )
 
     @property
-    def typed_view(self) -> str:
-        return to_yaml(json.loads(self.view)).rstrip() if self.view else ""
+    def destination(self) -> str:
+        """Its table, or what stands in the place of one."""
+        if self.output:
+            return FileOutput.parse(json.loads(self.output)).label
+        return RestDelivery.parse(json.loads(self.send)).label if self.send else self.table
 
     def problems(self) -> list[Problem]:
         if foreign := self.foreign_references():
             return foreign
+        return super().problems() + self.mistakes(library_for(self.project, self.definition().transforms))
+
+    def mistakes(self, library: Library) -> list[Problem]:
         job, source, target = self.definition(), self.source.definition(), self.target.definition()
-        library = library_for(self.project, job.transforms)
         unapproved = self.project.recipient_problems(job.output.mail_to if job.output else [], "output", "mail_to")
-        return super().problems() + job_problems(job, source, target, library) + unapproved
+        return job_problems(job, source, target, library) + unapproved
 
     def references(self) -> dict[Location, Defined]:
         return {("source",): self.source, ("target",): self.target, **self.used()}
@@ -94,6 +101,8 @@ class Job(Transforming):
         ]
 
     def effects_of_deletion(self) -> list[str]:
+        if not self.table:
+            return [f'What it has delivered stays in "{self.target}".']
         return [f'Its table "{self.table}" and the rows in it stay in "{self.target}".']
 
     def dependants(self) -> list[Defined]:

@@ -35,7 +35,12 @@ class Transforming(Defined):
 
     @staticmethod
     def data_in(written: dict[str, Any]) -> list[Any]:
-        return list(written.get("tests", []))
+        return [each for each in written.get("tests", []) if "input" in each]
+
+    @property
+    def kind(self) -> str:
+        """For templates, which cannot ask `_meta`."""
+        return str(self._meta.model_name)
 
     def written_as_json(self) -> dict[str, Any]:
         """With today's names of what the transforms use."""
@@ -45,7 +50,7 @@ class Transforming(Defined):
         return written
 
     def used(self) -> dict[Location, Defined]:
-        uses = self.uses.select_related("connection", "chain") if self.transforms and self.pk else []
+        uses = self.uses.all() if self.transforms and self.pk else []
         return {tuple(use.place): used for use in uses if (used := use.connection or use.chain)}
 
 
@@ -63,19 +68,33 @@ class Chain(Transforming):
     def problems(self) -> list[Problem]:
         if foreign := self.foreign_references():
             return foreign
+        return super().problems() + self.mistakes(library_for(self.project, self.definition().transforms))
+
+    def mistakes(self, library: Library) -> list[Problem]:
         chain = self.definition()
-        library = library_for(self.project, chain.transforms)
         outline = outline_of(chain, library, {})
         calls = (each.chain for each in library.reached_from(chain.transforms) if isinstance(each, ChainCall))
         if not outline.problems and self.name in calls:
             return [Problem(("transforms",), "A chain cannot call itself, not through others either.")]
-        return super().problems() + outline.problems
+        return outline.problems
 
     def references(self) -> dict[Location, Defined]:
         return self.used()
 
     def dependants(self) -> list[Defined]:
-        return users_of(self)
+        users = users_of(self)
+        plans = self.project.plans.filter(steps__job__in=[each for each in users if not isinstance(each, Chain)])
+        return [*users, *self.project.plans.filter(pk__in=plans.values("pk"))]
+
+    @property
+    def callers(self) -> list[Transforming]:
+        """The jobs and chains that name it themselves."""
+        return sorted({use.user for use in self.used_by.all()}, key=lambda user: user.subject)
+
+
+class _WithBothEnds(models.Manager["Use"]):
+    def get_queryset(self) -> "models.QuerySet[Use]":
+        return super().get_queryset().select_related("by_job", "by_chain", "connection", "chain")
 
 
 class Use(models.Model):
@@ -86,6 +105,8 @@ class Use(models.Model):
     place = models.JSONField()
     connection = models.ForeignKey(Connection, models.RESTRICT, null=True, related_name="used_by")
     chain = models.ForeignKey(Chain, models.RESTRICT, null=True, related_name="used_by")
+
+    objects = _WithBothEnds()
 
     def __str__(self) -> str:
         return f"{self.connection or self.chain} in {self.user}"
@@ -116,7 +137,7 @@ def users_of(chain: Chain) -> list[Defined]:
     found: dict[Transforming, None] = {}
     pending = [chain]
     while pending:
-        for use in pending.pop().used_by.select_related("by_job", "by_chain"):
+        for use in pending.pop().used_by.all():
             if use.user not in found and use.user != chain:
                 found[use.user] = None
                 pending += [use.by_chain] if use.by_chain else []
@@ -124,13 +145,20 @@ def users_of(chain: Chain) -> list[Defined]:
 
 
 def library_for(project: Project, transforms: Sequence[Transform]) -> Library:
-    """The chains and connections that these reach, with no secret."""
+    """The chains and connections that these reach, with no secret. Where one is missing, all, to suggest another."""
     chains: dict[str, ChainDefinition] = {}
-    wanted, connections = [transforms], set[str]()
+    wanted, connections, names = [transforms], set[str](), set[str]()
     while wanted:
         read, called = named_in(wanted.pop())
         connections.update(read.values())
+        names.update(called.values())
         for chain in project.chains.filter(name__in=set(called.values()) - chains.keys()):
             chains[chain.name] = chain.definition()
             wanted.append(chains[chain.name].transforms)
-    return Library(chains, {each.name: each.definition() for each in project.connections.filter(name__in=connections)})
+    found = {each.name: each.definition() for each in project.connections.filter(name__in=connections)}
+    return Library(chains, found) if (set(chains), set(found)) == (names, connections) else whole_library(project)
+
+
+def whole_library(project: Project) -> Library:
+    chains = {each.name: each.definition() for each in project.chains.prefetch_related("uses")}
+    return Library(chains, {each.name: each.definition() for each in project.connections.all()})

@@ -90,15 +90,18 @@ class GatedAdmin(Gate, admin.ModelAdmin):
             return super().changeform_view(request, *args, **kwargs)
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
-        problems = getattr(request, "definition_problems", [])
+        problems, show = getattr(request, "definition_problems", []), self.show_problems
 
         class Form(super().get_form(request, obj, change, **kwargs)):  # type: ignore[misc]
             def clean(self) -> Any:
                 cleaned = super().clean()
-                add_problems(self, problems)
+                show(self, problems)
                 return cleaned
 
         return Form
+
+    def show_problems(self, form: Any, problems: list[Problem]) -> None:
+        add_problems(form, problems)
 
     def delete_queryset(self, request: HttpRequest, queryset: QuerySet) -> None:
         for obj in queryset:

@@ -1,4 +1,4 @@
-"""The screen that connections, jobs and plans share."""
+"""The screen that connections, chains, jobs and plans share."""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -11,6 +11,7 @@ from django.utils.html import format_html
 
 from projects import editing
 from projects.admin.base import GatedAdmin, actor_of
+from projects.dependencies import users_first
 from projects.forms import DefinedForm
 from projects.models import Defined
 
@@ -60,6 +61,10 @@ class DefinedAdmin(GatedAdmin):
 
     def delete_model(self, request: HttpRequest, obj: Defined) -> None:
         editing.definition_delete(defined=obj, actor=actor_of(request))
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet) -> None:
+        for obj in users_first(queryset):
+            self.delete_model(request, obj)
 
     @admin.action(description="Duplicate")
     def duplicate(self, request: HttpRequest, rows: QuerySet) -> None:

@@ -1,14 +1,19 @@
 """The OpenAPI schema, derived from the same types that check requests and describe answers."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NotRequired
 
 from drf_spectacular.extensions import OpenApiSerializerExtension
 from drf_spectacular.openapi import AutoSchema
-from drf_spectacular.plumbing import ResolvedComponent
+from drf_spectacular.plumbing import ComponentRegistry, ResolvedComponent
 from pydantic import TypeAdapter
 from rest_framework.serializers import Serializer
 from typing_extensions import TypedDict
 
+Mode = Literal["validation", "serialization"]
+Kinds = Callable[[], Mapping[str, type]]
+
+_KINDS: dict[str, Kinds] = {}
 _ERRORS = {
     "400": "The request is wrong. `problems` says where.",
     "401": "The token is missing or not valid.",
@@ -38,7 +43,7 @@ class Shape(Serializer):
     """Stands for a Python type wherever drf-spectacular wants a serializer."""
 
     described: Any
-    mode: Literal["validation", "serialization"]
+    mode: Mode
     added: dict[str, Any]
 
 
@@ -56,26 +61,52 @@ class ShapeExtension(OpenApiSerializerExtension):
         return type(self.target).__name__ if isinstance(self.target, Shape) else str(self.target.__name__)
 
     def map_serializer(self, auto_schema: Any, direction: Any) -> dict[str, Any]:
-        schema = TypeAdapter(self.target.described).json_schema(mode=self.target.mode)
-        schema = _inlined(schema, schema.pop("$defs", {}))
+        schema = _schema_of(self.target.described, self.target.mode, auto_schema.registry)
         for variant in schema.get("anyOf", [schema]):
-            added = {name: TypeAdapter(kind).json_schema() for name, kind in self.target.added.items()}
+            added = {
+                name: _schema_of(kind, self.target.mode, auto_schema.registry)
+                for name, kind in self.target.added.items()
+            }
             variant["properties"] = added | variant["properties"]
             if self.target.mode == "serialization":
                 variant["required"] = [*added, *variant.get("required", [])]
             elif getattr(self.target, "partial", False):
                 variant.pop("required", None)
-        return schema  # type: ignore[no-any-return]
+        return schema
 
 
-def _inlined(node: Any, definitions: dict[str, Any]) -> Any:
-    if isinstance(node, list):
-        return [_inlined(item, definitions) for item in node]
-    if not isinstance(node, dict):
-        return node
-    if "$ref" in node:
-        node = definitions[node["$ref"].rpartition("/")[2]] | {key: node[key] for key in node if key != "$ref"}
-    return {key: _inlined(value, definitions) for key, value in node.items()}
+def stands_for_its_kinds(base: type, kinds: Kinds) -> None:
+    """Wherever this class stands, the schema has a choice of its subclasses, by their `kind`. They may contain it."""
+    _KINDS[base.__name__] = kinds
+
+
+def _schema_of(described: Any, mode: Mode, registry: ComponentRegistry) -> dict[str, Any]:
+    schema = TypeAdapter(described).json_schema(mode=mode)
+    definitions = schema.pop("$defs", {})
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(inlined, node))
+        if not isinstance(node, dict):
+            return node
+        if "$ref" in node:
+            if (name := node["$ref"].rpartition("/")[2]) in _KINDS:
+                return _choice_of_kinds(name, registry).ref
+            node = definitions[name] | {key: node[key] for key in node if key != "$ref"}
+        return {key: inlined(value) for key, value in node.items()}
+
+    return dict(inlined(schema))
+
+
+def _choice_of_kinds(name: str, registry: ComponentRegistry) -> ResolvedComponent:
+    component = ResolvedComponent(name, ResolvedComponent.SCHEMA, {"oneOf": []}, name)
+    if component not in registry:
+        registry.register(component)
+        for kind, described in _KINDS[name]().items():
+            variant = _schema_of(described, "validation", registry)
+            variant["properties"]["kind"] = {"type": "string", "const": kind}
+            component.schema["oneOf"].append(variant)
+    return component
 
 
 ERROR = shape("Error", ErrorBody)

@@ -1,4 +1,4 @@
-"""The pages that connections, jobs, plans and query templates share. The URLs give each its `queryset`."""
+"""The pages that connections, chains, jobs, plans and query templates share. The URLs give each its `queryset`."""
 
 from typing import Any
 

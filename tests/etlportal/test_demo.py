@@ -44,7 +44,11 @@ def test_a_new_user_sees_tables_logs_in_and_edits_a_job(demo, new_install, chrom
         ("blood_pressure", "358"),
         ("lab_results", "285"),
         ("diagnoses", "67"),
+        ("pressure_study", "358"),
     ]
+    study = demo.partition("pressure_study: ")[2].splitlines()
+    assert study[1].split() == ["patient", "measured_at", "systolic", "diastolic", "gender", "pressure_class"]
+    assert re.fullmatch(r"[0-9a-f]{32} .* (fe)?male +(not )?high *", study[2])
     site, username, password = re.search(r"Site: +(\S+)\nUsername: (\S+)\nPassword: (\S+)", demo).groups()
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
@@ -57,7 +61,7 @@ def test_a_new_user_sees_tables_logs_in_and_edits_a_job(demo, new_install, chrom
 
         page.goto(f"{site}admin/executions/execution/")
         page.get_by_role("link", name="Execution 1 of nightly").click()
-        expect(page.locator(".status-succeeded")).to_have_count(4)
+        expect(page.locator(".status-succeeded")).to_have_count(5)
 
         page.goto(f"{site}admin/jobs/job/")
         page.get_by_role("link", name="lab-results").click()
@@ -70,3 +74,4 @@ def test_a_new_user_sees_tables_logs_in_and_edits_a_job(demo, new_install, chrom
     assert complaints == []
     assert "type: STRING(40)" in new_install.command("export", "sample").out
     assert new_install.command("run", "sample", "nightly").code == 0
+    assert 'The test "at the limits" passed.' in new_install.command("check-jobs", "sample").out

@@ -48,6 +48,8 @@ def cast(portal, sqlite, mailbox):
     job |= {"name": f"{MARK}-job", "source": f"{MARK}-cdr", "query": job["query"] + " WHERE c/id = $id"}
     file = portal.project_file(sqlite, job, schedule={"cron": "0 30 3 * * ?"}, notify=[f"{MARK}@example.org"])
     file["templates"] = [{"name": f"{MARK}-template", "query": "SELECT c FROM COMPOSITION c"}]
+    test = {"name": "test", "input": [{"n": "planted-input"}]}
+    file["chains"] = [{"name": f"{MARK}-chain", "inputs": ["n"], "outputs": ["n"], "tests": [test]}]
     file["project"]["name"] = f"{MARK} project"
     assert portal.apply(file).code == 0
     assert portal.run()["status"] == "completed_with_errors"

@@ -44,6 +44,7 @@ def test_generated_requests_get_documented_answers(cast, own_server_only):
     ward, statuses = cast.ward, set()
     ids = {"connections": cast.cdr, "jobs": cast.job, "plans": cast.plan, "executions": cast.execution}
     ids |= {"members": ward.memberships.first().pk, "groups": ward.group_roles.first().pk}
+    ids |= {"chains": ward.chains.get().pk}
     ids |= {"tokens": ward.tokens.last().pk, "audit": ward.audit_entries.first().pk}
     assert len(operations) > 55
 

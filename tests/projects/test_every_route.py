@@ -118,13 +118,13 @@ def test_a_viewer_reads_definitions_and_reports_and_changes_nothing(cast, face):
             opened.add((method, re.sub(r"\d+/", "N/", url.removeprefix("/api/v1/projects/"))))
     definitions = [
         f"ward/{kind}/{end}"
-        for kind in ("connections", "jobs", "plans", "templates")
+        for kind in ("connections", "chains", "jobs", "plans", "templates")
         for end in ("", "N/", "N/versions/")
     ]
     reports = [f"ward/{kind}/{end}" for kind in ("executions", "notifications", "tables") for end in ("", "N/")]
     allowed = {("GET", url) for url in ["", "ward/", "ward/executions/N/log/", *reports, *definitions]}
     pages = ["", "jobs/N/", "executions/N/", "tables/N/", "schedule/", "jobs/", "templates/", "plans/", "executions/"]
-    pages += ["tables/", "connections/", "notifications/"]
+    pages += ["tables/", "connections/", "notifications/", "chains/", "chains/N/"]
     if face == "browser":
         allowed |= {("GET", "/projects/"), *(("GET", f"/projects/ward/{page}") for page in pages)}
     assert opened == allowed
@@ -171,6 +171,7 @@ def test_every_list_makes_a_constant_number_of_queries(cast, portal):
     for number in range(4):
         for defined in (
             cast.ward.connections.first(),
+            cast.ward.chains.first(),
             cast.ward.jobs.first(),
             cast.ward.plans.first(),
             cast.ward.templates.first(),
@@ -201,6 +202,6 @@ def test_planted_values_are_in_no_audit_entry_error_or_log(cast, caplog):
         caplog.text,
     ]
     assert "planted" not in repr(seen)
-    assert re.findall("planted-\\w+", api("GET", "export/")) == ["planted-other"]
+    assert re.findall("planted-\\w+", api("GET", "export/")) == ["planted-input", "planted-other"]
     differences = AuditEntry.objects.filter(action="changed").values_list("difference", flat=True)
     assert [text.splitlines()[-1] for text in differences] == ["~ password (secret)", "~ parameter values (not shown)"]

@@ -55,7 +55,7 @@ class Command(ServiceCommand):
         path = project.folder / "warehouse.sqlite3"
         console = Console(width=None if sys.stdout.isatty() else 160)
         with closing(sqlite3.connect(path)) as database:
-            for name in ("patients", "blood_pressure", "lab_results", "diagnoses"):
+            for name in ("patients", "blood_pressure", "lab_results", "diagnoses", "pressure_study"):
                 [(count,)] = database.execute(f"SELECT COUNT(*) FROM {name}")
                 rows = database.execute(f"SELECT * FROM {name} ORDER BY 1, 2 LIMIT 3")
                 table = Table(*(column[0] for column in rows.description), box=None, pad_edge=False)

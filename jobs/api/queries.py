@@ -1,6 +1,5 @@
 from typing import Any, NotRequired, cast
 
-from django_filters import CharFilter, FilterSet
 from drf_spectacular.utils import extend_schema
 from pydantic import Field
 from rest_framework.decorators import action
@@ -12,50 +11,16 @@ from connections.connectors.base.errors import QueryError, StepError
 from connections.connectors.base.source import SourceColumn
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
-from jobs.definitions import TemplateDefinition
 from jobs.engine.asking import checked_text
-from jobs.engine.definitions import JobDefinition
 from jobs.engine.extraction import Extraction
 from jobs.engine.mapping import MappedColumn
-from jobs.models import Job, Template
 from jobs.previews import query_preview, step_problem
-from projects.api.base import Definitions, InProject, describes
+from projects.api.base import InProject
 from projects.api.plumbing import answer_error
 from projects.api.schema import ErrorBody, shape
 from projects.definition import Name
 from projects.problems import InvalidDefinition, Problem
 from projects.services import references_resolve
-
-
-class JobFilter(FilterSet):  # type: ignore[misc]
-    name = CharFilter()
-    table = CharFilter()
-    source = CharFilter("source__name")
-    target = CharFilter("target__name")
-    plan = CharFilter("steps__plan__name", distinct=True)
-
-
-@describes("Job", JobDefinition)
-class Jobs(Definitions):
-    """A viewer's answers leave out the `values` of parameter sets."""
-
-    queryset = Job.objects.select_related("source", "target").prefetch_related("mapping", "parameter_sets")
-    filterset_class = JobFilter
-    search_fields = ["name", "table"]
-
-    def parse(self, data: dict[str, Any]) -> JobDefinition:
-        return JobDefinition.parse(data)
-
-
-@describes("Template", TemplateDefinition)
-class Templates(Definitions):
-    """The project's library of queries."""
-
-    queryset = Template.objects.all()
-    filterset_fields = ["name"]
-
-    def parse(self, data: dict[str, Any]) -> TemplateDefinition:
-        return TemplateDefinition.parse(data)
 
 
 class QueryRequest(Extraction):
@@ -83,6 +48,15 @@ class PreviewErrorBody(ErrorBody):
     server_message: NotRequired[str]
 
 
+PREVIEW_ERROR = shape("PreviewError", PreviewErrorBody)
+
+
+def refusal(error: StepError, status: int = 400) -> Response:
+    """Only for those who may see data."""
+    body = cast(Response, answer_error(InvalidDefinition([step_problem(error)]), {})).data
+    return Response(body | ({"server_message": error.detail} if error.detail else {}), status)
+
+
 class Queries(InProject):
     @extend_schema(request=shape("QueryRequest", QueryRequest, request=True), responses=shape("Parsed", ParsedBody))
     @action(["post"], detail=False)
@@ -99,7 +73,7 @@ class Queries(InProject):
 
     @extend_schema(
         request=shape("PreviewRequest", PreviewRequest, request=True),
-        responses={200: shape("Preview", PreviewBody), 400: shape("PreviewError", PreviewErrorBody)},
+        responses={200: shape("Preview", PreviewBody), 400: PREVIEW_ERROR},
     )
     @action(["post"], detail=False)
     def preview(self, request: Request, slug: str) -> Response:
@@ -115,9 +89,7 @@ class Queries(InProject):
                 connection=source, query=text, parameters=body.parameters, limit=body.limit, actor=self.actor
             )
         except StepError as error:
-            refusal = cast(Response, answer_error(InvalidDefinition([step_problem(error)]), {}))
-            refusal.data |= {"server_message": error.detail} if error.detail else {}
-            return refusal
+            return refusal(error)
         return Response(vars(preview))
 
     def _source(self, body: QueryRequest) -> Connection:

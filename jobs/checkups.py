@@ -1,0 +1,55 @@
+"""Whether a job or a chain is fit to run: as far as shows without a server, and by its saved tests."""
+
+from dataclasses import dataclass
+
+from jobs.engine.job_parameters import job_shape
+from jobs.engine.transforms.library import Library
+from jobs.models import Chain, Job
+from jobs.trials import Verdict, saved_tests_run
+from projects.problems import InvalidDefinition
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """The differences of its tests can quote patient values."""
+
+    subject: str
+    problems: list[str]
+    verdicts: list[Verdict]
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems and not any(each.differences for each in self.verdicts)
+
+    @property
+    def lines(self) -> list[str]:
+        lines = [f"{'ok    ' if self.passed else 'FAILED'} {self.subject}", *(f"         {p}" for p in self.problems)]
+        for each in self.verdicts:
+            lines.append(f'         The test "{each.name}" {"failed" if each.differences else "passed"}.')
+            lines += (f"           {difference}" for difference in each.differences)
+        return lines
+
+
+def checkup(*, defined: Job | Chain, actor: str) -> Checkup:
+    try:
+        return Checkup(
+            defined.subject, list(map(str, defined.problems())), saved_tests_run(defined=defined, actor=actor)
+        )
+    except InvalidDefinition as error:
+        return Checkup(defined.subject, list(map(str, error.problems)), [])
+
+
+def configuration_errors(defined: Job | Chain, library: Library) -> list[str]:
+    """What would make a run fail, as far as is known without asking a server."""
+    try:
+        errors = [problem.message for problem in defined.mistakes(library)]
+    except InvalidDefinition as error:
+        return [str(error)]
+    if isinstance(defined, Job) and not errors:
+        definition = defined.definition()
+        wanted = job_shape(definition, defined.source.definition(), library).parameters
+        for each in definition.parameter_sets:
+            if missing := [name for name in wanted if any(name not in values for values in each.runs)]:
+                errors.append(f'The parameter set "{each.name}" has no value for {", ".join(missing)}.')
+    failures = (getattr(each, "failure", "") for each in defined.references().values())
+    return errors + list(dict.fromkeys(filter(None, failures)))

@@ -1,0 +1,177 @@
+"""Serves a job's transformed rows to somebody who waits for them."""
+
+import json
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from datetime import datetime
+from typing import Literal
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import Skipped, StepError, Stopped
+from connections.services import usable_definition
+from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from jobs.engine.job_parameters import divided, job_shape
+from jobs.engine.parameters import resolve
+from jobs.engine.report import Report
+from jobs.libraries import ready_to_run
+from jobs.models import Job
+from jobs.models.transforming import library_for
+from projects.audit import audit_record
+from projects.problems import InvalidDefinition, Problem, one_of
+
+Format = Literal["json", "csv"]
+
+# Half of a web process's threads.
+MOST_AT_ONCE = 2
+MOST_SECONDS = 1800.0
+_WATCH_SECONDS = 0.2
+
+_places = threading.BoundedSemaphore(MOST_AT_ONCE)
+logger = logging.getLogger(__name__)
+
+
+class Busy(Exception):
+    pass
+
+
+class BrokenOff(Exception):
+    """What has been sent is not all, and its last bytes say so."""
+
+
+class Dataset:
+    """`open` it, read its `chunks`, and always `close` it.
+
+    Making one raises `InvalidDefinition` for a mistake in the request, and `StepError` for one in the job.
+    """
+
+    def __init__(self, job: Job, parameter_set: str | None, overrides: Mapping[str, str], written_as: Format) -> None:
+        self._job, self._definition, self._format = job, job.definition(), written_as
+        self._set, self._overridden = _parameter_set(self._definition, parameter_set), sorted(overrides)
+        project, transforms = job.project, self._definition.transforms
+        self._source, self._surroundings = usable_definition(job.source), job.source.surroundings
+        self._library = ready_to_run(
+            library_for(project, transforms),
+            transforms,
+            project,
+            lambda name: usable_definition(project.connections.get(name=name)),
+        )
+        self._now = datetime.now(self._surroundings.zone)
+        shape = job_shape(self._definition, self._source, self._library)
+        known = shape.parameters + shape.optional_parameters
+        for name in overrides.keys() - known:
+            raise InvalidDefinition(
+                [Problem(("parameters", name), f"The job has no such parameter.{one_of(name, known)}")]
+            )
+        try:
+            runs = resolve(self._set, shape, overrides, self._now)
+            self._runs, self._values = divided(runs, self._definition, self._source, self._library)
+        except StepError as error:
+            raise InvalidDefinition([Problem(("parameters",), str(error))]) from None
+        self.report = Report(error_limit=self._set.error_limit)
+        # Known only where all rows were read before the first is sent.
+        self.size: int | None = None
+        self._control, self._resources = Control(), ExitStack()
+
+    def open(self, *, actor: str, is_abandoned: Callable[[], bool]) -> None:
+        """Returns once there is something to send. The look is audited. Raises `Busy` or `StepError`."""
+        if not _places.acquire(blocking=False):
+            raise Busy(f"This web process is serving {MOST_AT_ONCE} datasets already. Try again shortly.")
+        with ExitStack() as resources:
+            resources.callback(_places.release)
+            overridden = f" Overridden: {', '.join(self._overridden)}." if self._overridden else ""
+            entry = {"subject": self._job.subject, "difference": f'Parameter set "{self._set.name}".{overridden}'}
+            audit_record(project=self._job.project, actor=actor, action="read the dataset of", **entry)
+            resources.enter_context(_watched(self._control, is_abandoned))
+            with _in_our_words():
+                self._chunks = self._start(resources)
+            self._resources = resources.pop_all()
+
+    def _start(self, resources: ExitStack) -> Iterator[bytes]:
+        from connections.connectors.base.spool import Spool
+        from jobs.engine.dataset import as_csv, as_json, opened_rows
+        from jobs.engine.flow.opening import Occasion
+
+        report = self.report
+        occasion = Occasion(self._library, self._surroundings, self._now, self._values, self._control, report.warn)
+        rows = opened_rows(self._definition, self._source, self._runs, occasion, report)
+        if self._format == "json":
+            return as_json(*resources.enter_context(rows), report)
+        if report.error_limit == 0:
+            return as_csv(*resources.enter_context(rows))
+        # CSV has no place for the number of rejects but a header, and that goes first.
+        spool, self.size = resources.enter_context(closing(Spool())), 0
+        with rows as (columns, tables):
+            for chunk in as_csv(columns, tables):
+                spool.append(chunk)
+                self.size += len(chunk)
+        return iter(spool)
+
+    def chunks(self) -> Generator[bytes, None, None]:
+        """Raises `BrokenOff`."""
+        try:
+            with _in_our_words():
+                for chunk in self._chunks:
+                    self._control.check()
+                    yield chunk
+            return
+        except StepError as error:
+            message = f"INCOMPLETE: {error}"
+        finally:
+            self.close()
+        logger.warning("The dataset of job %s was broken off. %s", self._job.pk, message)
+        # The document and the quotes are left open, so that parsers fail even where a proxy hides the break.
+        if self._format == "json":
+            yield b'\n], "error": %b' % json.dumps(message).encode()
+        else:
+            yield b'"%b' % message.replace('"', "'").encode()
+        raise BrokenOff
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+def _parameter_set(job: JobDefinition, name: str | None) -> ParameterSetDefinition:
+    sets = {each.name: each for each in job.parameter_sets}
+    if name is None and len(sets) == 1:
+        return job.parameter_sets[0]
+    if name not in sets:
+        raise InvalidDefinition([Problem(("parameter_set",), f"Name one of the job's sets.{one_of(name or '', sets)}")])
+    return sets[name]
+
+
+@contextmanager
+def _watched(control: Control, is_abandoned: Callable[[], bool]) -> Iterator[None]:
+    """A failed write would tell too late, as the source or a sort can be silent for long."""
+    ended, deadline = threading.Event(), time.monotonic() + MOST_SECONDS
+
+    def watch() -> None:
+        while not ended.wait(_WATCH_SECONDS):
+            if control.is_stopped or time.monotonic() > deadline or is_abandoned():
+                control.stop()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+@contextmanager
+def _in_our_words() -> Iterator[None]:
+    try:
+        yield
+    except StepError:
+        raise
+    except Skipped as skipped:
+        raise StepError(str(skipped)) from None
+    except Stopped:
+        raise StepError(f"It took over {MOST_SECONDS / 60:g} minutes, or its caller went away.") from None
+    except Exception as error:
+        # Its text could quote a row.
+        place = "".join(traceback.format_tb(error.__traceback__))
+        logger.error("A dataset failed with %s.\n%s", type(error).__name__, place)
+        raise StepError(f"etlportal failed unexpectedly ({type(error).__name__}).") from None

@@ -1,0 +1,80 @@
+"""What the pages of jobs and of chains share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+
+from jobs.checkups import checkup, configuration_errors
+from jobs.engine.transforms.base import Transform
+from jobs.models import Chain
+from jobs.models.transforming import library_for, whole_library
+from projects.editing import data_seen
+from projects.models import Role
+from projects.pages.base import ProjectPage
+from projects.pages.lists import ListPage
+from projects.problems import Location
+from projects.writing import to_yaml
+
+
+@dataclass(frozen=True)
+class ShownTransform:
+    """`label` is as reports have it."""
+
+    label: str
+    transform: Transform
+    options: list[tuple[str, str]]
+    chain: Chain | None
+
+
+class TransformingList(ListPage):
+    def context(self) -> dict[str, Any]:
+        context, library = super().context(), whole_library(self.project)
+        return context | {"rows": [(row, configuration_errors(row, library)) for row in context["rows"]]}
+
+
+class TransformingPage(ProjectPage):
+    def context(self) -> dict[str, Any]:
+        defined = self.object
+        self.title, definition = defined.name, defined.definition()
+        if self.is_analyst:
+            data_seen(defined, [definition.dump()], self.actor)
+        return {
+            "definition": definition,
+            "errors": configuration_errors(defined, library_for(self.project, definition.transforms)),
+            "transforms": list(self._shown(definition.transforms, ("transforms",), defined.used())),
+            "tests": definition.tests if self.is_analyst else [],
+        }
+
+    def _shown(self, transforms: Sequence[Transform], place: Location, used: Any) -> Iterator[ShownTransform]:
+        for position, each in enumerate(transforms):
+            here, inner = (*place, position), dict(each.inner)
+            label = ".".join(str(step + 1) if isinstance(step, int) else step for step in here[1:])
+            options = {name: value for name, value in each.dump().items() if name not in ("kind", "name", *inner)}
+            yield ShownTransform(label, each, spelled_out(options), used.get((*here, "chain")))
+            for name, listed in inner.items():
+                yield from self._shown(listed, (*here, name), used)
+
+
+class RunTests(ProjectPage):
+    """The results are shown and not kept, as they can quote patient values."""
+
+    http_method_names = ["post"]
+    reading = Role.ANALYST
+    template = "portal/checkup.html"
+
+    def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        self.title = f"Tests of {self.object}"
+        back = self.url(self.object._meta.model_name, self.object.pk)
+        return self.render(checkup=checkup(defined=self.object, actor=self.actor), back=back)
+
+
+def spelled_out(options: dict[str, Any]) -> list[tuple[str, str]]:
+    return [(name, _spelled(value)) for name, value in options.items()]
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list) and all(isinstance(each, str) and "," not in each for each in value):
+        return ", ".join(value)
+    return value if isinstance(value, str) else to_yaml(value).removesuffix("...\n").rstrip()

@@ -1,0 +1,62 @@
+"""Parts of a definition that are typed as YAML or JSON, and stored as JSON text."""
+
+import json
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from pydantic import TypeAdapter
+
+from projects.definition import Definition, problems_raised
+from projects.documents import Document, Unreadable
+from projects.forms import DefinedForm, add_problems
+from projects.problems import InvalidDefinition, Problem
+from projects.writing import to_yaml
+
+
+class DocumentsForm(DefinedForm):
+    """For a model with `json_fields` and `written_as_json`. A mistake in one is shown there, with its line."""
+
+    definition_class: ClassVar[type[Definition]]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._documents: dict[str, Document] = {}
+        self.initial.update({name: to_yaml(data).rstrip() for name, data in self.instance.written_as_json().items()})
+        for name in self.instance.json_fields:
+            self.fields[name].strip = False  # type: ignore[attr-defined]
+
+    def clean(self) -> Any:
+        for name in self.instance.json_fields:
+            try:
+                if name in self.cleaned_data:
+                    self.cleaned_data[name] = self._as_json(name, self.cleaned_data[name])
+            except Unreadable as error:
+                self.add_error(name, _at(error.place, str(error)))
+            except InvalidDefinition as error:
+                self.add_problems([problem.within(name) for problem in error.problems])
+        return super().clean()
+
+    def add_problems(self, problems: list[Problem]) -> None:
+        placed = []
+        for problem in problems:
+            name = str(problem.location[0]) if problem.location else ""
+            if document := self._documents.get(name):
+                place = document.place_of(replace(problem, location=problem.location[1:]))
+                problem = Problem((name,), _at(place, problem.message))
+            placed.append(problem)
+        add_problems(self, placed)
+
+    def _as_json(self, name: str, typed: str) -> str:
+        """Through the field's own type, which alone knows whether 1.50 is a number or text."""
+        if not typed.strip():
+            return ""
+        document = self._documents[name] = Document(typed.encode(errors="replace"), "value")
+        adapter: Any = TypeAdapter(self.definition_class.model_fields[name].rebuild_annotation())
+        with problems_raised():
+            value = adapter.validate_python(document.data)
+        written = adapter.dump_python(value, mode="json", by_alias=True, exclude_defaults=True)
+        return json.dumps(written, ensure_ascii=False)
+
+
+def _at(place: tuple[int, int], message: str) -> str:
+    return f"Line {place[0]}, column {place[1]}: {message}"
