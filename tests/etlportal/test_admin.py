@@ -10,7 +10,7 @@ from projects.models import AuditEntry, Project, Version
 
 QUERY = "SELECT c/n AS n FROM COMPOSITION c"
 PLAN = {"enabled": "on", "retries": 0, "retry_delay_seconds": 60, "steps-2-TOTAL_FORMS": 0, "steps-2-INITIAL_FORMS": 0}
-MADE_BY_HAND = ["project", "connection", "job", "plan", "template", "membership", "grouprole", "token", "user"]
+MADE_BY_HAND = ["project", "connection", "chain", "job", "plan", "template", "membership", "grouprole", "token", "user"]
 
 
 @pytest.fixture
