@@ -1,7 +1,8 @@
 """What has a list of transforms, and what such a list needs of its project."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import getitem
 from typing import Any, ClassVar, cast
@@ -14,7 +15,7 @@ from jobs.engine.transforms.base import Transform
 from jobs.engine.transforms.chains import ChainCall, ChainDefinition
 from jobs.engine.transforms.library import Library, named_in
 from projects.models import Defined, Project, fields_of
-from projects.problems import Location, Problem
+from projects.problems import InvalidDefinition, Location, Problem
 
 
 class Transforming(Defined):
@@ -160,5 +161,13 @@ def library_for(project: Project, transforms: Sequence[Transform]) -> Library:
 
 
 def whole_library(project: Project) -> Library:
-    chains = {each.name: each.definition() for each in project.chains.prefetch_related("uses")}
-    return Library(chains, {each.name: each.definition() for each in project.connections.all()})
+    return Library(_definitions(project.chains.prefetch_related("uses")), _definitions(project.connections.all()))
+
+
+def _definitions(objects: Iterable[Defined]) -> dict[str, Any]:
+    """One that no longer makes a definition is a problem only for those who use it."""
+    found = {}
+    for each in objects:
+        with suppress(InvalidDefinition):
+            found[each.name] = each.definition()
+    return found

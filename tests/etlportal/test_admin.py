@@ -139,7 +139,7 @@ def test_actions_test_run_duplicate_and_export(ward, admin_client):
     act(admin_client, Job, "duplicate", job)
     assert Job.objects.get(name="job copy").definition().dump() == job.definition().dump() | {"name": "job copy"}
     exported = yaml.safe_load(act(admin_client, Job, "export", job))
-    assert (exported["jobs"], "connections" in exported) == ([job.definition().dump()], False)
+    assert (exported["jobs"], "plans" in exported) == ([job.definition().dump()], False)
     assert "${CDR_PASSWORD}" in act(admin_client, Project, "export", ward)
 
 

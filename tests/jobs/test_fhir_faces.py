@@ -122,7 +122,7 @@ def test_each_face_shows_a_mistake_at_its_place(job, api, portal, admin_client):
     editor = Form(admin_client, f"/projects/ward/jobs/{job.pk}/edit/").click("check", query=MISSPELT)
     assert (editor.problems, editor.response.context["error_at"]) == ([placed], (5, 9))
     admin_form = Form(admin_client, f"/admin/jobs/job/{job.pk}/change/").click(view=MISSPELT)
-    assert admin_form.response.context["adminform"].form.errors == {"view": [placed]}
+    assert admin_form.response.context["adminform"].form.errors == {"view": [f"Line 5, column 9: {COMPLAINT}"]}
 
 
 @pytest.mark.parametrize("typed", ["", "just words", "[1]", "a: [", "a: 0.12345678901234567890", "a: &x [*x]"])
