@@ -140,6 +140,60 @@ def test_a_job_from_a_sample_file_runs_with_an_upload(browser, embedded, tmp_pat
     expect(page.locator("tbody tr")).to_have_text([re.compile(r"008\s*2024-06-05")])
 
 
+def test_a_job_with_a_lookup_a_check_and_a_pseudonym(browser, embedded, postgres):
+    page = browser.page
+    postgres.sql("CREATE TABLE wards AS SELECT 'w' AS code, 'West' AS ward_name")
+    rows = "(VALUES ('ann', 'w', 120), ('bob', 'x', 999), ('cy', 'w', 150)) v (patient, ward, systolic)"
+    postgres.sql(f"CREATE TABLE readings AS SELECT * FROM {rows}")
+    job = {"name": "pressure", "source": "hospital", "query": "SELECT * FROM readings", "target": "warehouse"}
+    job |= {"table": "pressure", "parameter_sets": [{"name": "all", "error_limit": None}]}
+    job["mapping"] = [{"column": "patient"}, {"column": "ward"}, {"column": "systolic", "type": "INTEGER"}]
+    connections = [postgres.connection | {"name": "hospital"}, {"name": "warehouse", "type": "sqlite"}]
+    project = {"connections": connections, "jobs": [job], "plans": [{"name": "daily", "steps": [{"job": "pressure"}]}]}
+    assert embedded.apply({"format": 1, "project": {"slug": "ward"}, **project}).code == 0
+    page.goto(f"{browser.site}/projects/ward/jobs/1/edit/?step=transforms")
+    log_in(browser)
+
+    add_transform(browser, "Lookup")
+    page.get_by_label("Connection", exact=True).select_option("hospital")
+    browser.settle()
+    page.locator("#fields").get_by_label("Query", exact=True).fill("SELECT * FROM wards")
+    browser.click("Fill in the columns from a preview")
+    browser.fill(**{"Column of the rows": "ward", "Equals the second query's": "code"})
+    page.get_by_label("Rows with no match").select_option("reject")
+    expect(page.locator("#coming-out .new")).to_contain_text("ward_name")
+
+    add_transform(browser, "Check")
+    page.keyboard.type("systolc < 300")
+    expect(page.locator("#fields .problem")).to_have_text('There is no column "systolc". Did you mean "systolic"?')
+    page.keyboard.press("Control+a")
+    page.keyboard.type("sy\n BETWEEN 40 AND 300")
+    expect(page.get_by_label("Rule", exact=True)).to_have_value("systolic BETWEEN 40 AND 300")
+    expect(page.locator("#fields .problem")).to_have_count(0)
+    browser.fill(Message="Implausible pressure")
+
+    add_transform(browser, "Pseudonymise")
+    page.get_by_label("Add to Identifiers").select_option("patient")
+    browser.click("Preview")
+    expect(page.locator(".stages [open] del")).to_have_text(["ann", "cy"])
+    browser.check("transforms")
+    browser.click("Save")
+    page.wait_for_url("**/jobs/")
+    browser.go("Execution plans")
+    browser.click("Run daily")
+    expect(page.locator("h1")).to_contain_text("Completed with errors")
+    page.locator("a[href*=rejects]").first.click()
+    expect(page.locator(".why")).to_have_text([re.compile("has no match in transform 1.*Implausible pressure")])
+    browser.go("Tables")
+    browser.click("pressure")
+    expect(page.locator("tbody tr")).to_have_text([re.compile(rf"[0-9a-f]{{32}}\s*w\s*{n}\s*West") for n in (120, 150)])
+
+
+def add_transform(browser, kind):
+    browser.click("+ Add a transform")
+    browser.click(kind)
+
+
 def log_in(browser):
     browser.page.get_by_label("Username").fill("analyst")
     browser.page.get_by_label("Password").fill(PASSWORD)

@@ -13,6 +13,7 @@ from connections.uses import serves
 from jobs.engine.binding import bind
 from jobs.engine.definitions import DELIVERIES, JobDefinition
 from jobs.engine.extraction import STRUCTURED, Extraction
+from jobs.engine.job_parameters import values_for
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.transforms.library import JobRecipe
 from jobs.models import Job
@@ -29,11 +30,18 @@ from projects.pages.definition_forms.editor import FormEditor
 from projects.problems import InvalidDefinition, Problem
 from projects.reading import read_json
 
-STEPS = {"general": "General settings", "query": "Query", "mapping": "Mapping", "parameter_sets": "Parameter sets"}
+STEPS = {
+    "general": "General settings",
+    "query": "Query",
+    "mapping": "Mapping",
+    "transforms": "Transforms",
+    "parameter_sets": "Parameter sets",
+}
 _STEP_OF_FIELD = {
     **dict.fromkeys(("name", "source", "target", "table", *DELIVERIES), "general"),
     **dict.fromkeys((*STRUCTURED, "sample", "trial", "template_name"), "query"),
-    **dict.fromkeys(("key", "keep_latest_by"), "parameter_sets"),
+    **dict.fromkeys(("tests", "preview"), "transforms"),
+    **dict.fromkeys(("key", "keep_latest_by", "rejects_table"), "parameter_sets"),
 }
 
 
@@ -98,14 +106,15 @@ class EditorStep(FormEditor):
     def shape(self) -> QueryShape:
         with self.server_asked():
             shape = self._shape_of(self.asked)
-        self.draft.fit_values(shape.parameters, shape.optional_parameters)
+        more = self.draft.transforms_shape(self.project)
+        self.draft.fit_values(shape.parameters + more.parameters, shape.optional_parameters + more.optional_parameters)
         return shape
 
     def fetch_preview(self) -> Preview:
-        self.shape()
+        shape = self.shape()
         self._keep_sample()
         with self.server_asked(), self._text_of(self.asked) as text:
-            values = values_of(self.draft.trial, ("trial",))
+            values = dict(values_for(shape, values_of(self.draft.trial, ("trial",))))
             self.preview = query_preview(connection=self.source, query=text, parameters=values, actor=self.actor)
         self.draft.samples = samples_of(self.preview, self.language)
         shapes.remember(self.draft, self.asked, self.preview)

@@ -8,13 +8,14 @@ from jobs.forms import names_in, names_written
 from jobs.pages.editor import deliveries, sources
 from jobs.pages.editor.values import TRIAL_KINDS, Value, values_of
 from jobs.pages.languages import HFQL, VIEW
+from jobs.pages.transforms.draft import TransformsDraft
 from jobs.previews import Preview
 from jobs.typed import written
 from projects.pages.definition_forms.entered import Entered
 from projects.pages.drafts import Draft
 from projects.writing import to_yaml
 
-_AS_TYPED = {"name", "source", "target", "table", "adopt_table", "keep_latest_by"}
+_AS_TYPED = {"name", "source", "target", "table", "adopt_table", "keep_latest_by", "rejects_table"}
 # A set with more values is edited as JSON, as a form cannot have that many fields.
 _MOST_VALUES_AS_FIELDS = 300
 
@@ -84,7 +85,7 @@ class Set(Draft):
         return {**plain, "values": values, "error_limit": limit}
 
 
-class JobDraft(Draft):
+class JobDraft(TransformsDraft):
     step: str = "general"
     based_on: int | None = None
     name: str = ""
@@ -112,6 +113,7 @@ class JobDraft(Draft):
     adds_comments: bool = False
     key: str = ""
     keep_latest_by: str = ""
+    rejects_table: str = ""
     sets: list[Set] = []
     template: str = ""
     template_name: str = ""
@@ -136,7 +138,7 @@ class JobDraft(Draft):
             sets=sets,
         )
         draft.confirmed = draft.asked(job.asked_by)
-        return draft
+        return draft.take_up(job.transforms, job.tests)
 
     def form(self, field: str) -> Entered:
         return self.forms.setdefault(field, Entered())
@@ -161,6 +163,7 @@ class JobDraft(Draft):
                 **parts,
                 "key": names_in(self.key),
                 "mapping": [each.written() for each in self.mapping],
+                **self.written_transforms(),
                 "parameter_sets": sets,
             }
         )

@@ -9,6 +9,8 @@ from projects.pages.definition_forms.drawing import Look, Looks
 
 AUTOMATIC = {"auto": "Automatic"}
 FORMATS = {"csv": "CSV", "excel": "Excel", "json": "JSON", "jsonl": "JSON Lines", "xml": "XML", "parquet": "Parquet"}
+TYPES = ["STRING", "STRING(100)", "INTEGER", "DECIMAL(10,2)", "DOUBLE", "BOOLEAN", "DATE", "TIME", "TIMESTAMP"]
+TYPES += ["LOCAL_TIMESTAMP", "UUID", "JSON", "BINARY"]
 ENDPOINT = {"method": Look(redraws=True), "path": Look(widget="code")}
 
 

@@ -6,18 +6,16 @@ from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import QueryShape
 from jobs.engine.checks import job_problems
 from jobs.engine.definitions import JobDefinition
-from jobs.engine.flow.columns import columns_of
-from jobs.engine.transforms.library import Library
 from jobs.forms import names_in
+from jobs.models.transforming import library_for
 from jobs.pages.editor import fitting, shapes
 from jobs.pages.editor.base import EditorStep, step_of
 from jobs.pages.editor.draft import Column
+from jobs.pages.editor.looks import TYPES
 from jobs.pages.editor.samples import Seen, fields_in, read_samples
+from jobs.trials import Tried, transforms_outline
 from projects.pages.drafts import take
 from projects.problems import InvalidDefinition
-
-TYPES = ["STRING", "STRING(100)", "INTEGER", "DECIMAL(10,2)", "DOUBLE", "BOOLEAN", "DATE", "TIME", "TIMESTAMP"]
-TYPES += ["LOCAL_TIMESTAMP", "UUID", "JSON", "BINARY"]
 
 
 class MappingStep(EditorStep):
@@ -56,11 +54,14 @@ class MappingStep(EditorStep):
             self.refit(Column.suggested(preview))
             self.draft.guessed = ""
             self.problems += self.open_settings(self.draft.mapping)
+        self.adopt_preview_values()
+        self.draft.step = "query" if self.problems else "mapping"
+
+    def adopt_preview_values(self) -> None:
         if names := self.draft.adopt_trial():
             self.notice += (
                 f' The parameter set "{self.draft.sets[0].name}" now has the preview\'s value for {", ".join(names)}.'
             )
-        self.draft.step = "query" if self.problems else "mapping"
 
     def do_suggest_again(self, _: str) -> None:
         self.draft.step = "query"
@@ -105,8 +106,8 @@ class MappingStep(EditorStep):
         problems, table = [], {}
         try:
             job = self.definition()
-            table = self._creation(job)
-            problems += job_problems(job, self.source.definition(), self.connection("target").definition(), Library())
+            table, library = self._creation(job), library_for(self.project, job.transforms)
+            problems += job_problems(job, self.source.definition(), self.connection("target").definition(), library)
             self.check_binding(job, shape)
         except InvalidDefinition as error:
             problems += error.problems
@@ -118,11 +119,9 @@ class MappingStep(EditorStep):
             target = self.connection("target").kind.target_class
         except StepError as error:
             return {"target_failure": str(error)}
-        return {
-            "sql": target.creation(
-                job.table_name, job.target_columns(columns_of(job.mapping)), job.parameter_sets[0].action
-            )
-        }
+        if not (columns := transforms_outline(tried=Tried.of(self.project, job)).columns):
+            return {}
+        return {"sql": target.creation(job.table_name, job.target_columns(columns), job.parameter_sets[0].action)}
 
     def _unfolds(self, column: Column) -> bool:
         origin = self._seen_as(column)

@@ -13,18 +13,20 @@ from jobs.pages.editor.mapping import MappingStep
 from jobs.pages.editor.query import QueryStep
 from jobs.pages.editor.sets import SetsStep
 from jobs.pages.editor.source_step import SourceStep
+from jobs.pages.editor.transforms import TransformsStep
 from jobs.pages.languages import language_of, languages_of, library
 from projects.editing import data_seen, definition_save
 from projects.pages.definition_forms.drawing import carried
 from projects.problems import InvalidDefinition
 
 
-class JobEditor(GeneralStep, QueryStep, SourceStep, AqlBuilder, MappingStep, SetsStep):
+class JobEditor(GeneralStep, QueryStep, SourceStep, AqlBuilder, MappingStep, TransformsStep, SetsStep):
     """Each step brings its buttons and its context. This opens the job, leads through the steps, and saves."""
 
     template = "portal/job_editor/page.html"
     fragment = "portal/job_editor/form.html"
     section = "jobs"
+    draft: JobDraft
 
     def opened(self) -> JobDraft:
         if self.object:
@@ -48,8 +50,10 @@ class JobEditor(GeneralStep, QueryStep, SourceStep, AqlBuilder, MappingStep, Set
     def do_go(self, step: str) -> None:
         if self.draft.step == "general":
             self.check_general()
-        if step in ("mapping", "parameter_sets") and self.asked != self.draft.confirmed:
+        if step in ("mapping", "transforms", "parameter_sets") and self.asked != self.draft.confirmed:
             self.do_confirm()
+        if (self.draft.step, step) == ("transforms", "parameter_sets"):
+            self.adopt_preview_values()
         self.draft.step = self.draft.step if self.problems else step
 
     def do_save(self, _: str) -> HttpResponse | None:
@@ -80,7 +84,7 @@ class JobEditor(GeneralStep, QueryStep, SourceStep, AqlBuilder, MappingStep, Set
         draft = self.draft
         draft.step = draft.step if draft.step in STEPS else "general"
         context = self.general_context() | self.source_context() | self.sets_context() | self.mapping_context()
-        context |= self.query_context() | self.builder_context()
+        context |= self.query_context() | self.builder_context() | self.transforms_step_context()
         failing = {step_of(problem) for problem in self.problems}
         labels = STEPS | ({"query": self.language.name} if self.language.is_form else {})
         idle = draft.forms.keys() - {self.language.field, self.delivered_by}

@@ -1,0 +1,95 @@
+"""Saved tests as they are being typed. Their rows are grids of cells, unless a form could not hold that many."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from jobs.engine.transforms.saved_tests import SavedTest
+from projects.pages.definition_forms.entered import Entered
+from projects.pages.drafts import Draft, take
+from projects.problems import Location
+from projects.reading import read_json
+
+MOST_CELLS = 3000
+
+Row = dict[str, Any]
+
+
+class Grid(Draft):
+    names: list[str] = []
+    cells: list[list[str]] = []
+    # The numbers of the rows that must be rejected.
+    ticked: list[int] = []
+
+    @property
+    def named_cells(self) -> list[list[tuple[str, str]]]:
+        return [list(zip(self.names, row, strict=True)) for row in self.cells]
+
+
+class Case(Draft):
+    """What is not in `grids` is in the `form`. So is `rejected`, where the input is."""
+
+    form: Entered = Entered()
+    grids: dict[str, list[Row]] = {}
+    rejected: list[int] = []
+
+    @classmethod
+    def of(cls, test: SavedTest) -> "Case":
+        both = {"input": test.input, "expected": test.expected}
+        grids = {name: rows for name, rows in both.items() if rows is not None and _cells_in(rows) <= MOST_CELLS}
+        case = cls(grids=grids, rejected=test.rejected)
+        case.form = Entered.of(test, case.outside_the_form)
+        return case
+
+    @property
+    def name(self) -> str:
+        return self.form.text.get("name", "")
+
+    @property
+    def outside_the_form(self) -> dict[str, Any]:
+        return self.grids | ({"rejected": self.rejected} if "input" in self.grids else {})
+
+    def written(self, place: Location) -> dict[str, Any]:
+        return self.form.data(SavedTest, place) | self.outside_the_form
+
+    def grid(self, which: str, columns: Sequence[str]) -> Grid:
+        rows = self.grids[which]
+        names = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
+        return Grid(names=names, cells=[[_as_text(row.get(name)) for name in names] for row in rows])
+
+    def take_in(self, which: str, grid: Grid) -> None:
+        """A cell that reads as it did keeps its value, so that the number 5 does not turn into text."""
+        for row, cells in zip(self.grids.get(which, []), grid.cells, strict=False):
+            typed = zip(grid.names, cells, strict=False)
+            row |= {name: _from_text(text) for name, text in typed if text != _as_text(row.get(name))}
+        if which == "input":
+            unseen = {number for number in self.rejected if not 0 < number <= len(grid.cells)}
+            if (ticked := {*grid.ticked, *unseen}) != set(self.rejected):
+                self.rejected = sorted(ticked)
+
+    def remove_row(self, which: str, position: str) -> None:
+        take(self.grids.get(which, []), position)
+        if which == "input":
+            gone = int(position) + 1
+            self.rejected = [number - (number > gone) for number in self.rejected if number != gone]
+
+
+def _cells_in(rows: list[Row]) -> int:
+    return len(rows) * len({name for row in rows for name in row})
+
+
+def _as_text(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, str) and value.isprintable() and _from_text(value) == value:
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _from_text(text: str) -> Any:
+    """Nothing is null. An object, a list or a quoted text is JSON, and all else is read by its column's type."""
+    with suppress(ValueError):
+        if text.startswith(("{", "[", '"')):
+            return read_json(text.encode())
+    return text or None

@@ -1,0 +1,117 @@
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from django.http import HttpResponse
+
+from jobs.engine.transforms.base import Transform
+from jobs.engine.transforms.chains import ChainDefinition
+from jobs.engine.transforms.library import JobRecipe, Recipe
+from jobs.models import Chain
+from jobs.pages.editor.looks import TYPES
+from jobs.pages.transforms.draft import TransformsDraft
+from jobs.pages.transforms.editing import TransformsEditing
+from jobs.trials import Tried
+from projects.editing import data_seen, definition_save
+from projects.pages.definition_forms.drawing import Look, form_of
+from projects.pages.definition_forms.entered import Entered
+from projects.pages.definition_forms.slots import Slot
+from projects.problems import InvalidDefinition, Problem
+
+STEPS = {"general": "Name and inputs", "transforms": "Transforms", "outputs": "Outputs"}
+_STEP_OF_FIELD = {
+    **dict.fromkeys(("name", "description", "inputs"), "general"),
+    **dict.fromkeys(("transforms", "tests"), "transforms"),
+    "outputs": "outputs",
+}
+
+
+def _step_of(problem: Problem) -> str:
+    return _STEP_OF_FIELD.get(str(problem.location[0]), "") if problem.location else ""
+
+
+class ChainDraft(TransformsDraft):
+    step: str = "general"
+    based_on: int | None = None
+    own: Entered = Entered()
+
+
+class ChainEditor(TransformsEditing):
+    queryset = Chain.objects.all()
+    draft_class = ChainDraft
+    draft: ChainDraft
+    template = "portal/transforms/chain_page.html"
+    fragment = "portal/transforms/chain_form.html"
+    section = "chains"
+
+    def opened(self) -> ChainDraft:
+        if not self.object:
+            return ChainDraft()
+        chain = self.object.definition()
+        data_seen(self.object, [chain.dump()], self.actor)
+        own, step = Entered.of(chain, {"transforms", "tests"}), self.request.GET.get("step", "general")
+        return ChainDraft(step=step, based_on=self.object.version, own=own).take_up(chain.transforms, chain.tests)
+
+    def tried(self, transforms: Sequence[Transform]) -> Tried:
+        """Until it has outputs, all its columns come out."""
+        written = {"name": "unnamed"} | self.draft.own.data(ChainDefinition)
+        chain = ChainDefinition.parse(written | {"outputs": ["none yet"], "transforms": transforms})
+        recipe: Recipe = JobRecipe(chain.mapping, transforms)
+        with suppress(InvalidDefinition):
+            recipe = ChainDefinition.parse(written | {"transforms": transforms})
+        return Tried(self.project, f'the chain "{chain.name}"', recipe)
+
+    def do_go(self, step: str) -> None:
+        if self.draft.step == "general" and step != "general":
+            self.tried([])
+        self.draft.step = step
+
+    def do_add_output(self, name: str) -> None:
+        rows = self.draft.own.rows
+        rows["outputs"] = [row for row in rows.get("outputs", []) if row.text.get("column")] + [
+            Entered(text={"column": name, "type": written}) for written in [self._ending().get(name)] if written
+        ]
+
+    def do_save(self, _: str) -> HttpResponse:
+        try:
+            definition = ChainDefinition.parse(self.draft.own.data(ChainDefinition) | self.draft.written_transforms())
+            saved = definition_save(
+                model=Chain,
+                project=self.project,
+                definition=definition,
+                actor=self.actor,
+                over=self.object,
+                based_on=self.draft.based_on,
+            )
+        except InvalidDefinition as error:
+            self.draft.step = _step_of(error.problems[0]) or self.draft.step
+            raise
+        return self.saved(saved)
+
+    def context(self) -> dict[str, Any]:
+        self.title = f"Edit {self.object}" if self.object else "Create chain"
+        draft = self.draft
+        draft.step = draft.step if draft.step in STEPS else "general"
+        context = self.transforms_context() if draft.step == "transforms" else {}
+        if draft.step == "outputs":
+            declared = {row.text.get("column") for row in draft.own.rows.get("outputs", [])}
+            offers = [name for name in self._ending() if name not in declared]
+            context["offers"] = [] if "outputs" in draft.own.yaml else offers
+        located = [problem for problem in self.problems if _step_of(problem) == draft.step]
+        failing = {_step_of(problem) for problem in self.problems}
+        return context | {
+            "own": form_of(ChainDefinition, draft.own, "own", problems=located, looks=self._look),
+            "steps": [(name, label, name in failing) for name, label in STEPS.items()],
+            "general_problems": [problem for problem in self.problems if problem not in located],
+        }
+
+    def _ending(self) -> dict[str, str]:
+        survey = self.survey()
+        return {column.name: str(column.type) for column in (survey and survey.ending) or ()}
+
+    def _look(self, slot: Slot, names: tuple[str, ...]) -> Look | None:
+        if _STEP_OF_FIELD[names[0]] != self.draft.step or self.draft.step == "transforms":
+            return None
+        if slot.name == "type":
+            return Look(help="", suggestions=TYPES, attributes={"data-offer-all": ""})
+        return Look("Chain name") if names == ("name",) else Look()

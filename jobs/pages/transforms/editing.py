@@ -1,0 +1,127 @@
+"""Draws the transforms' editor: the list, whatever is chosen in it, and the last trial."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from django.http import HttpResponse
+
+from connections.uses import serves
+from jobs.engine.flow.columns import Column
+from jobs.engine.transforms.base import Role
+from jobs.engine.transforms.saved_tests import SavedTest
+from jobs.models import Chain
+from jobs.pages.editor.shapes import digest
+from jobs.pages.transforms.arranging import RULES, Arranging, can_be_mapped
+from jobs.pages.transforms.cases import MOST_CELLS, Case
+from jobs.pages.transforms.draft import path_of
+from jobs.pages.transforms.fields import PREFIX, Fields
+from jobs.pages.transforms.items import placed
+from jobs.pages.transforms.kinds import Kind, grouped_kinds
+from jobs.pages.transforms.survey import Entry, Survey, changes, entries_of
+from jobs.pages.transforms.trying import Trying
+from projects.pages.definition_forms.drawing import Look, form_of
+from projects.pages.definition_forms.slots import slots_of
+from projects.problems import Location, Problem
+
+_TEST_LOOKS = {"name": Look(help=""), "parameters": Look(folded=True), "lookups": Look(folded=True)}
+
+
+class TransformsEditing(Arranging, Trying):
+    def do_check_transforms(self, _: str) -> HttpResponse:
+        """While one is typed. The page takes only the findings from it, and keeps its own fields."""
+        return self.show("portal/transforms/section.html")
+
+    def transforms_context(self) -> dict[str, Any]:
+        draft, survey = self.draft, self.survey()
+        self._reveal_the_first_problem()
+        problems = list(dict.fromkeys(self.problems + (survey.problems if survey else [])))
+        entries = entries_of(draft.transforms)
+        everyone = [each for entry in entries for each in entry.with_inner()]
+        context: dict[str, Any] = {
+            "entries": entries,
+            "faulty": {entry.path for entry in everyone if entry.problems_among(problems)},
+            "unfinished": {entry.path for entry in everyone if not _mistakes(entry, entry.problems_among(problems))},
+            "cases": [(f"tests.{position}", case) for position, case in enumerate(draft.tests)],
+            "list_problems": [each for each in problems if each.location in (("transforms",), ("tests",))],
+            "survey": survey,
+            "digest": survey and digest([each.dump() for each in (*survey.recipe.mapping, *survey.recipe.transforms)]),
+        }
+        if entry := next((each for each in everyone if each.path == draft.chosen), None):
+            context |= self._transform_context(entry, entry.problems_among(problems), survey)
+        elif isinstance(case := draft.parts.get(draft.chosen), Case):
+            context |= self._case_context(case, survey)
+        elif draft.chosen in draft.lists:
+            context |= {"kinds_to_add": grouped_kinds()}
+        else:
+            draft.chosen = ""
+            context |= {"demands": _demands(survey) if survey else []}
+        return context | self.trial_context()
+
+    def _reveal_the_first_problem(self) -> None:
+        location = self.problems[0].location if self.problems else ()
+        tests: list[Location] = [("tests", position) for position in range(len(self.draft.tests))]
+        for place in (*(place for place, _ in placed(self.draft.transforms)), *tests):
+            if location[: len(place)] == place:
+                self.draft.chosen = path_of(place)
+
+    def _transform_context(self, entry: Entry, problems: list[Problem], survey: Survey | None) -> dict[str, Any]:
+        item, before = entry.item, survey.before(entry.place) if survey else ()
+        measure = survey.measures.get(entry.place) if survey else None
+        problems = problems if self.problems else _mistakes(entry, problems)
+        chains = self.project.chains.exclude(pk__in=[self.object.pk] if isinstance(self.object, Chain) else [])
+        called = next((slot.name for slot in item.slots.values() if Role.CHAIN in slot.marks), "")
+        chain = chains.filter(name=item.form.text.get(called, "")).first() if called else None
+        fields = Fields(
+            item,
+            [column.name for column in before],
+            {each.name: each for each in self.project.connections.all() if serves(each, "source")},
+            list(chains.values_list("name", flat=True)),
+            chain.definition() if chain else None,
+        )
+        return {
+            "entry": entry,
+            "kind": Kind(item.kind, item.model),
+            "fields": fields.drawn([replace(each, location=each.location[len(entry.place) :]) for each in problems]),
+            "called": fields.chain,
+            "can_be_mapped": can_be_mapped(item),
+            "takes_sql": _takes_sql(fields),
+            "before": before,
+            "after": changes(measure.before, measure.after) if measure and measure.after else None,
+            "is_reached": measure is not None,
+        }
+
+    def _case_context(self, case: Case, survey: Survey | None) -> dict[str, Any]:
+        is_written_out = case.form.fills_any([slot for slot in slots_of(SavedTest) if slot.name == "expected"])
+        outside = {*case.outside_the_form, *(() if is_written_out else ["expected"])}
+        place = ("tests", self.draft.list_with(self.draft.chosen)[1])
+        form = form_of(
+            SavedTest,
+            case.form,
+            PREFIX,
+            problems=self.problems,
+            place=place,
+            looks=lambda slot, _: None if slot.name in outside else _TEST_LOOKS.get(slot.name, Look()),
+        )
+        columns = {"input": [each.column for each in survey.recipe.mapping] if survey else []}
+        if not any(case.grids.get("expected", [])):
+            columns["expected"] = [each.name for each in (survey and survey.ending) or ()]
+        grids = {which: case.grid(which, columns.get(which, [])) for which in case.grids}
+        for which, grid in grids.items():
+            if len(grid.names) * len(grid.cells) > MOST_CELLS:
+                grids[which] = case.grid(which, [])
+        return {"case": case, "fields": [form], "grids": grids, "expects": is_written_out}
+
+
+def _mistakes(entry: Entry, problems: list[Problem]) -> list[Problem]:
+    """What has yet to be typed is none, until the transform is to be used."""
+    return [each for each in problems if entry.item.gist and not each.message.startswith("This field is required")]
+
+
+def _takes_sql(fields: Fields) -> bool:
+    slots = [each for slot in fields.item.slots.values() for each in (slot, *slot.inner)]
+    return any(role in slot.marks for slot in slots for role in (Role.EXPRESSION, Role.QUERY))
+
+
+def _demands(survey: Survey) -> Sequence[tuple[Column, dict[str, bool]]]:
+    return [(column, {rule: bool(survey.demand(rule, column)) for rule in RULES}) for column in survey.ending or ()]

@@ -1,0 +1,113 @@
+"""What can be told of a draft's transforms without a row: their columns and their mistakes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from jobs.engine.flow.columns import Column, columns_of
+from jobs.engine.flow.parts import Measure
+from jobs.engine.outline import Outline
+from jobs.engine.transforms.checks import Check
+from jobs.engine.transforms.library import Recipe
+from jobs.pages.transforms.draft import path_of
+from jobs.pages.transforms.items import Item
+from jobs.pages.transforms.kinds import title_of
+from projects.problems import Location, Problem
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A column after a transform. Its `change` is "new", "changed", "dropped" or nothing."""
+
+    name: str
+    type: str
+    change: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A transform in the list. Its `label` is the one that reports give it."""
+
+    place: Location
+    label: str
+    item: Item
+    lists: dict[str, list["Entry"]] = field(default_factory=dict)
+
+    @property
+    def path(self) -> str:
+        return path_of(self.place)
+
+    @property
+    def title(self) -> str:
+        return self.item.form.text.get("name") or title_of(self.item.kind)
+
+    def problems_among(self, problems: Sequence[Problem]) -> list[Problem]:
+        """Without those of the transforms inside it."""
+        depth = len(self.place)
+        below = (each for each in problems if each.location[:depth] == self.place)
+        return [each for each in below if len(each.location) < depth + 2 or each.location[depth] not in self.lists]
+
+    def with_inner(self) -> Iterator["Entry"]:
+        yield self
+        for entries in self.lists.values():
+            for entry in entries:
+                yield from entry.with_inner()
+
+
+def entries_of(items: Sequence[Item], place: Location = ("transforms",), label: str = "") -> list[Entry]:
+    entries = []
+    for position, item in enumerate(items):
+        own, number = (*place, position), f"{label}{position + 1}"
+        lists = {name: entries_of(inner, (*own, name), f"{number}.{name}.") for name, inner in item.lists.items()}
+        entries.append(Entry(own, number, item, lists))
+    return entries
+
+
+def changes(before: Sequence[Column], after: Sequence[Column]) -> list[Shown]:
+    old, kept = {column.name: column.number for column in before}, {column.name for column in after}
+
+    def change(column: Column) -> str:
+        return "new" if column.name not in old else "" if old[column.name] == column.number else "changed"
+
+    dropped = [Shown(column.name, str(column.type), "dropped") for column in before if column.name not in kept]
+    return [Shown(column.name, str(column.type), change(column)) for column in after] + dropped
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`unread` are the problems of the transforms that could not be read."""
+
+    recipe: Recipe
+    outline: Outline
+    unread: list[Problem]
+
+    @property
+    def problems(self) -> list[Problem]:
+        return self.unread + self.outline.problems
+
+    @cached_property
+    def measures(self) -> dict[Location, Measure]:
+        return {measure.location: measure for measure in self.outline.measures}
+
+    @property
+    def ending(self) -> Sequence[Column] | None:
+        """The columns after the last transform, if they can be told."""
+        if not self.recipe.transforms:
+            return columns_of(self.recipe.mapping) or None
+        last = self.measures.get(("transforms", len(self.recipe.transforms) - 1))
+        return last.after if last else None
+
+    def before(self, place: Location) -> Sequence[Column]:
+        """Past a mistake, they are the last that are known."""
+        reached = self.measures.get(place) or next(reversed(self.measures.values()), None)
+        return reached.before if reached else columns_of(self.recipe.mapping)
+
+    def demand(self, rule: str, column: Column) -> tuple[int, str] | None:
+        """The position of a check by which the column is "required" or "unique", and the name that it has there."""
+        for position, check in enumerate(self.recipe.transforms):
+            if isinstance(check, Check) and check.level == "error":
+                names = check.required if rule == "required" else check.unique * (len(check.unique) == 1)
+                for earlier in self.before(("transforms", position)):
+                    if earlier.number == column.number and earlier.name in names:
+                        return position, earlier.name
+        return None

@@ -1,0 +1,13 @@
+import re
+
+from django import template
+from django.utils.html import escape
+from django.utils.safestring import SafeString
+
+register = template.Library()
+
+
+@register.filter
+def with_code(description: str) -> SafeString:
+    """What stands between backticks is shown as code."""
+    return SafeString(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(description)))
