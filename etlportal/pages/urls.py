@@ -14,6 +14,8 @@ from executions.pages.plan_editor import PlanEditor
 from jobs.models import Chain, Job, Template
 from jobs.pages import chains, jobs, templates, transforming
 from jobs.pages.editor.page import JobEditor
+from jobs.pages.transforms.chain import ChainEditor
+from jobs.pages.transforms.dictionary import Dictionary
 from notifications import pages as notifications
 from projects.models import Defined, Role
 from projects.pages import defined, members, tenants
@@ -46,6 +48,9 @@ in_project = [
     page("chains/<int:pk>/", chains.ChainDetails, "chain"),
     page("chains/<int:pk>/test/", transforming.RunTests, "chain-test", queryset=Chain.objects.all(), section="chains"),
     *definition_pages(Chain),
+    page("chains/new/", ChainEditor, "chain-new"),
+    page("chains/<int:pk>/edit/", ChainEditor, "chain-edit"),
+    page("dictionary/", Dictionary, "dictionary"),
     page("templates/", templates.Templates, "templates"),
     page("templates/new/", templates.EditTemplate, "template-new"),
     page("templates/<int:pk>/edit/", templates.EditTemplate, "template-edit"),
