@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from connections.connectors.base.control import Control, within
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.errors import QueryError, Skipped, StepError
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.source import QueryShape, Values
 from connections.connectors.registry import inspect_query
@@ -19,7 +20,7 @@ from jobs.engine.job_parameters import transforms_shape, values_for
 from jobs.engine.outline import Outline, outline_of
 from jobs.engine.parameters import known_values, resolve_given
 from jobs.engine.transforms.chains import ChainDefinition
-from jobs.engine.transforms.library import JobRecipe, Library, Recipe
+from jobs.engine.transforms.library import Library, Recipe
 from jobs.engine.transforms.saved_tests import SavedTest
 from jobs.libraries import ready_to_run
 from jobs.models import Chain, Job
@@ -87,6 +88,7 @@ def transforms_preview(
     Raises `StepError` if it cannot start or runs out of time. A later failure is the trial's `error`.
     """
     from jobs.engine.feeds import SourceFeed
+    from jobs.engine.provisional import with_a_mapping
     from jobs.engine.trials import try_out
 
     if not source.kind.source:
@@ -94,21 +96,15 @@ def transforms_preview(
     if not 1 <= limit <= MAX_ROWS:
         raise StepError(f"A preview has 1 to {MAX_ROWS:,} rows.")
     connection, library = _impatient(source), _ready(tried)
-    own, more = inspect_query(text, connection), transforms_shape(tried.recipe.transforms, library)
+    own, more = inspect_query(text, connection), _shape(tried, library)
     values = tried.values(parameters, [own, more])
 
     def work(occasion: "Occasion") -> "Trial":
         warnings: list[str] = []
-
-        def opened() -> closing[SourceFeed]:
-            runs = [values_for(own, values)]
-            return closing(SourceFeed(connection, text, runs, occasion.surroundings, occasion.control, warnings.append))
-
-        recipe = tried.recipe
-        if not recipe.mapping:
-            with opened() as feed:
-                recipe = JobRecipe(feed.suggest()[0], recipe.transforms)
-        with opened() as feed:
+        runs = [values_for(own, values)]
+        new_feed = partial(SourceFeed, connection, text, runs, occasion.surroundings, occasion.control, warnings.append)
+        recipe = with_a_mapping(tried.recipe, new_feed)
+        with closing(new_feed()) as feed:
             trial = try_out(recipe, feed, limit, occasion)
         for warning in warnings:
             trial.report.warn(warning)
@@ -122,12 +118,11 @@ def transforms_preview(
 def saved_test_try(*, tried: Tried, test: SavedTest, actor: str) -> Verdict:
     """A lookup that the test has no rows for reads its connection, and that look is audited."""
     from jobs.engine.feeds import WrittenFeed
+    from jobs.engine.provisional import with_a_mapping
     from jobs.engine.trials import try_saved
 
     def work(occasion: "Occasion") -> Verdict:
-        recipe = tried.recipe
-        if not recipe.mapping:
-            recipe = JobRecipe(WrittenFeed(test.input).suggest()[0], recipe.transforms)
+        recipe = with_a_mapping(tried.recipe, partial(WrittenFeed, test.input))
         trial, differences = try_saved(recipe, test, occasion)
         return Verdict(test.name, differences, trial)
 
@@ -136,9 +131,7 @@ def saved_test_try(*, tried: Tried, test: SavedTest, actor: str) -> Verdict:
         read = [each.connection for each in library.readings(transforms) if each.name not in test.lookups]
         # The query of a lookup that does not run needs no values.
         running = replace(library, connections={n: each for n, each in library.connections.items() if n in read})
-        values = tried.values(
-            test.parameters, [transforms_shape(transforms, running)], transforms_shape(transforms, library)
-        )
+        values = tried.values(test.parameters, [_shape(tried, running)], _shape(tried, library))
         if read:
             _audit(tried, actor, "ran a test of", read)
         return _in_time(work, tried, library, values)
@@ -165,6 +158,13 @@ def saved_tests_run(*, defined: Job | Chain, actor: str) -> list[Verdict]:
     return [saved_test_try(tried=tried, test=test, actor=actor) for test in definition.tests]
 
 
+def _shape(tried: Tried, library: Library) -> QueryShape:
+    try:
+        return transforms_shape(tried.recipe.transforms, library)
+    except QueryError as error:  # its line is not one of the job's own query
+        raise StepError(f"The query of a transform cannot be used. {error}") from None
+
+
 def _impatient(connection: Connection) -> ConnectionDefinition:
     return usable_definition(connection).impatient(PREVIEW_SECONDS)
 
@@ -184,7 +184,10 @@ def _in_time(work: Callable[["Occasion"], T], tried: Tried, library: Library, va
     def run(control: Control) -> T:
         return work(Occasion(library, surroundings, tried.now, values, control, lambda _: None))
 
-    return within(PREVIEW_SECONDS, run, "The source or a transform")
+    try:
+        return within(PREVIEW_SECONDS, run, "The source or a transform")
+    except Skipped as skipped:
+        raise StepError(str(skipped)) from None
 
 
 def _audit(tried: Tried, actor: str, action: str, connections: list[str]) -> None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -19,6 +19,7 @@ from jobs.engine.definitions import JobDefinition
 from jobs.engine.feeds import SourceFeed
 from jobs.engine.flow.opening import Occasion, opened_flow
 from jobs.engine.flow.tally import Tally
+from jobs.engine.provisional import with_a_mapping
 from jobs.engine.report import Report
 
 _ROWS_AT_ONCE = 5000
@@ -31,18 +32,13 @@ def opened_rows(
     job: JobDefinition, source: ConnectionDefinition, runs: Sequence[Values], occasion: Occasion, report: Report
 ) -> Iterator[Rows]:
     """Entered once the first rows are there, or it is known that there are none. Leaving ends the read."""
-    control, recipe = occasion.control, job.recipe
-
-    def new_feed() -> closing[SourceFeed]:
-        return closing(SourceFeed(source, job.text, runs, occasion.surroundings, control, report.warn))
-
-    if not recipe.mapping:
-        with new_feed() as feed:
-            recipe = replace(recipe, mapping=feed.suggest()[0])
+    control = occasion.control
+    new_feed = partial(SourceFeed, source, job.text, runs, occasion.surroundings, control, report.warn)
+    recipe = with_a_mapping(job.recipe, new_feed)
     with ExitStack() as resources:
         flow = resources.enter_context(opened_flow(recipe, occasion, error_limit=report.error_limit))
         flow.start()
-        feed = resources.enter_context(new_feed())
+        feed = resources.enter_context(closing(new_feed()))
         bound, batches = stoppable(lambda: feed.read(recipe.mapping), control)
         items = resources.enter_context(closing(read_ahead([flow.run(bound, batches)], feed.control)))
         resources.callback(feed.control.stop)

@@ -21,7 +21,7 @@ class DocumentsForm(DefinedForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._documents: dict[str, Document] = {}
-        self.initial.update({name: to_yaml(data).rstrip() for name, data in self.instance.written_as_json().items()})
+        self.initial.update({name: to_yaml(data) for name, data in self.instance.written_as_json().items()})
         for name in self.instance.json_fields:
             self.fields[name].strip = False  # type: ignore[attr-defined]
 

@@ -156,9 +156,10 @@ def test_the_admin_saves_what_was_typed_and_places_mistakes(ward):
         shown = ward.browser.get(page).context["adminform"].form.initial
         return ward.browser.post(page, shown | fields)
 
+    ward.api("PATCH", f"chains/{ward.outer}/", {"tests": [{"name": "t", "input": [{"n": "two\nlines\n"}]}]})
     ward.api("PATCH", f"chains/{ward.inner}/", {"name": "renamed"})
     assert edit().status_code == 302
-    assert Chain.objects.get(pk=ward.outer).version == 2
+    assert Chain.objects.get(pk=ward.outer).version == 3
     assert errors(edit(transforms="\n- kind: filter\n  where: m > 1")) == [
         'Line 3, column 3: There is no column "m". Choose from: n.'
     ]

@@ -65,3 +65,16 @@ def test_a_runaway_is_stopped_with_its_process(portal, sqlite, monkeypatch, sand
     with pytest.raises(StepError, match=r"no full answer within 1\.5 seconds"):
         transforms_preview(tried=tried, source=job.source, text=job.query, parameters={}, actor="tester")
     assert sandboxes[-1].wait(5) == -9
+
+
+def test_a_trial_with_nothing_to_go_by_says_so(portal, sqlite, settings, tmp_path):
+    settings.PERMITTED_FOLDERS = {"ward": [str(tmp_path)]}
+    portal.source = {"name": "cdr", "type": "folder", "path": str(tmp_path)}
+    portal.define(sqlite, {"file": {"pattern": "*.csv", "if_no_file": "skip"}, "transforms": [{"kind": "distinct"}]})
+    job = Job.objects.get()
+    tried, empty = Tried.of(job.project, job.definition()), SavedTest(name="empty", input=[])
+    with pytest.raises(StepError, match='No file in "cdr" matches'):
+        transforms_preview(tried=tried, source=job.source, text=job.definition().text, parameters={}, actor="tester")
+    assert saved_test_try(tried=tried, test=empty, actor="tester").differences == [
+        "The job has no mapping yet, and there is no row to tell its columns by."
+    ]

@@ -1,0 +1,19 @@
+"""For a job that is tried or served before a run has made its mapping."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+from connections.connectors.base.errors import StepError
+from jobs.engine.feeds import Feed
+from jobs.engine.transforms.library import JobRecipe, Recipe
+
+
+def with_a_mapping(recipe: Recipe, new_feed: Callable[[], Feed]) -> Recipe:
+    """Its own, or else one that suits the feed's first rows, which is not saved."""
+    if recipe.mapping:
+        return recipe
+    with closing(new_feed()) as feed:
+        mapping, _ = feed.suggest()
+    if not mapping:
+        raise StepError("The job has no mapping yet, and there is no row to tell its columns by.")
+    return JobRecipe(mapping, recipe.transforms)
