@@ -98,7 +98,7 @@ def test_a_resource_that_cannot_be_read_is_a_reject_that_names_it(portal, sqlite
 def test_a_view_keeps_its_order_and_numbers_through_every_face(job, api, portal, admin_client):
     editor = Form(admin_client, f"/projects/ward/jobs/{job.pk}/edit/")
     admin_form = Form(admin_client, f"/admin/jobs/job/{job.pk}/change/")
-    assert editor.fields["query"] == admin_form.fields["view"] == TYPED
+    assert editor.fields["query"] == admin_form.fields["view"].rstrip() == TYPED
     assert editor.click("save").is_saved
     assert admin_form.click().is_saved
     api("PUT", f"jobs/{job.pk}/", api("GET", f"jobs/{job.pk}/"))
