@@ -160,7 +160,7 @@ def test_a_job_with_a_lookup_a_check_and_a_pseudonym(browser, embedded, postgres
     page.locator("#fields").get_by_label("Query", exact=True).fill("SELECT * FROM wards")
     browser.click("Fill in the columns from a preview")
     browser.fill(**{"Column of the rows": "ward", "Equals the second query's": "code"})
-    page.get_by_label("Rows with no match").select_option("reject")
+    page.get_by_label("If a row has no match").select_option("reject")
     expect(page.locator("#coming-out .new")).to_contain_text("ward_name")
 
     add_transform(browser, "Check")

@@ -50,7 +50,11 @@ def test_opening_every_part_and_saving_changes_nothing(edit):
     values = {"1": "1", "2": " x\n"}
     branch = {"kind": "branch", "where": "n > 1", "then": [DOUBLED], "else": [SMALL | {"name": "small"}]}
     lookup = {"kind": "lookup", "connection": "cdr", "query": "SELECT c/id AS id FROM COMPOSITION c", "match": ["id"]}
-    cells = [{"id": "", "n": 5, "doc": {"a": 1.5}}, {"id": "a\nb", "doc": "[1]"}, {"id": '"q"', "n": None}]
+    cells = [
+        {"id": "", "n": 5, "doc": {"a": 1.5}},
+        {"id": "a\nb", "doc": "[1]"},
+        {"id": '"q"', "n": None, "doc": "null"},
+    ]
     tests = [
         {"name": "odd", "input": cells, "expected": [], "rejected": [9, 2, 1], "lookups": {"x": [{"id": 1}]}},
         {"name": "long", "input": [{"id": "007", "n": n, "doc": 1, "other": 1} for n in range(800)], "rejected": [3]},
@@ -143,7 +147,7 @@ def test_rows_that_cannot_be_told_apart_are_not_paired(edit):
     assert [(table.caption, len(table.lines)) for table in tables] == [("Before", 3), ("After", 2)]
 
 
-def test_a_preview_is_kept_as_a_test_that_is_then_edited_and_run(edit, portal):
+def test_a_preview_is_kept_as_a_test_that_is_then_edited_and_run(edit):
     editor = edit(SMALL, {"kind": "pseudonymise", "columns": ["id"]}).click("preview").click("keep_as_test")
     assert editor.click("run_tests").response.context["view"].verdicts[0].differences == []
     editor.click("run_test", grids__input__cells__1__1="7")
@@ -176,9 +180,10 @@ def test_a_chain_is_built_tested_and_reopened(portal, sqlite, admin_client):
     editor.click("go:transforms", own__rows__inputs__0__text__column="n", own__rows__inputs__0__text__type="INTEGER")
     editor.click("add_transform:derive:transforms")
     editor.click("add_test", opened__text__column="twice", opened__text__expression="n * 2")
-    editor.click("expect", grids__input__cells__1__0="4")
+    assert "choose those first" in editor.click("expect", grids__input__cells__1__0="4").problems[0]
     assert editor.click("save").fields["step"] == "outputs"
-    chain = saved(editor.click("add_output:twice"), Chain)
+    chain = saved(editor.click("add_output:twice").click("go:transforms").click("expect"), Chain)
+    assert chain["tests"] == [{"name": "Test 1", "input": [{"n": "4"}], "expected": [{"twice": "8"}]}]
     assert chain["outputs"] == [{"column": "twice", "type": "INTEGER"}]
     editor = Form(admin_client, f"/projects/ward/chains/{Chain.objects.get().pk}/edit/?step=transforms")
     assert editor.click("run_tests").response.context["view"].verdicts[0].differences == []

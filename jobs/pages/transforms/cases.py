@@ -56,13 +56,16 @@ class Case(Draft):
     def grid(self, which: str, columns: Sequence[str]) -> Grid:
         rows = self.grids[which]
         names = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
-        return Grid(names=names, cells=[[_as_text(row.get(name)) for name in names] for row in rows])
+        return Grid(names=names, cells=[[_as_text(row, name) for name in names] for row in rows])
 
     def take_in(self, which: str, grid: Grid) -> None:
         """A cell that reads as it did keeps its value, so that the number 5 does not turn into text."""
         for row, cells in zip(self.grids.get(which, []), grid.cells, strict=False):
-            typed = zip(grid.names, cells, strict=False)
-            row |= {name: _from_text(text) for name, text in typed if text != _as_text(row.get(name))}
+            for name, text in zip(grid.names, cells, strict=False):
+                if not text:
+                    row.pop(name, None)
+                elif text != _as_text(row, name):
+                    row[name] = _from_text(text)
         if which == "input":
             unseen = {number for number in self.rejected if not 0 < number <= len(grid.cells)}
             if (ticked := {*grid.ticked, *unseen}) != set(self.rejected):
@@ -79,17 +82,18 @@ def _cells_in(rows: list[Row]) -> int:
     return len(rows) * len({name for row in rows for name in row})
 
 
-def _as_text(value: Any) -> str:
-    if value is None:
+def _as_text(row: Row, name: str) -> str:
+    if name not in row:
         return ""
-    if isinstance(value, str) and value.isprintable() and _from_text(value) == value:
+    value = row[name]
+    if isinstance(value, str) and value and value.isprintable() and _from_text(value) == value:
         return value
     return json.dumps(value, ensure_ascii=False)
 
 
 def _from_text(text: str) -> Any:
-    """Nothing is null. An object, a list or a quoted text is JSON, and all else is read by its column's type."""
+    """Null, an object, a list or a quoted text is JSON, and all else is read by its column's type."""
     with suppress(ValueError):
-        if text.startswith(("{", "[", '"')):
+        if text == "null" or text.startswith(("{", "[", '"')):
             return read_json(text.encode())
-    return text or None
+    return text

@@ -66,11 +66,14 @@ class ChainEditor(TransformsEditing):
             self.tried([])
         self.draft.step = step
 
+    def do_expect(self, argument: str) -> None:
+        if not isinstance(self.tried([]).recipe, ChainDefinition):
+            raise InvalidDefinition([Problem((), "A test expects the chain's outputs, so choose those first.")])
+        super().do_expect(argument)
+
     def do_add_output(self, name: str) -> None:
-        rows = self.draft.own.rows
-        rows["outputs"] = [row for row in rows.get("outputs", []) if row.text.get("column")] + [
-            Entered(text={"column": name, "type": written}) for written in [self._ending().get(name)] if written
-        ]
+        rows, added = self.draft.own.rows, Entered(text={"column": name, "type": self._ending().get(name, "STRING")})
+        rows["outputs"] = [*(row for row in rows.get("outputs", []) if row.text.get("column")), added]
 
     def do_save(self, _: str) -> HttpResponse:
         try:

@@ -79,10 +79,12 @@ class TransformsEditing(Arranging, Trying):
             list(chains.values_list("name", flat=True)),
             chain.definition() if chain else None,
         )
+        asking, others = fields.drawn([replace(each, location=each.location[len(entry.place) :]) for each in problems])
         return {
             "entry": entry,
             "kind": Kind(item.kind, item.model),
-            "fields": fields.drawn([replace(each, location=each.location[len(entry.place) :]) for each in problems]),
+            "asking": asking,
+            "fields": others,
             "called": fields.chain,
             "can_be_mapped": can_be_mapped(item),
             "takes_sql": _takes_sql(fields),
@@ -104,13 +106,12 @@ class TransformsEditing(Arranging, Trying):
             looks=lambda slot, _: None if slot.name in outside else _TEST_LOOKS.get(slot.name, Look()),
         )
         columns = {"input": [each.column for each in survey.recipe.mapping] if survey else []}
-        if not any(case.grids.get("expected", [])):
-            columns["expected"] = [each.name for each in (survey and survey.ending) or ()]
+        columns["expected"] = [each.name for each in (survey and survey.outline.columns) or ()]
         grids = {which: case.grid(which, columns.get(which, [])) for which in case.grids}
         for which, grid in grids.items():
             if len(grid.names) * len(grid.cells) > MOST_CELLS:
                 grids[which] = case.grid(which, [])
-        return {"case": case, "fields": [form], "grids": grids, "expects": is_written_out}
+        return {"case": case, "fields": form, "grids": grids, "expects": is_written_out}
 
 
 def _mistakes(entry: Entry, problems: list[Problem]) -> list[Problem]:

@@ -24,16 +24,18 @@ _WORDING = {
     ("", "name"): Look(folded=True),
     ("", "where"): Look("Condition"),
     ("", "into"): Look("Into column"),
-    ("", "unmatched"): Look("Rows with no match"),
+    ("", "unmatched"): Look("If a row has no match", "One that is kept has null in the new columns."),
     ("", "unlisted"): Look("Other values"),
     ("", "query"): Look(widget="area", attributes={"data-highlight": "SQL"}),
     ("", "match"): Look("Match on", "A row matches where all these pairs are equal."),
     ("", "match", "key"): Look("Column of the rows"),
     ("", "match", "value"): Look("Equals the second query's"),
-    ("", "mapping"): Look("Columns of the second query"),
+    ("", "mapping"): Look("Columns of the second query", "All but the matched ones are added."),
+    ("", "mapping", "column"): Look(help=""),
     ("filter", "where"): Look("Keep the rows where", "Such as `systolic >= 140 AND status = 'final'`."),
     ("derive", "expression"): Look(help="Such as `weight / pow(height / 100, 2)`. The dictionary has the functions."),
     ("check", "rule"): Look(help="Such as `systolic BETWEEN 40 AND 300`. A row fails where it is false, not null."),
+    ("check", "level"): Look("If a row fails", ""),
     ("select", "columns"): Look("Columns to keep", ""),
     ("select", "drop"): Look("Or columns to drop", "All others stay."),
     ("rename", "columns", "key"): Look("Column"),
@@ -51,6 +53,14 @@ _WORDING = {
     ("chain", "outputs", "key"): Look("The chain's output"),
     ("chain", "outputs", "value"): Look("Goes into the column"),
 }
+_FATES = {
+    "keep": "Keep the row",
+    "reject": "Reject the row",
+    "filter": "Filter the row out",
+    "empty": "Make the value null",
+    "error": "Reject the row",
+    "warning": "Flag the row, and load it",
+}
 
 
 @dataclass(frozen=True)
@@ -63,24 +73,23 @@ class Fields:
     chains: Sequence[str]
     chain: ChainDefinition | None
 
-    def drawn(self, problems: Sequence[Problem]) -> list[SafeString]:
-        """The problems are located inside the transform. A lookup's source has the form that it has in a job."""
-        form, field = self.item.form, self._structured
-        if not (field and self._connection):
-            return [self._part(form, set(self.item.slots), problems)]
-        source = sources.source_form(
-            self._connection, form.nested.get(field, Entered()), f"{PREFIX}.nested.{field}", problems=problems
-        )
-        own = [each for each in problems if each.location[:1] == ("connection",)]
-        others = set(self.item.slots) - {"connection", field}
-        return [
-            self._part(form, {"connection"}, own),
-            source,
-            self._part(form, others, [each for each in problems if each not in own]),
-        ]
+    def drawn(self, problems: Sequence[Problem]) -> tuple[list[SafeString], SafeString]:
+        """What a lookup asks of its source, in the form that a job has for that, and then all other fields.
 
-    def _part(self, form: Entered, names: set[str], problems: Sequence[Problem]) -> SafeString:
-        names = names - {"kind", *self.item.lists}
+        The problems are located inside the transform.
+        """
+        asking = {"connection", "query", *STRUCTURED} if issubclass(self.item.model, Reading) else set()
+        own = [each for each in problems if asking.intersection(each.location[:1])]
+        others = self._part(self.item.slots.keys() - asking, [each for each in problems if each not in own])
+        field = self._structured
+        parts = [self._part(asking - {field}, own)] if asking else []
+        if field and self._connection:
+            entered = self.item.form.nested.get(field, Entered())
+            parts.append(sources.source_form(self._connection, entered, f"{PREFIX}.nested.{field}", problems=own))
+        return parts, others
+
+    def _part(self, names: set[str], problems: Sequence[Problem]) -> SafeString:
+        form, names = self.item.form, names - {"kind", *self.item.lists}
         groups = {group: {name: held for name, held in fields.items() if name in names} for group, fields in form}
         return form_of(
             self.item.model,
@@ -88,7 +97,7 @@ class Fields:
             PREFIX,
             problems=[replace(each, location=()) if each.location[:1] == ("kind",) else each for each in problems],
             looks=lambda slot, path: self._look(slot, path) if path[0] in names else None,
-            first=["connection"],
+            first=["connection", "mapping"],
         )
 
     def _look(self, slot: Slot, names: tuple[str, ...]) -> Look:
@@ -108,6 +117,8 @@ class Fields:
                 return Look(folded=not slot.is_required and slot.name not in ("path", "method", "record_path"))
             insisted = any(self.item.slots[name].is_required for name in STRUCTURED)
             return replace(look, applies=slot.is_required or (slot.name in asks and not insisted))
+        if slot.choices and all(each in _FATES for each in slot.choices):
+            return replace(look, choices={each: _FATES[each] for each in slot.choices})
         return replace(look, suggestions=self._suggestions(slot, names))
 
     def _suggestions(self, slot: Slot, names: tuple[str, ...]) -> Sequence[str]:
