@@ -17,6 +17,7 @@ from executions.follow_ups import FollowUps, follow_ups_finish
 from executions.models import Exposure, StepRun
 from executions.states import status_of_load
 from executions.steps import destination_of, step_of
+from jobs.engine.definitions import JobDefinition
 from jobs.engine.pipeline import run_step, suggest_mapping
 from jobs.engine.report import Report
 from jobs.engine.step import Step
@@ -38,6 +39,10 @@ class JobAttempt(Attempt):
         except Skipped as skipped:
             self._refuse_to_skip_emptying(skipped)
             raise
+
+    @property
+    def _job(self) -> JobDefinition:
+        return self._frozen.jobs[self._frozen.job_step(self._run.position).job]
 
     @cached_property
     def _follow_ups(self) -> FollowUps:
@@ -96,8 +101,7 @@ class JobAttempt(Attempt):
         return replace(step, job=job)
 
     def _note_connections(self, failure: str) -> None:
-        job = self._frozen.jobs[self._frozen.job_step(self._run.position).job]
-        for part, name in (("source", job.source), ("load", job.target)):
+        for part, name in (("source", self._job.source), ("load", self._job.target)):
             if not failure or part == self._report.failed_part:
                 connection_note(number=self._frozen.connection_ids[name], failure=failure)
 
@@ -127,15 +131,15 @@ class JobAttempt(Attempt):
         return self._delete_table() if is_asked else ""
 
     def _delete_table(self) -> str:
-        effects = self._frozen.effects()
+        effects, the_table = self._frozen.effects(), "The file" if self._job.output else "The table"
         carried_over = self._run.execution.steps.filter(carried_over=True).values_list("name", flat=True)
         if any(effects[name].place == effects[self._run.name].place for name in carried_over):
-            return "The table was not deleted. An earlier step has loaded it."
+            return f"{the_table} was not deleted. An earlier step has loaded it."
         try:
             # A process that has lost its lease no longer speaks for the execution.
             is_ours = leases.renew(self._run.execution)
             if is_ours and destination_of(self._run, self._frozen).open(self._control).delete_table():
-                return "The table was deleted, as delete_table_after_fail asks."
+                return f"{the_table} was deleted, as delete_table_after_fail asks."
         except (StepError, Stopped) as error:
-            return f"The table was not deleted. {error}"
+            return f"{the_table} was not deleted. {error}"
         return ""

@@ -190,7 +190,14 @@ class StepRun(Run):
             if self.kind == StepKind.JOB:
                 lasts = "What was sent cannot be taken back"
             return f"{lasts}, so it is not repeated automatically."
-        return "The table is as it was." if self.kind == StepKind.JOB else "Nothing was committed."
+        if self.kind != StepKind.JOB:
+            return "Nothing was committed."
+        # Not parsed, as recovery also speaks of plans that it cannot read.
+        frozen = self.execution.definition
+        job = frozen["jobs"][frozen["plan"]["steps"][self.position]["job"]]
+        if job["output"]:
+            return "No file was written."
+        return "Nothing was sent." if job["send"] else "The table is as it was."
 
     @property
     def rows_per_second(self) -> int | None:
