@@ -107,6 +107,17 @@ def test_a_row_that_a_transform_rejects_spares_its_own_file(portal, local, sqlit
     assert (counts(portal.step()), local.files()) == (("completed_with_errors", 4, 2, 1), ["b.csv"])
 
 
+def test_a_reject_that_was_made_of_several_rows_spares_all_files(portal, local, sqlite):
+    for name, rows in (("a", "1\n2\n"), ("b", "2\n")):
+        local.put(f"{name}.csv", f"n\n{rows}")
+    transforms = [
+        {"kind": "sql", "query": "SELECT n, count(*) AS times FROM rows GROUP BY n"},
+        {"kind": "check", "rule": "times = 1", "message": "Twice"},
+    ]
+    define(portal, local, sqlite, job(after_load="delete", error_limit=1) | {"transforms": transforms})
+    assert (counts(portal.step()), local.files()) == (("completed_with_errors", 3, 1, 1), ["a.csv", "b.csv"])
+
+
 def test_a_file_that_cannot_be_archived_is_loaded_once_and_archived_later(portal, local, sqlite):
     local.put("a.csv", "n\n1\n")
     (local.folder / "archive").symlink_to(local.outside)
@@ -215,6 +226,7 @@ def test_a_killed_export_leaves_the_old_file(process, local):
     release.set()
     assert run_again(process) == ("failed", "failed", 0)
     assert (local.files(), (local.folder / "out.csv").read_text()) == (["out.csv"], "old")
+    assert process.sql("SELECT error FROM executions_steprun ORDER BY id")[0][0].endswith("No file was written.")
 
 
 def test_a_folder_works_only_while_the_operator_permits_it(portal, local, sqlite, settings):

@@ -12,9 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.files.formats.delimited import Dialect, Unfinished
-from connections.connectors.files.formats.grid import Grid, GridTable
-from connections.connectors.files.formats.headers import HEAD_ROWS, Row, column_names, find_header, likely_header
+from connections.connectors.files.formats.grid import Grid
+from connections.connectors.files.formats.grid_table import GridTable
+from connections.connectors.files.formats.headers import (
+    HEAD_ROWS,
+    NAME_OF_IDENTIFIER,
+    Row,
+    column_names,
+    find_header,
+    likely_header,
+)
 from connections.connectors.files.formats.limits import MAX_RECORD_BYTES, limit_columns
+from connections.connectors.files.formats.numbers import matches
 from connections.connectors.files.formats.text import Text, whole_lines
 
 _SEPARATORS = ",;\t|"
@@ -22,6 +31,7 @@ _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 _QUOTES = {"double": '"', "single": "'", "none": ""}
 _HEAD_BYTES = 4 * 2**20
+_SHORTENED = "is an identifier that a spreadsheet has cut to a form like 1.23E+12: export it again, as text"
 _BEYOND = "has a value beyond the last column that the header names"
 
 
@@ -33,12 +43,17 @@ class _Form:
     names: list[str]
     width: int
     first_line: int
+    head: tuple[list[Row], Row]
 
 
 class CsvTable(GridTable):
     @property
     def names(self) -> list[str]:
         return self._form.names
+
+    @property
+    def head(self) -> tuple[list[Row], Row]:
+        return self._form.head
 
     @property
     def presumes_point(self) -> bool:
@@ -71,7 +86,7 @@ class CsvTable(GridTable):
             self.control.note(f"A file has its header on line {header.line}. The lines above it are not data.")
         breaks = len(re.findall(r"\r\n?|\n", " ".join(filter(None, header.cells))))
         first_line = max(header.line + breaks, bool(hint)) + 1
-        return _Form(dialect, column_names(header, named), width, first_line)
+        return _Form(dialect, column_names(header, named), width, first_line, (candidates[dialect], header))
 
     def _head(self) -> str:
         head = b""
@@ -99,6 +114,11 @@ class CsvTable(GridTable):
                 else:
                     text, is_last = text + rest, not chunk or len(text) > MAX_RECORD_BYTES
                     grid, line, rest = self._row_by_row(text, line, is_last)
+                # A search for one byte is much quicker than for two.
+                if b"=" in text and b'="' in text and form.dialect.quote == '"':
+                    grid = replace(grid, columns=list(map(_without_formulas, grid.columns)))
+                if b"+" in text and b"E+" in text:
+                    grid = replace(grid, flaws=_shortened_identifiers(grid, form.names))
                 yield _named_columns_only(grid, len(form.names))
 
     def _row_by_row(self, text: bytes, line: int, is_last: bool) -> tuple[Grid, int, bytes]:
@@ -147,6 +167,19 @@ def _ragged(row: Row, width: int) -> Row:
     count = len(row.cells)
     problem = row.problem or f"has {count} field{'s' * (count != 1)}, where the file's rows have {width}"
     return Row(row.line, [*row.cells, *[None] * width][:width], problem)
+
+
+def _without_formulas(texts: pa.Array) -> pa.Array:
+    """Exports write ="007" so that a spreadsheet keeps the zeros."""
+    return pc.replace_substring_regex(texts, '^="([^"]+)"$', r"\1")
+
+
+def _shortened_identifiers(grid: Grid, names: Sequence[str]) -> dict[int, pa.Array]:
+    return {
+        n: pc.if_else(matches(grid.columns[n], r"[1-9]([.,]\d{1,8})?E\+\d\d"), _SHORTENED, pa.scalar(None, pa.string()))
+        for n, name in enumerate(names)
+        if NAME_OF_IDENTIFIER.search(name)
+    }
 
 
 def _named_columns_only(grid: Grid, count: int) -> Grid:

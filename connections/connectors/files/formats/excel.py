@@ -12,7 +12,8 @@ import pyarrow as pa
 from python_calamine import CellError
 
 from connections.connectors.files.formats.errors import InvalidFile
-from connections.connectors.files.formats.grid import SPACES, Grid, GridTable
+from connections.connectors.files.formats.grid import SPACES, Grid
+from connections.connectors.files.formats.grid_table import GridTable
 from connections.connectors.files.formats.headers import HEAD_ROWS, Row, column_names, find_header
 from connections.connectors.files.formats.limits import limit_columns
 from connections.connectors.files.formats.workbook import load_sheet
@@ -55,12 +56,17 @@ class ExcelTable(GridTable):
         return rows, merged
 
     @cached_property
-    def _header(self) -> Row:
+    def head(self) -> tuple[list[Row], Row]:
         first = self.layout.header_row or 1
         rows = (
             Row(line, list(map(self._text, cells))) for line, cells in enumerate(self._sheet[0][first - 1 :], first)
         )
-        return find_header(list(islice((row for row in rows if row.filled), HEAD_ROWS)), self.layout.header_row)
+        filled = list(islice((row for row in rows if row.filled), HEAD_ROWS))
+        return filled, find_header(filled, self.layout.header_row)
+
+    @property
+    def _header(self) -> Row:
+        return self.head[1]
 
     @cached_property
     def _body(self) -> tuple[list[list[Any]], list[int]]:

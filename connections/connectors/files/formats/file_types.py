@@ -66,7 +66,9 @@ def check_file(layout: FileLayout, name: str, size: int, head: bytes) -> Format:
     """The format of a file that begins with `head`, its first `HEAD_BYTES`. Raises `InvalidFile`."""
     found = _by_name(layout, name)
     if not _begins_as(found, head, layout):
-        raise InvalidFile(f"Invalid file type: its content is not {_LABELS[found]}.")
+        # Many systems give a text or a web page this ending, which Excel forgives.
+        advice = " If Excel opens it, save it from there as .xlsx." if name.lower().endswith(".xls") else ""
+        raise InvalidFile(f"Invalid file type: its content is not {_LABELS[found]}.{advice}")
     most = MAX_WORKBOOK_BYTES if found == "excel" else MAX_FILE_BYTES
     if size > most:
         raise InvalidFile(f"The file is larger than {in_units(most)}, the limit for {_LABELS[found]}.")

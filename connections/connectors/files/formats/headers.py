@@ -1,4 +1,8 @@
-"""Finds the row that names the columns, among a file's first rows."""
+"""Finds the row that names the columns, among a file's first rows.
+
+DuckDB's sniffer is no substitute. It takes a title that Excel has padded with separators for the header, and by default
+skips the good rows above a ragged line. It also reads from a path, and uploads are kept only encrypted.
+"""
 
 import re
 from collections import Counter
@@ -8,8 +12,14 @@ from typing import NamedTuple
 from connections.connectors.files.formats.errors import InvalidFile
 
 HEAD_ROWS = 200
+NAME_OF_IDENTIFIER = re.compile(
+    r"(^|[\W_])(id|no|nr|num|mrn|ssn|zip|key|icd[\W_]?\d*)[\W_]*$|(code|number|nummer|identifier|phone)[\W_]*$"
+    r"|^(patient|sample|specimen|accession|case|order|visit|encounter)(id|no|nr)?\W*$|(?-i:[a-z]I[dD])$",
+    re.IGNORECASE,
+)
 
 _TITLE_ROWS = 50
+_SET_HEADER = "Set header_row to the line that has them, or to 0 if none does."
 _VALUE = re.compile(r"[-+]?[0-9][-+0-9.,:/ TZ]*|true|false", re.IGNORECASE)
 
 
@@ -29,6 +39,21 @@ class Row(NamedTuple):
     @property
     def could_be_header(self) -> bool:
         return not self.problem and not any(_VALUE.fullmatch(cell) for cell in self.cells if cell)
+
+    @property
+    def is_rule(self) -> bool:
+        return self.filled > 1 and all(re.fullmatch(r"[-=_]{2,}", cell) for cell in self.cells if cell)
+
+    def cell(self, position: int) -> str:
+        return (self.cells[position] or "") if position < len(self.cells) else ""
+
+    def words_over_values(self, below: Sequence["Row"]) -> int:
+        """How many of its texts stand above a column of mostly numbers or dates."""
+        count = 0
+        for position, cell in enumerate(self.cells if self.could_be_header else ()):
+            texts = [text for row in below if (text := row.cell(position))]
+            count += bool(cell) and 2 * sum(bool(_VALUE.fullmatch(text)) for text in texts) >= len(texts) > 0
+        return count
 
 
 def likely_header(rows: Sequence[Row]) -> Row:
@@ -55,11 +80,30 @@ def find_header(rows: Sequence[Row], header_row: int | None) -> Row:
             return header
         raise InvalidFile(f"header_row is {header_row}, but that line holds no names.")
     if not (header := likely_header(rows)).could_be_header:
-        raise InvalidFile(
-            f"Line {header.line} looks like data, not like the names of columns. "
-            "Set header_row to the line that has them, or to 0 if none does."
-        )
+        raise InvalidFile(f"Line {header.line} looks like data, not like the names of columns. {_SET_HEADER}")
     return header
+
+
+def check_found_header(rows: Sequence[Row], header: Row) -> None:
+    """Before a mapping is made from it. A written mapping checks the header itself, by its names."""
+    above, below = [row for row in rows if row.line < header.line], [row for row in rows if row.line > header.line]
+    if not below:
+        return
+    first, *others = below
+    if first.cell(0) and not first.is_rule and first.words_over_values(others) > 1:
+        raise InvalidFile(
+            f"Both line {header.line} and line {first.line} could hold the names of the columns. "
+            "Set header_row to the one that has them, and unit_rows if rows under it are no data."
+        )
+    follows_at_once = above and above[-1].line + 1 == header.line
+    if (follows_at_once or _is_like(header, first)) and not header.words_over_values(below):
+        raise InvalidFile(f"Line {header.line} could be data, or the names of the columns. {_SET_HEADER}")
+
+
+def _is_like(header: Row, row: Row) -> bool:
+    """As S001 is like S002."""
+    shapes = ([re.sub(r"\d+", "0", cell or "") for cell in each.cells] for each in (header, row))
+    return any("0" in one and one == other for one, other in zip(*shapes, strict=False))
 
 
 def column_names(header: Row, width: int) -> list[str]:

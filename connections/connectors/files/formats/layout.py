@@ -32,6 +32,9 @@ class FileLayout(Definition):
         le=1000,
         description="CSV and Excel: the line with the columns' names, or 0 for none. Left out: found in the file.",
     )
+    unit_rows: int | None = Field(
+        None, ge=0, le=1000, description="CSV and Excel: how many rows under the header, such as units, are not data."
+    )
     footer_rows: int | None = Field(
         None, ge=0, le=1000, description="CSV and Excel: how many filled rows at the end, such as totals, are not data."
     )
@@ -43,6 +46,9 @@ class FileLayout(Definition):
     )
     two_digit_years_from: int | None = Field(
         None, ge=1800, le=2100, description="The earliest year that two digits can mean: with 1930, 29 is 2029."
+    )
+    leading_zeros: Literal["reject", "drop"] = Field(
+        "reject", description="What becomes of 007 in a column that is mapped as a number. `STRING` keeps the zeros."
     )
     empty_values: list[Text] = Field([], max_length=20, description="Texts that stand for no value, such as `NA`.")
     optional_columns: list[Text] = Field([], max_length=1000, description="Columns that a file may lack altogether.")

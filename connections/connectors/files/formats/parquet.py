@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -15,10 +16,12 @@ from connections.connectors.files.formats.errors import InvalidFile, damaged
 from connections.connectors.files.formats.headers import Row, column_names
 from connections.connectors.files.formats.limits import (
     MAX_DEPTH,
+    MAX_RECORD_BYTES,
     MAX_ROW_GROUP_BYTES,
     in_units,
     limit_columns,
     too_deep,
+    too_long,
 )
 from connections.connectors.files.formats.table import NamedPicks, Offer, Part, Table
 from connections.connectors.sql.cells import take
@@ -26,6 +29,7 @@ from connections.connectors.sql.results import ResultColumn
 
 _PART_ROWS = 20_000
 _PART_BYTES = 8 * 2**20
+_SHORT_TEXT_BYTES = 200
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -55,7 +59,7 @@ class ParquetTable(Table):
             # Arrow takes a name for the beginning of a path, which only plain and different names cannot be.
             is_plain = len(set(names)) == len(names) and not any("." in name for name in names)
             read = sorted({n for n in positions if n is not None} or {0}) if is_plain else range(len(names))
-            for batch in _batches(file, [names[n] for n in read] if is_plain else None):
+            for batch in self._batches(file, [names[n] for n in read] if is_plain else None):
                 self.control.check()
                 cells, stored = [], {}
                 for number, ((name, pick), position) in enumerate(zip(picks, positions, strict=True)):
@@ -70,24 +74,77 @@ class ParquetTable(Table):
                 yield Part(cells, pa.arange(rows + 1, rows + 1 + len(batch)), stored=stored)
                 rows += len(batch)
 
+    def _batches(self, file: pq.ParquetFile, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        if any(group.total_byte_size > MAX_ROW_GROUP_BYTES for group in groups):
+            raise InvalidFile(f"A row group unpacks to more than {in_units(MAX_ROW_GROUP_BYTES)}, which is the limit.")
+        for number, group in enumerate(groups):
+            chunks = [group.column(n) for n in range(group.num_columns)]
+            size = max(group.total_byte_size, 8 * sum(chunk.num_values for chunk in chunks), 1)
+            if size > MAX_RECORD_BYTES * max(1, group.num_rows):
+                raise too_long("record")
+            rows = max(1, min(_PART_ROWS, _PART_BYTES * group.num_rows // size))
+            # A group's size counts a repeated value only once. So long ones stay packed until the rows are cut.
+            packed = [n for n, chunk in enumerate(chunks) if _has_dictionary(chunk)]
+            with self._opened(metadata=file.metadata, read_dictionary=packed) as again:
+                short = _with_short_dictionaries(
+                    next(again.iter_batches(1, [number], columns, use_threads=False), None)
+                )
+            packed = [n for n in packed if chunks[n].path_in_schema not in short]
+            with self._opened(metadata=file.metadata, read_dictionary=packed) as again:
+                for batch in again.iter_batches(rows, [number], columns, use_threads=False):
+                    yield from _small_pieces(batch)
+
     @contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
+    def _opened(self, **options: Any) -> Iterator[pq.ParquetFile]:
         with self.file.open() as stream:
             try:
-                yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+                yield pq.ParquetFile(
+                    stream, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True, **options
+                )
             except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
                 if isinstance(error, OSError) and error.errno:  # which is the stream's
                     raise
                 raise damaged("Parquet", error) from None
 
 
-def _batches(file: pq.ParquetFile, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
-    groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-    if any(group.total_byte_size > MAX_ROW_GROUP_BYTES for group in groups):
-        raise InvalidFile(f"A row group unpacks to more than {in_units(MAX_ROW_GROUP_BYTES)}, which is the limit.")
-    for number, group in enumerate(groups):
-        size = max(1, min(_PART_ROWS, _PART_BYTES * group.num_rows // max(1, group.total_byte_size)))
-        yield from file.iter_batches(size, [number], columns, use_threads=False)
+def _has_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Arrow cannot give a dictionary for the DELTA encodings."""
+    is_delta = any(name.startswith("DELTA") for name in chunk.encodings)
+    return chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page and not is_delta
+
+
+def _with_short_dictionaries(first_row: pa.RecordBatch | None) -> set[str]:
+    """Those columns are read several times faster unpacked."""
+    return {
+        name
+        for name, values in (zip(first_row.column_names, first_row.columns, strict=True) if first_row else ())
+        if isinstance(values, pa.DictionaryArray)
+        and 0 < (pc.max(pc.binary_length(values.dictionary)).as_py() or 0) <= _SHORT_TEXT_BYTES
+    }
+
+
+def _small_pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    size = sum(map(_bytes_in_dictionaries, batch.columns))
+    if len(batch) > 1 and size > _PART_BYTES:
+        yield from _small_pieces(batch[: len(batch) // 2])
+        yield from _small_pieces(batch[len(batch) // 2 :])
+    elif size > MAX_RECORD_BYTES:
+        raise too_long("record")
+    else:
+        yield batch
+
+
+def _bytes_in_dictionaries(values: pa.Array) -> int:
+    """Once they are unpacked."""
+    if isinstance(values, pa.DictionaryArray):
+        return int(pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0)
+    if isinstance(values, pa.StructArray):
+        return sum(map(_bytes_in_dictionaries, values.flatten()))
+    if isinstance(values, pa.MapArray):
+        first, last = values.offsets[0].as_py(), values.offsets[-1].as_py()
+        return _bytes_in_dictionaries(values.values[first:last])
+    return _bytes_in_dictionaries(values.flatten()) if pa.types.is_nested(values.type) else 0
 
 
 def _column_type(own: pa.DataType) -> ColumnType:

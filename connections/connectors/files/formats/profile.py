@@ -1,23 +1,17 @@
 """Finds the type that keeps every value of a column of texts."""
 
-import re
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.base.suggesting import KIND_BY_PATTERN, fraction_type
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.files.formats import dates, numbers
+from connections.connectors.files.formats.headers import NAME_OF_IDENTIFIER
 from connections.connectors.files.formats.layout import FileLayout
 from connections.connectors.files.formats.numbers import matches
 from connections.connectors.files.formats.respelling import without_empty_values
 from connections.connectors.files.formats.table import Offer
 
-# The next file may have a leading zero where this one has none.
-_NAME_OF_IDENTIFIER = re.compile(
-    r"(^|[\W_])(id|no|nr|mrn|ssn|zip|key)[\W_]*$|(code|number|nummer|identifier|phone)[\W_]*$|(?-i:[a-z]I[dD])$",
-    re.IGNORECASE,
-)
 # Leading zeros, telephone numbers, and codes such as 12E3.
 _LIKE_A_CODE = rf"{numbers.LEADING_ZERO}|\+\d+|\d+[eE]\d+"
 _DIGITS_OF_DOUBLE = 15
@@ -85,7 +79,8 @@ class Profile:
 
     @property
     def type(self) -> ColumnType:
-        is_identifier = self._offer.holds == "anything" and _NAME_OF_IDENTIFIER.search(self._offer.path[-1])
+        # The next file may have a leading zero where this one has none.
+        is_identifier = self._offer.holds == "anything" and NAME_OF_IDENTIFIER.search(self._offer.path[-1])
         if not self._has_values or is_identifier:
             return ColumnType(Kind.STRING)
         if self._is_boolean:

@@ -25,6 +25,9 @@ _BOOLEANS = {
     **dict.fromkeys(("yes", "y", "t", "ja", "da", "wahr", "oui"), "true"),
     **dict.fromkeys(("no", "n", "f", "nein", "ne", "falsch", "non"), "false"),
 }
+_PLACEHOLDER = r"(?i)#?n\.?/?a\.?|null|none|nil|\\N|[-./?\x{2013}\x{2014}]+"
+_IS_PLACEHOLDER = "looks like a mark for no value: empty_values can name it"
+_LOSES_ZEROS = "has leading zeros, which a number drops: map it as STRING, or set leading_zeros: drop"
 _SET_MARK = "Set decimal_mark to point or comma."
 _SET_ORDER = "Set date_order to DMY or MDY."
 
@@ -44,7 +47,6 @@ class Respeller:
         self._picks = picks
         self._described = described
         self._shown: dict[int, set[str]] = defaultdict(set)
-        self._with_zeros: set[int] = set()
         # A second pass, which runs ahead only as far as a doubt makes it.
         self._ahead = table.parts(picks, described)
 
@@ -62,11 +64,15 @@ class Respeller:
         misfits: dict[int, str] = {}
         if kind.is_number:
             respelt, misfits = self._numbers(written, column)
+            if self._layout.leading_zeros == "reject":
+                misfits |= _causes(pc.and_(matches(written, numbers.LEADING_ZERO), respelt.is_valid()), _LOSES_ZEROS)
         elif kind in _TIMES:
             respelt, misfits = self._times(written, column)
         else:
             words = pc.index_in(pc.utf8_lower(written), pa.array(list(_BOOLEANS)))
             respelt = pa.array(list(_BOOLEANS.values())).take(words)
+        if respelt.null_count > written.null_count:
+            misfits |= _causes(matches(written, _PLACEHOLDER), _IS_PLACEHOLDER)
         return replace(cells, values=pc.coalesce(respelt, _stripped(values)), problems=misfits | cells.problems)
 
     def _written(self, part: Part, column: int) -> pa.Array:
@@ -89,9 +95,6 @@ class Respeller:
         return texts.type != pa.string() or not matches(texts, pattern).false_count
 
     def _numbers(self, texts: pa.Array, column: int) -> tuple[pa.Array, dict[int, str]]:
-        if column not in self._with_zeros and matches(texts, numbers.LEADING_ZERO).true_count:
-            self._with_zeros.add(column)
-            self._table.warn(f"{self._subject(column)} has leading zeros, which a number drops. STRING keeps them.")
         if (mark := self._layout.decimal_mark) != "auto":
             respelt = numbers.respell(texts, mark)
             other = numbers.fits(texts, "comma" if mark == "point" else "point")

@@ -9,6 +9,13 @@ from itertools import chain
 
 import pyarrow as pa
 
+from connections.connectors.files.formats.code_pages import (
+    disputed_words,
+    is_settled,
+    is_usual,
+    likely_code_pages,
+    spoken,
+)
 from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.file_types import marked_encoding
 from connections.connectors.files.formats.limits import MAX_RECORD_BYTES, too_long
@@ -18,10 +25,6 @@ CHUNK_BYTES = 4 * 2**20
 
 _FIRST_BYTES = 2**18
 _SAMPLE_BYTES = 2**16
-_USUAL = ("cp1252", "cp1250")
-_RARER = (*(f"cp{number}" for number in (1251, 1253, 1254, 1255, 1256, 1257, 874, 932, 949)), "gb18030", "big5hkscs")
-# A few accents fit many code pages about equally well.
-_LEAD_OF_RARER = 1.7
 _WORD_BYTES = b" " + bytes(range(64, 256))
 _FOREIGN_WORDS = re.compile(rb"[\x80-\xff][@-~ \x80-\xff]*")
 
@@ -29,7 +32,11 @@ _FOREIGN_WORDS = re.compile(rb"[\x80-\xff][@-~ \x80-\xff]*")
 class Text:
     def __init__(self, table: Table, declared: str = "") -> None:
         self._table = table
-        self._stated = table.layout.encoding or declared
+        stated = table.layout.encoding or declared
+        self._stated = stated and codecs.lookup(stated).name
+        # Windows programs give their own code page this name, and nobody means the control codes in which it differs.
+        if self._stated == "iso8859-1":
+            self._stated = "cp1252"
 
     def chunks(self) -> Generator[bytes, None, None]:
         """Each ends with a whole character."""
@@ -37,7 +44,7 @@ class Text:
         with closing(self._bytes()) as chunks:
             try:
                 for number, chunk in enumerate(chunks):
-                    if number == 0 and (known := marked_encoding(chunk) or self._stated):
+                    if number == 0 and (known := marked_encoding(chunk) or self._binding):
                         recode = _recoder(known)
                     if recode is None and not chunk.isascii():
                         recode = _recoder(self._found_encoding)
@@ -68,25 +75,46 @@ class Text:
                 if (size := size + len(match[0])) > _SAMPLE_BYTES:
                     return
 
+    @property
+    def _binding(self) -> str:
+        """The stated encoding, unless it is a code page. Those take any bytes, so they get a second look."""
+        return "" if not self._stated or _is_code_page(self._stated) else self._stated
+
     @cached_property
     def _found_encoding(self) -> str:
         words = self._foreign_words()
-        if _is_utf8(first := next(words)):
+        if _is_utf8(first := next(words)) and not self._stated:
             return "utf-8"
-        import chardet
-
         sample = [first, *words]
-        guesses = chardet.detect_all(
-            b" ".join(sample), ignore_threshold=True, include_encodings=(*_USUAL, *_RARER), compat_names=False
-        )
-        scores = {codecs.lookup(each["encoding"]).name: each["confidence"] for each in guesses if each["encoding"]}
-        best = max(scores, key=lambda name: scores[name] * (_LEAD_OF_RARER if name in _USUAL else 1), default="")
+        if self._stated:
+            return self._stated_unless_utf8(sample)
+        likely = likely_code_pages(sample)
         # In other scripts, a short word may be valid UTF-8 by chance.
-        if not best or sum(map(_is_utf8, sample)) > (0 if best in _USUAL else len(sample) // 4):
+        if not likely or sum(map(_is_utf8, sample)) > (0 if is_usual(likely[0]) else len(sample) // 4):
             raise _undecodable("")
-        name = best.replace("cp125", "windows-125")
+        if not is_settled(likely):
+            shown = b" ".join((disputed_words(sample, likely) or sample)[:5])
+            raise InvalidFile(
+                "The file is not in UTF-8, and its letters leave the code page in doubt. Set encoding to the one "
+                f"it was saved in, such as {' or '.join(map(spoken, likely[:3]))}, or save it again as UTF-8.",
+                detail="\n".join(f"{spoken(each)}: {shown.decode(each, 'replace')}" for each in likely),
+            )
+        name = spoken(likely[0])
         self._table.warn(f"A file is not in UTF-8, and was read as {name}. To be sure of its letters, set encoding.")
-        return best
+        return likely[0]
+
+    def _stated_unless_utf8(self, sample: list[bytes]) -> str:
+        """A sender may change to UTF-8 unannounced."""
+        if not all(map(_is_utf8, sample)):
+            return self._stated
+        self._table.warn(f"A file is in UTF-8, not in {spoken(self._stated)}, and was read so.")
+        return "utf-8"
+
+
+def _is_code_page(encoding: str) -> bool:
+    """ASCII, and a letter of one byte for most of the rest."""
+    text = bytes(range(256)).decode(encoding, "ignore")
+    return len(text) > 200 and text[:128] == bytes(range(128)).decode() and len(text.encode(encoding)) == len(text)
 
 
 def _recoder(encoding: str) -> Callable[[bytes], bytes]:

@@ -13,6 +13,7 @@ from connections.connectors.base.source import loosely
 from connections.connectors.files.formats.errors import InvalidFile, damaged
 from connections.connectors.files.formats.limits import limit_cells, limit_unpacked
 from connections.connectors.files.formats.ods_survey import check_content
+from connections.connectors.files.formats.xls_trial import check_xls
 from connections.connectors.files.formats.xlsx_survey import Package, Place, Survey
 
 
@@ -22,6 +23,8 @@ def load_sheet(
     """Also the corners of its merged cells."""
     try:
         package = _package(content, control) if content.startswith(b"PK") else None
+        if not content.startswith(b"PK"):
+            check_xls(content, control)
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
             name = _named(book, wanted) if wanted else _only_filled(book, package)
             survey = package.survey(name, whole=True) if package else Survey()

@@ -10,7 +10,7 @@ from connections.connectors.base.source import Pick
 from connections.connectors.files.formats import text
 from connections.connectors.files.formats.delimited import Dialect
 from projects.problems import InvalidDefinition
-from tests.connections.files.formats.reading import read, reader_of, suggested
+from tests.connections.files.formats.reading import Outcome, read, reader_of, suggested
 
 TYPES = {"sample_id": "STRING", "name": "STRING", "taken": "DATE", "value": "DOUBLE"}
 CLEAN = 'sample_id,name,taken,value\n007,Müller,2024-03-14,1234.5\n012,"Novak, Ana",2024-04-03,0.25\n'
@@ -41,6 +41,8 @@ SAVED = {
     "separator after the header only": f"{HEADER},\n{FIRST}\n{SECOND}\n",
     "spaces": CLEAN.replace(",", ", ").replace(",  ", ", ").replace("\n", " \n"),
     "line break in the header": CLEAN.replace("sample_id", '"sample\nid"'),
+    "zeros guarded for Excel": CLEAN.replace("007", '="007"').replace("012", '"=""012"""'),
+    "joined files": f"\ufeff{HEADER}\n{FIRST}\n\ufeff{HEADER}\n{SECOND}\n{HEADER}\n",
     "American": 'sample-id,name,taken,value\n007,Müller,3/14/2024,"1,234.50"\n012,"Novak, Ana",4/3/2024,.25\n',
 }
 
@@ -184,11 +186,62 @@ def test_totals_are_not_loaded_unnoticed(size, cut_into):
     assert [len(read(files, TEXTS, footer_rows=count).rows) for count in range(5)] == [3, 2, 1, 0, 0]
 
 
+@pytest.mark.parametrize("size", [5, 2**20])
+@pytest.mark.parametrize(
+    ("above", "below", "option", "count"),
+    [
+        (",,,mmol/L\n", "", "unit_rows", 1),
+        ("---,---,---,---\n", "", "unit_rows", 1),
+        ("", ",,,\nPrinted by the lab,,,\n", "footer_rows", 1),
+        ("", "Average,,,617.4\nTotal: 2 samples,,,\nPage 1 of 1\n", "footer_rows", 3),
+    ],
+)
+def test_units_and_closing_notes_are_rejects_that_name_their_option(above, below, option, count, size, cut_into):
+    cut_into(size)
+    files = {"l.csv": f"{HEADER}\n{above}{FIRST}\n{SECOND}\n{below}"}
+    for types in (TYPES, None):
+        outcome = read(files, types)
+        assert (outcome.rows, [f"{option}: {count} " in cause for *_, cause in outcome.rejects]) == (
+            TABLE,
+            [True] * count,
+        )
+        assert read(files, types, **{option: count}) == Outcome(TABLE)
+    assert len(read(files, {"name": "STRING"}, **{option: 0}).rows) > len(TABLE)
+    [warning] = read({"next month.csv": CLEAN}, TYPES, **{option: 1}).warnings
+    assert f"{option} leaves out looks like data" in warning
+
+
+def test_rows_that_are_merely_sparse_are_loaded():
+    outcome = read({"l.csv": "test,value,note\n,5,x\nSodium,pending,\nTotal protein,70,\nUric acid,,\n"})
+    assert (len(outcome.rows), outcome.rejects) == (4, [])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name\nNovak, Ana\nKos, Bo\n",
+        ",name\nA,Novak\nB,Kos\n",
+        "S1,Novak,positive\nS2,Kos,negative\n",
+        "Ward,Seven,By,Novak\n\n" + CLEAN,
+    ],
+)
+def test_no_mapping_is_made_from_a_header_that_is_in_doubt(content):
+    with pytest.raises(StepError, match="Set header_row") as error:
+        suggested({"l.csv": content})
+    assert "Novak" not in str(error.value)
+    assert suggested({"l.csv": content}, header_row=1)
+
+
+def test_an_identifier_that_a_spreadsheet_has_cut_is_a_reject():
+    outcome = read({"l.csv": "Patient ID;count\n1,23457E+12;1\n007;4,5E+12\n"})
+    assert (outcome.rows, [column for _, column, _ in outcome.rejects]) == ([("007", 4.5e12)], ["patient_id"])
+
+
 @pytest.mark.parametrize(
     ("name", "encoding"),
     [
         ("Hélène Lefèvre", "1252"),
-        ("Zoë Ñuñez", "1252"),
+        ("Müller Søren José", "1252"),
         ("Žiga Kovačič", "1250"),
         ("Łukasz Wałęsa", "1250"),
         ("Иванов Пётр", "1251"),
@@ -208,6 +261,25 @@ def test_a_windows_encoding_is_found_however_late_it_shows(name, encoding, cut_i
 def test_mixed_encodings_stop_the_step(encodings):
     with pytest.raises(StepError, match="Set encoding"):
         read({"l.csv": b"a,b\n" + b"".join("x,Müller\n".encode(each) for each in encodings)}, TEXTS)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Hélène", "windows-1252"), ("Perić", "windows-1250"), ("Kovač", "cp852")]
+)
+def test_letters_that_leave_the_code_page_in_doubt_stop_the_step(name, encoding):
+    files = {"l.csv": f"a,b\nx,{name}\n".encode(encoding)}
+    with pytest.raises(StepError, match=f"Set encoding.*{encoding}") as error:
+        read(files, TEXTS)
+    assert (name in str(error.value), f"{encoding}: {name}" in error.value.detail) == (False, True)
+    assert read(files, TEXTS, encoding=encoding).rows == [("x", name)]
+
+
+@pytest.mark.parametrize(
+    ("text", "saved_in", "stated"),
+    [("µmol/L", "cp1252", ""), ("Kovač", "utf-8", "cp1250"), ("Šuštar", "cp1252", "latin-1")],
+)
+def test_letters_are_not_garbled(text, saved_in, stated):
+    assert read({"l.csv": f"a,b\nx,{text}\n".encode(saved_in)}, TEXTS, encoding=stated).rows == [("x", text)]
 
 
 def test_a_stated_encoding_is_obeyed():

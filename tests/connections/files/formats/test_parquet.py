@@ -8,8 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from connections.connectors.base.errors import StepError
+from connections.connectors.base.source import Pick
 from connections.connectors.files.formats import parquet
-from tests.connections.files.formats.reading import read, suggested
+from tests.connections.files.formats.reading import read, reader_of, suggested
 
 NOON = datetime(2024, 4, 3, 12, tzinfo=UTC)
 COLUMNS = {
@@ -58,3 +59,12 @@ def test_what_is_damaged_or_too_large_is_refused(monkeypatch):
     monkeypatch.setattr(parquet, "MAX_ROW_GROUP_BYTES", 10)
     with pytest.raises(StepError, match="unpacks to more than"):
         read({"l.parquet": content})
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_long_text_that_repeats_is_unpacked_in_small_parts(is_nested, monkeypatch):
+    monkeypatch.setattr(parquet, "_PART_BYTES", 50_000)
+    texts = ["x" * 10_000] * 60
+    reader = reader_of(parquet_of({"a": [{"b": [text]} for text in texts] if is_nested else texts}))
+    sizes = [len(batch) for batch in reader.read([Pick(0)])]
+    assert (sum(sizes), max(sizes) <= 5) == (60, True)

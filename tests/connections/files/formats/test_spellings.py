@@ -134,13 +134,16 @@ def test_a_year_of_two_digits_needs_its_century():
 
 
 def test_texts_can_stand_for_no_value():
-    assert column("INTEGER", "NA", "1") == [1, "is not a number"]
+    assert column("INTEGER", "NA", "1") == [1, "looks like a mark for no value: empty_values can name it"]
     assert read(file_of("NA", "1"), empty_values=["NA"]).rows == [("x", None), ("x", 1)]
 
 
-def test_a_number_that_drops_leading_zeros_is_reported():
-    [warning] = read(file_of("007", "008"), {"v": "INTEGER"}).warnings
-    assert warning == 'The column "v" has leading zeros, which a number drops. STRING keeps them.'
+def test_a_number_drops_leading_zeros_only_if_asked():
+    files = file_of("007", "0", "0.5", "10")
+    outcome = read(files, {"v": "DOUBLE"})
+    [(_, name, cause)] = outcome.rejects
+    assert (outcome.rows, name, "leading_zeros: drop" in cause) == ([(0,), (0.5,), (10,)], "v", True)
+    assert read(files, {"v": "DOUBLE"}, leading_zeros="drop").rows == [(7,), (0,), (0.5,), (10,)]
 
 
 @pytest.mark.parametrize(

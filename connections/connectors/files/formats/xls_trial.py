@@ -1,0 +1,38 @@
+"""Whether it is safe to let calamine open an .xls file.
+
+It unpacks all sheets at once, and ends the process if it gets no memory. So a process with a limit tries first.
+"""
+
+import subprocess
+import sys
+
+from connections.connectors.base.control import Control
+from connections.connectors.files.formats.errors import InvalidFile
+from connections.connectors.files.formats.limits import MAX_UNPACKED_BYTES, in_units
+
+# A file that is merely damaged is reported when it is opened for good. A core file would hold patients' rows.
+_TRIAL = """
+import io, resource, sys
+from python_calamine import CalamineError, CalamineWorkbook
+content = io.BytesIO(sys.stdin.buffer.read())
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv[1]),) * 2)
+try:
+    CalamineWorkbook.from_filelike(content)
+except CalamineError:
+    pass
+"""
+
+
+def check_xls(content: bytes, control: Control) -> None:
+    # The file itself is held twice.
+    command = [sys.executable, "-P", "-c", _TRIAL, str(MAX_UNPACKED_BYTES + 2 * len(content))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as trial, control.on_stop(trial.kill):
+        _, said = trial.communicate(content)
+    control.check()
+    if trial.returncode:
+        raise InvalidFile(
+            f"The workbook is damaged, or unpacks to more than {in_units(MAX_UNPACKED_BYTES)}, which is the limit.",
+            detail=said.decode(errors="replace"),
+        )
