@@ -109,6 +109,7 @@ def test_the_portals_database_is_read_from_the_settings(engine, host, port, expe
 
 
 @pytest.mark.parametrize("kind", ["cdr", "dwh"])
+@pytest.mark.usefixtures("postgres_server")  # which must start before the network is guarded
 def test_a_connector_looks_up_once_and_obeys_the_settings(request, saved, network, settings, kind):
     options = request.getfixturevalue(kind)
     [port] = network.own
