@@ -65,6 +65,13 @@ def fraction_type(texts: Iterable[str]) -> ColumnType:
         return ColumnType(Kind.STRING)
     if all(Decimal(repr(float(number))) == number for number in numbers):
         return ColumnType(Kind.DOUBLE)
+    return decimal_type(numbers)
+
+
+def decimal_type(numbers: Sequence[Decimal]) -> ColumnType:
+    """A DECIMAL with room for later numbers, or STRING where none keeps every digit of these."""
+    if not all(number.is_finite() for number in numbers):
+        return ColumnType(Kind.STRING)
     whole = max(0, *(number.adjusted() + 1 for number in numbers))
     scale = max(0, *(-int(number.as_tuple().exponent) for number in numbers))
     if whole + scale > MAX_PRECISION:

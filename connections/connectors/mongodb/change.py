@@ -14,7 +14,7 @@ from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.mongodb.decoding import Document
 from connections.connectors.mongodb.encoding import BSON_TYPES
 from connections.connectors.mongodb.ledger import Entry
-from connections.connectors.mongodb.state import EXACTLY, FOREIGN_DOCUMENTS, CollectionState
+from connections.connectors.mongodb.state import EXACTLY, CollectionState
 
 _UNMARKED = {ORIGIN_COLUMN: {"$exists": False}}
 
@@ -38,7 +38,7 @@ class Change:
         self.columns = [self._as_stored(column) for column in columns]
         self.key = [column for column in self.columns if column.in_key]
         self.latest = next((column for column in self.columns if column.decides_latest), None)
-        self.is_by_key = action.needs_key and state.has_documents
+        self.is_by_key = action.needs_key and state.has_rows
         marks = action is Action.REPLACE_SET or (bool(state.entry.marked) and not action.empties_table)
         self.mark = {ORIGIN_COLUMN: self._load.origin} if marks else {}
         self.replaced = self._replaced()
@@ -88,18 +88,11 @@ class Change:
                 usable.append(names)
 
     def entry_afterwards(self, identity: str, has_written: bool) -> Entry:
-        before, origin = self.state.entry, {self._load.origin}
-        if self._load.action.empties_table:
-            before = Entry()
-        marked, unmarked = before.marked, before.unmarked
-        if self._load.action is Action.REPLACE_SET:
-            marked, unmarked = marked - origin, unmarked - origin
-        if has_written:
-            marked, unmarked = (marked | origin, unmarked) if self.mark else (marked, unmarked | origin)
-        columns = dict(before.columns) | {column.name: column.type.kind for column in self.columns}
-        execution = self._load.execution if has_written else before.execution
-        ledger = self.state.ledger.identity()
-        return Entry(self._load.project, identity, ledger, execution, marked, unmarked, list(columns.items()))
+        entry = self.state.entry_afterwards(identity, bool(self.mark), has_written)
+        before = {} if self._load.action.empties_table else self.state.kinds
+        entry.columns = list((before | {column.name: column.type.kind for column in self.columns}).items())
+        entry.ledger = self.state.ledger.identity()
+        return entry
 
     def entry_meanwhile(self) -> Entry:
         """While the collection may hold both its old documents and the new."""
@@ -128,33 +121,12 @@ class Change:
             )
 
     def _replaced(self) -> Document | None:
-        if not self.state.has_documents or self._load.action is Action.KEEP or self.is_by_key:
+        if not self.state.has_rows or self._load.action is Action.KEEP or self.is_by_key:
             return None
         if self._load.action is Action.REPLACE_SET:
-            return self._of_this_set()
-        if self.state.entry.execution == self._load.execution:
-            raise Safeguard(
-                f'{self._load.action} would empty "{self.state.name}", which an earlier step of this execution '
-                "has loaded. Use KEEP or REPLACE_SET for the later step."
-            )
+            return {"$or": [_UNMARKED, self.mark]} if self.state.replaces_unmarked(self._has_rows_of) else self.mark
+        self.state.check_emptying()
         return {}
 
-    def _of_this_set(self) -> Document:
-        entry, origin, name = self.state.entry, self._load.origin, self.state.name
-        if origin in entry.unmarked and self.state.has(_UNMARKED):
-            if entry.unmarked != {origin}:
-                raise Safeguard(
-                    f'This parameter set loaded documents into "{name}" before it used REPLACE_SET, and they '
-                    "cannot be told from the others. Empty the collection, then load each set again."
-                )
-            return {"$or": [_UNMARKED, self.mark]}
-        if origin not in entry.marked and not self._load.adopt_table:
-            # A renamed job or set cannot be told from a new one, and would load its documents a second time.
-            for gone in sorted((entry.marked | entry.unmarked) - self._load.known_origins - {FOREIGN_DOCUMENTS}):
-                if self.state.has({ORIGIN_COLUMN: gone} if gone in entry.marked else _UNMARKED):
-                    raise Safeguard(
-                        f'The collection "{name}" has documents from "{gone}", which is no longer in use. If that '
-                        "was renamed, they would be doubled: delete them, or restore the name. To keep them, set "
-                        "adopt_table: true on the job."
-                    )
-        return dict(self.mark)
+    def _has_rows_of(self, origin: str | None) -> bool:
+        return self.state.has({ORIGIN_COLUMN: origin} if origin else _UNMARKED)

@@ -11,6 +11,7 @@ from typing import Any
 from bson.errors import BSONError
 from pymongo import MongoClient, ReadPreference, errors, uri_parser
 
+from connections.connectors.base.connecting import permitted_places, trusted_roots
 from connections.connectors.base.control import Control, stoppable
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.outbound import Endpoint
@@ -18,7 +19,6 @@ from connections.connectors.mongodb.decoding import CODEC
 from connections.connectors.mongodb.errors import step_error
 from connections.connectors.mongodb.options import MongoConnection
 from connections.connectors.mongodb.sockets import Sockets
-from connections.connectors.sql.connecting import permitted_places, trusted_roots
 
 _CONNECT_SECONDS = 15.0
 _WIRE_VERSION_OF_5_0 = 13

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
@@ -14,8 +15,8 @@ from bson.codec_options import DatetimeConversion, TypeDecoder, TypeRegistry
 from bson.errors import InvalidBSON
 
 from connections.connectors.base.cells import decode_exactly
-from connections.connectors.base.suggesting import OPEN_SCALE, json_type
-from connections.connectors.base.types import MAX_PRECISION, ColumnType, Kind
+from connections.connectors.base.suggesting import decimal_type, json_type
+from connections.connectors.base.types import ColumnType, Kind
 
 Document = dict[str, Any]
 
@@ -89,16 +90,5 @@ def suggested_type(values: Sequence[Any]) -> ColumnType:
     if len(types) == 1 and (kind := _KINDS.get(type(values[0]))):
         return ColumnType(kind)
     if Decimal128 in types and types <= {Decimal128, Int64, int, float}:
-        return _decimal_type(values)
+        return decimal_type([Decimal(str(value)) for value in values])
     return json_type(decode_exactly(as_json(values)))
-
-
-def _decimal_type(values: Sequence[Any]) -> ColumnType:
-    numbers = [Decimal128(str(value)).to_decimal() for value in values]
-    if not all(number.is_finite() for number in numbers):
-        return ColumnType(Kind.STRING)
-    whole = max(0, *(number.adjusted() + 1 for number in numbers))
-    scale = max(0, *(-int(number.as_tuple().exponent) for number in numbers))
-    if whole + scale > MAX_PRECISION:
-        return ColumnType(Kind.STRING)
-    return ColumnType(Kind.DECIMAL, precision=MAX_PRECISION, scale=max(scale, min(OPEN_SCALE, MAX_PRECISION - whole)))

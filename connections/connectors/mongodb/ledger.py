@@ -14,6 +14,7 @@ from pymongo.errors import DuplicateKeyError, PyMongoError
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.names import RESERVED_PREFIX
+from connections.connectors.base.ownership import Provenance
 from connections.connectors.base.target import Counts, Load
 from connections.connectors.base.types import Kind
 from connections.connectors.mongodb.client import Client
@@ -31,19 +32,9 @@ class Ending(StrEnum):
     PENDING = "pending"
 
 
-class Entry(msgspec.Struct):
-    """What is known of one collection since it was last emptied.
-
-    `marked` lists the origins whose documents name them, and `unmarked` those whose documents do not. `ledger` is
-    the identity of the ledger itself, because restoring a dump gives every collection a new one.
-    """
-
-    project: str = ""
-    identity: str = ""
+class Entry(Provenance):
+    # The identity of the ledger itself, because restoring a dump gives every collection a new one.
     ledger: str = ""
-    execution: str = ""
-    marked: set[str] = set()
-    unmarked: set[str] = set()
     columns: list[tuple[str, Kind]] = []
 
 

@@ -1,17 +1,17 @@
-from contextlib import suppress
 from typing import Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field
 
 from connections.connectors.base.certificates import CaCertificate
 from connections.connectors.base.names import TableName
-from connections.connectors.base.options import ConnectionDefinition, Secret, Text
+from connections.connectors.base.options import Text
+from connections.connectors.base.url_options import UrlConnection, UrlLogin
 from connections.connectors.mongodb.names import SYSTEM_DATABASES, collection_fault, database_fault, field_fault
 from connections.connectors.mongodb.url import MongoUrl, parse_url
 from projects.problems import Location, Problem
 
 
-class MongoConnection(ConnectionDefinition):
+class MongoConnection(UrlConnection):
     """MongoDB 4.4 or later."""
 
     url: Text = Field(
@@ -19,8 +19,6 @@ class MongoConnection(ConnectionDefinition):
         "A password in it is moved to `password`."
     )
     database: Text = Field("", description="Left out: the one in the URL.")
-    username: Text = Field("", description="Left out: the one in the URL, if any.")
-    password: Secret = Field(None, description="The user's password.")
     ca_certificate: CaCertificate = Field(
         "", description="A private CA, as PEM text. Only it is trusted, and TLS is then on by default."
     )
@@ -30,29 +28,14 @@ class MongoConnection(ConnectionDefinition):
     )
     timeout_seconds: float = Field(3600, gt=0, le=86_400, description="The longest wait for one answer.")
 
-    @model_validator(mode="before")
     @classmethod
-    def _move_password(cls, data: Any) -> Any:
-        if isinstance(data, dict) and isinstance(data.get("url"), str):
-            with suppress(ValueError):  # reported at the field
-                url, password = parse_url(data["url"])
-                given = data.get("password")
-                return {**data, "url": url.without_password, "password": given or password or given}
-        return data
-
-    @field_validator("url")
-    @classmethod
-    def _readable(cls, url: str) -> str:
-        parse_url(url)
-        return url
+    def login_in(cls, url: str) -> UrlLogin:
+        parts, password = parse_url(url)
+        return UrlLogin(parts.user, parts.without_password, password)
 
     @property
     def parts(self) -> MongoUrl:
         return parse_url(self.url)[0]
-
-    @property
-    def user(self) -> str:
-        return self.username or self.parts.user
 
     @property
     def database_name(self) -> str:

@@ -50,14 +50,14 @@ class MongoSource(Source):
     def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
         asked = DocumentQuery.parse(json.loads(query))
         decoder = RecordDecoder(self._shape or self.describe(query, runs), picks)
-        has_documents = False
+        has_rows = False
         with self._connect() as client:
             for values in runs:
                 arguments = Arguments(values, self.surroundings.zone)
                 reading, is_empty = Reading(client, asked, arguments), True
                 for documents in reading.batches():
                     self.control.check()
-                    has_documents, is_empty = True, False
+                    has_rows, is_empty = True, False
                     yield _batch(documents, decoder)
                 if reading.repeats:
                     self.warn(f"Documents that changed while they were read, and count once: {reading.repeats:,}.")
@@ -66,7 +66,7 @@ class MongoSource(Source):
         if decoder.late_keys:
             self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(decoder.late_keys)}.")
         lacking = [f'"{key}"' for key in decoder.missing_keys if key not in asked.optional_columns]
-        if has_documents and lacking:
+        if has_rows and lacking:
             raise StepError(
                 f"No document has the field {', '.join(lacking)}. If they may all lack it, list it in optional_columns."
             )

@@ -3,27 +3,29 @@
 from functools import cached_property
 
 from connections.connectors.base.errors import Safeguard
+from connections.connectors.base.ownership import Holding
 from connections.connectors.base.target import Load
+from connections.connectors.base.types import Kind
 from connections.connectors.mongodb.client import Client
 from connections.connectors.mongodb.decoding import Document
 from connections.connectors.mongodb.ledger import Entry, Ledger, identity_of
 
-FOREIGN_DOCUMENTS = ""
 # A collection's own collation may take "a" and "A" for the same key.
 EXACTLY = {"locale": "simple"}
 
 
-class CollectionState:
+class CollectionState(Holding[Entry]):
+    noun, contents = "collection", "documents"
+
     def __init__(self, client: Client, load: Load) -> None:
-        self.client, self.load, self.name = client, load, str(load.table)
+        self.client, name = client, str(load.table)
         self.ledger = Ledger(client, load)
-        self.collection = client.database[self.name]
-        described = self.ledger.described(self.name)
-        self.exists = described is not None
+        self.collection = client.database[name]
+        described = self.ledger.described(name)
         self.options: Document = described["options"] if described else {}
         self.identity = identity_of(described)
         self._type = described["type"] if described else "collection"
-        self._recorded = self.ledger.entry(self.identity)
+        super().__init__(load, name, described is not None, self.ledger.entry(self.identity))
 
     def has(self, condition: Document) -> bool:
         return self.exists and self.collection.find_one(condition, {"_id": 1}, collation=EXACTLY) is not None
@@ -32,7 +34,7 @@ class CollectionState:
         return 0 if condition is None else self.collection.count_documents(condition, collation=EXACTLY)
 
     @cached_property
-    def has_documents(self) -> bool:
+    def has_rows(self) -> bool:
         return self.has({})
 
     @cached_property
@@ -40,16 +42,13 @@ class CollectionState:
         return [dict(index) for index in self.collection.list_indexes()] if self.exists else []
 
     @cached_property
-    def is_ours(self) -> bool:
-        if not self.exists or self._recorded.project != self.load.project:
-            return False
+    def _is_as_recorded(self) -> bool:
         return self._recorded.identity == self.identity or self._recorded.ledger != self.ledger.identity()
 
     @property
-    def entry(self) -> Entry:
-        if not self.is_ours:
-            return Entry(self.load.project, unmarked={FOREIGN_DOCUMENTS} if self.has_documents else set())
-        return self._recorded if self.has_documents else Entry(self.load.project, columns=self._recorded.columns)
+    def kinds(self) -> dict[str, Kind]:
+        """Of the columns that the project has loaded into it."""
+        return dict(self._recorded.columns) if self.is_ours else {}
 
     def check_kind(self) -> None:
         if self._type != "collection" or self.options.keys() & {"capped", "encryptedFields"}:
@@ -57,12 +56,3 @@ class CollectionState:
                 f'"{self.name}" is a view, or a capped, time series or encrypted collection. '
                 "Only a plain collection can be loaded."
             )
-
-    def check_ownership(self) -> None:
-        if not self.exists or self.is_ours or self.load.adopt_table:
-            return
-        advice = "Choose another collection, or set adopt_table: true on the job to take it over."
-        if self._recorded.project not in ("", self.load.project):
-            raise Safeguard(f'The collection "{self.name}" is loaded by another project. {advice}')
-        if self.has_documents:
-            raise Safeguard(f'The collection "{self.name}" has documents that this project never loaded. {advice}')

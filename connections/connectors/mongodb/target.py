@@ -116,7 +116,7 @@ class MongoTarget(Target):
                 raise StepError(f'"{state.name}" is gone, or is no longer the collection that this project loaded.')
             collection = state.collection.with_options(codec_options=FOR_JSON)
             with collection.find(sort=[("_id", 1)], skip=offset, limit=limit or 0) as cursor:
-                first, kinds = list(islice(cursor, _DOCUMENTS_FOR_NAMES)), dict(state.entry.columns)
+                first, kinds = list(islice(cursor, _DOCUMENTS_FOR_NAMES)), state.kinds
                 names = list(dict.fromkeys(chain(["_id"], kinds, *first)))
                 yield names
                 for document in chain(first, cursor):

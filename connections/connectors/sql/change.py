@@ -6,7 +6,7 @@ from connections.connectors.base.errors import Safeguard
 from connections.connectors.base.names import ORIGIN_COLUMN
 from connections.connectors.base.target import Action, Layout, TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
-from connections.connectors.sql.ledger import FOREIGN_ROWS, Entry
+from connections.connectors.sql.ledger import Entry
 from connections.connectors.sql.stored import StoredColumn, StoredTable
 from connections.connectors.sql.table_state import Rows, TableState
 
@@ -58,19 +58,11 @@ class Change:
             self._check_no_renaming(left_empty, removed)
 
     def entry_afterwards(self, stored: StoredTable, has_written: bool) -> Entry:
-        before, origin = self.state.entry, {self._load.origin}
-        if self._load.action.empties_table:
-            before = Entry()
-        marked, unmarked = before.marked, before.unmarked
-        if self._load.action is Action.REPLACE_SET:
-            marked, unmarked = marked - origin, unmarked - origin
-        if has_written:
-            marked, unmarked = (marked | origin, unmarked) if self.marks_origin else (marked, unmarked | origin)
-        execution = self._load.execution if has_written else before.execution
-        instants = {
+        entry = self.state.entry_afterwards(self.state.identity(stored), self.marks_origin, has_written)
+        entry.instants = {
             name for name, column in stored.columns.items() if column.type and column.type.kind is Kind.TIMESTAMP
         }
-        return Entry(self._load.project, self.state.identity(stored), execution, marked, unmarked, instants)
+        return entry
 
     def _lacks_words(self) -> bool:
         """A comment, or the mark of its identity. Where DDL commits, adding one waits for all readers of the table."""
@@ -162,37 +154,19 @@ class Change:
             return None
         if self._load.action is Action.REPLACE_SET:
             return self._rows_of_this_set()
-        if self.state.entry.execution == self._load.execution:
-            raise Safeguard(
-                f'{self._load.action} would empty "{self._table}", which an earlier step of this execution '
-                "has loaded. Use KEEP or REPLACE_SET for the later step."
-            )
+        self.state.check_emptying()
         return Rows()
 
     def _rows_of_this_set(self) -> Rows | None:
-        entry, origin = self.state.entry, self._load.origin
-        has_column = self._origin is not None
+        own, has_column = self._marked(self._load.origin), self._origin is not None
         unmarked = Rows(f"{ORIGIN_COLUMN} IS NULL") if has_column else Rows()
-        if origin in entry.unmarked and self.state.has(unmarked):
-            if entry.unmarked != {origin}:
-                raise Safeguard(
-                    f'This parameter set loaded rows into "{self._table}" before it used REPLACE_SET, and they '
-                    "cannot be told from the others. Empty the table, then load each set again."
-                )
-            return (
-                Rows(f"{unmarked.condition} OR {self._marked(origin).condition}", (origin,)) if has_column else unmarked
-            )
 
-        if origin not in entry.marked and not self._load.adopt_table:
-            # A renamed job or set cannot be told from a new one, and would load its rows a second time.
-            for gone in sorted((entry.marked | entry.unmarked) - self._load.known_origins - {FOREIGN_ROWS}):
-                if self.state.has(self._marked(gone) if gone in entry.marked and has_column else unmarked):
-                    raise Safeguard(
-                        f'The table "{self._table}" has rows from "{gone}", which is no longer in use. If that '
-                        "was renamed, its rows would be doubled: delete them, or restore the name. To keep "
-                        "them, set adopt_table: true on the job."
-                    )
-        return self._marked(origin) if has_column and self.state.has(self._marked(origin)) else None
+        def has_rows_of(origin: str | None) -> bool:
+            return self.state.has(self._marked(origin) if origin and has_column else unmarked)
+
+        if self.state.replaces_unmarked(has_rows_of):
+            return Rows(f"{unmarked.condition} OR {own.condition}", own.values) if has_column else unmarked
+        return own if has_column and self.state.has(own) else None
 
     def _marked(self, origin: str) -> Rows:
         exactly = self.state.database.exactly if self._origin and self._origin.is_loose else str

@@ -6,26 +6,14 @@ import msgspec
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
+from connections.connectors.base.ownership import Provenance
 from connections.connectors.base.target import Load
 from connections.connectors.sql.database import Database, RowsRefused
 from connections.connectors.sql.receipts import Receipts, create_keyed, text_column
 from connections.connectors.sql.stored import StoredTable
 
-FOREIGN_ROWS = ""
 
-
-class Entry(msgspec.Struct, omit_defaults=True):
-    """What is known of one table since it was last emptied.
-
-    `marked` lists the origins whose rows name them in the origin column, and `unmarked` those whose rows
-    do not, with `FOREIGN_ROWS` standing for rows that were adopted.
-    """
-
-    project: str = ""
-    identity: str = ""
-    execution: str = ""
-    marked: set[str] = set()
-    unmarked: set[str] = set()
+class Entry(Provenance):
     # The columns that hold instants.
     instants: set[str] = set()
     # The id of a load whose new table is about to be swapped in, and the entry that holds once it is.

@@ -9,12 +9,10 @@ import pyarrow as pa
 from connections.connectors.base.batch import kind_of
 from connections.connectors.base.names import RESERVED_PREFIX
 from connections.connectors.base.source import SuggestedColumn
+from connections.connectors.base.suggesting import OPEN_SCALE
 from connections.connectors.base.types import MAX_LENGTH, MAX_PRECISION, ColumnType, Kind
 from connections.connectors.sql.cells import text_of
 from connections.connectors.sql.results import ResultColumn
-
-# For a number whose column has no scale. A later row with more digits than this would be rounded.
-_OPEN_SCALE = 18
 
 
 def suggest_mapping(columns: Sequence[ResultColumn], samples: Sequence[pa.Array]) -> list[SuggestedColumn]:
@@ -40,16 +38,16 @@ def _type(own: ColumnType | None, values: pa.Array) -> ColumnType:
         return own
     numbers = [Decimal(text) for text in text_of(values).drop_null().to_pylist()]
     numbers = [number for number in numbers if number.is_finite()]
-    scale = max((-int(number.as_tuple().exponent) for number in numbers), default=_OPEN_SCALE)
+    scale = max((-int(number.as_tuple().exponent) for number in numbers), default=OPEN_SCALE)
     whole = max((number.adjusted() + 1 for number in numbers), default=0)
     if own.precision:
         scale = own.scale
     elif scale > 0:
-        scale = max(scale, _OPEN_SCALE)
+        scale = max(scale, OPEN_SCALE)
     if scale <= 0 and whole <= 18:
         return ColumnType(Kind.INTEGER)  # which rejects a fraction, where DECIMAL would round it
     if scale <= 0 < whole <= MAX_PRECISION and not own.precision:
-        scale = min(_OPEN_SCALE, MAX_PRECISION - whole)
+        scale = min(OPEN_SCALE, MAX_PRECISION - whole)
     if max(whole, 0) + scale > MAX_PRECISION:
         return ColumnType(Kind.STRING)
     return ColumnType(Kind.DECIMAL, precision=MAX_PRECISION, scale=max(scale, 0))

@@ -5,9 +5,10 @@ from functools import cached_property
 
 from connections.connectors.base.errors import Safeguard
 from connections.connectors.base.names import TableName
+from connections.connectors.base.ownership import Holding
 from connections.connectors.base.target import Load
 from connections.connectors.sql.database import Database
-from connections.connectors.sql.ledger import FOREIGN_ROWS, Entry, Ledger
+from connections.connectors.sql.ledger import Entry, Ledger
 from connections.connectors.sql.stored import StoredTable
 
 
@@ -19,16 +20,16 @@ class Rows:
     values: tuple[str, ...] = ()
 
 
-class TableState:
+class TableState(Holding[Entry]):
     def __init__(self, database: Database, ledger: Ledger, load: Load, table: TableName) -> None:
         self.database = database
-        self.load = load
         self.table = table
         self.stored = database.describe(table)
         self._ledger = ledger
-        self._recorded = ledger.entry()
-        if self._recorded.pending and self._recorded.pending[1].is_about(self.stored):
-            self._recorded = self._recorded.pending[1]
+        recorded = ledger.entry()
+        if recorded.pending and recorded.pending[1].is_about(self.stored):
+            recorded = recorded.pending[1]
+        super().__init__(load, str(table), self.stored is not None, recorded)
 
     def has(self, rows: Rows) -> bool:
         if self.stored is None:
@@ -50,36 +51,10 @@ class TableState:
         return f"{self.database.identity(self._ledger.tables) or ''}/{stored.identity}"
 
     @cached_property
-    def is_ours(self) -> bool:
-        if self.stored is None or self._recorded.project != self.load.project:
-            return False
+    def _is_as_recorded(self) -> bool:
+        assert self.stored is not None
         then, now = self._recorded.identity.split("/"), self.identity(self.stored).split("/")
         return then == now or then[0] != now[0]
-
-    @property
-    def entry(self) -> Entry:
-        if self.is_ours and self.has_rows:
-            return self._recorded
-        return Entry(self.load.project, unmarked={FOREIGN_ROWS} if self.has_rows else set())
-
-    def check_ownership(self) -> None:
-        if self.stored is None or self.is_ours or self.load.adopt_table:
-            return
-        if self._recorded.project not in ("", self.load.project):
-            raise Safeguard(
-                f'The table "{self.table}" is loaded by another project. Choose another table, or set '
-                "adopt_table: true on the job to take it over."
-            )
-        if self.has_rows and self._recorded.project:
-            raise Safeguard(
-                f'The table "{self.table}" has been made again, or has lost the mark that etlportal gave it, so its '
-                "rows may not be this project's. Set adopt_table: true on the job to let it change them."
-            )
-        if self.has_rows:
-            raise Safeguard(
-                f'The table "{self.table}" has rows that this project never loaded. Choose another table, '
-                "or set adopt_table: true on the job to let it change them."
-            )
 
     def check_no_cascade(self) -> None:
         if self.stored and self.stored.cascades_into:

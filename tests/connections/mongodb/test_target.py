@@ -178,7 +178,7 @@ def test_what_is_not_the_projects_is_neither_changed_nor_shown(mongo):
         next(mongo.target(project="other").read_back("UTC", 0, 5))
     assert (mongo.rows(), mongo.target().delete_table(), mongo.rows()) == (OLD, True, [])
     mongo.labs.insert_one({"n": 1})
-    with pytest.raises(Safeguard, match="never loaded"):
+    with pytest.raises(Safeguard, match="made again"):
         mongo.load(NEW)
 
 

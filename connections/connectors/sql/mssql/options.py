@@ -5,9 +5,10 @@ from pydantic import Field
 
 from connections.connectors.base.names import TableName
 from connections.connectors.base.options import Text
+from connections.connectors.base.url_options import UrlLogin
 from connections.connectors.sql.lexicon import QUOTED_NAME, Lexicon
 from connections.connectors.sql.mssql.url import MsSqlUrl, parse_url
-from connections.connectors.sql.options import Login, ServerConnection
+from connections.connectors.sql.options import ServerConnection
 from projects.problems import Problem
 
 # T-SQL needs nothing between two statements, so no word may appear with which another could begin.
@@ -44,9 +45,9 @@ class MsSqlConnection(ServerConnection):
         return LEXICON
 
     @classmethod
-    def login_in(cls, url: str) -> Login:
+    def login_in(cls, url: str) -> UrlLogin:
         parsed = parse_url(url)
-        return Login(parsed.user, parsed.without_password, parsed.password)
+        return UrlLogin(parsed.user, parsed.without_password, parsed.password)
 
     @property
     def parsed(self) -> MsSqlUrl:

@@ -4,9 +4,10 @@ from pydantic import Field
 
 from connections.connectors.base.names import TableName
 from connections.connectors.base.options import Text
+from connections.connectors.base.url_options import UrlLogin
 from connections.connectors.sql.lexicon import Lexicon
 from connections.connectors.sql.mysql.url import Tls, parse_url
-from connections.connectors.sql.options import Login, ServerConnection
+from connections.connectors.sql.options import ServerConnection
 from projects.problems import Location, Problem
 
 # Whether \" ends a text in double quotes depends on the server's sql_mode, so it is not read at all.
@@ -30,9 +31,9 @@ class MySqlConnection(ServerConnection):
         return LEXICON
 
     @classmethod
-    def login_in(cls, url: str) -> Login:
+    def login_in(cls, url: str) -> UrlLogin:
         parts = parse_url(url).parts
-        return Login(parts.user, parts.without_password, parts.password)
+        return UrlLogin(parts.user, parts.without_password, parts.password)
 
     @property
     def tls(self) -> Tls:

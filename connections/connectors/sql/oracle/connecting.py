@@ -4,9 +4,9 @@ import ssl
 
 import oracledb
 
+from connections.connectors.base.connecting import permitted_places
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.outbound import Endpoint, Forbidden
-from connections.connectors.sql.connecting import permitted_places
 from connections.connectors.sql.oracle.errors import connecting_error
 from connections.connectors.sql.oracle.line import Line
 from connections.connectors.sql.oracle.options import NEEDS_TCPS, OracleConnection

@@ -4,8 +4,9 @@ from pydantic import Field
 
 from connections.connectors.base.names import TableName
 from connections.connectors.base.options import Text
+from connections.connectors.base.url_options import UrlLogin
 from connections.connectors.sql.lexicon import STRING, Lexicon
-from connections.connectors.sql.options import Login, ServerConnection
+from connections.connectors.sql.options import ServerConnection
 from connections.connectors.sql.postgresql.url import parse_url
 from projects.problems import Problem
 
@@ -30,9 +31,9 @@ class PostgresConnection(ServerConnection):
         return _LEXICON
 
     @classmethod
-    def login_in(cls, url: str) -> Login:
+    def login_in(cls, url: str) -> UrlLogin:
         parsed = parse_url(url)
-        return Login(parsed.settings["user"], parsed.without_password, parsed.password)
+        return UrlLogin(parsed.settings["user"], parsed.without_password, parsed.password)
 
     @property
     def settings(self) -> dict[str, str]:

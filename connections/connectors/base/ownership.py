@@ -1,0 +1,118 @@
+"""Whose rows a table or collection holds, and the safeguards that follow from that in every kind of database."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, Generic, TypeVar
+
+import msgspec
+
+from connections.connectors.base.errors import Safeguard
+from connections.connectors.base.target import Action, Load
+
+_FOREIGN_ROWS = ""
+
+
+class Provenance(msgspec.Struct, omit_defaults=True):
+    """What is known of one table since it was last emptied.
+
+    `marked` lists the origins whose rows name them in the origin column, and `unmarked` those whose rows
+    do not, with `_FOREIGN_ROWS` standing for rows that were adopted.
+    """
+
+    project: str = ""
+    identity: str = ""
+    execution: str = ""
+    marked: set[str] = set()
+    unmarked: set[str] = set()
+
+
+E = TypeVar("E", bound=Provenance)
+
+
+class Holding(ABC, Generic[E]):
+    """A table as one load finds it. `recorded` is what the ledger has under its name."""
+
+    # The database's own words, for messages.
+    noun: ClassVar[str] = "table"
+    contents: ClassVar[str] = "rows"
+
+    def __init__(self, load: Load, name: str, exists: bool, recorded: E) -> None:
+        self.load, self.name, self.exists, self._recorded = load, name, exists, recorded
+
+    @property
+    @abstractmethod
+    def has_rows(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def _is_as_recorded(self) -> bool:
+        """False if it has been made again since."""
+
+    @property
+    def is_ours(self) -> bool:
+        return self.exists and self._recorded.project == self.load.project and self._is_as_recorded
+
+    @property
+    def entry(self) -> E:
+        if self.is_ours and self.has_rows:
+            return self._recorded
+        return type(self._recorded)(self.load.project, unmarked={_FOREIGN_ROWS} if self.has_rows else set())
+
+    def entry_afterwards(self, identity: str, marks: bool, has_written: bool) -> E:
+        """For a load that `marks` its rows with their origin, or does not."""
+        before, origin = Provenance() if self.load.action.empties_table else self.entry, {self.load.origin}
+        marked, unmarked = before.marked, before.unmarked
+        if self.load.action is Action.REPLACE_SET:
+            marked, unmarked = marked - origin, unmarked - origin
+        if has_written:
+            marked, unmarked = (marked | origin, unmarked) if marks else (marked, unmarked | origin)
+        execution = self.load.execution if has_written else before.execution
+        return type(self._recorded)(self.load.project, identity, execution, marked, unmarked)
+
+    def check_ownership(self) -> None:
+        if not self.exists or self.is_ours or self.load.adopt_table:
+            return
+        it, rows = f'The {self.noun} "{self.name}"', self.contents
+        if self._recorded.project not in ("", self.load.project):
+            raise Safeguard(
+                f"{it} is loaded by another project. Choose another {self.noun}, or set "
+                "adopt_table: true on the job to take it over."
+            )
+        if self.has_rows and self._recorded.project:
+            raise Safeguard(
+                f"{it} has been made again, or has lost the mark that etlportal gave it, so its "
+                f"{rows} may not be this project's. Set adopt_table: true on the job to let it change them."
+            )
+        if self.has_rows:
+            raise Safeguard(
+                f"{it} has {rows} that this project never loaded. Choose another {self.noun}, "
+                "or set adopt_table: true on the job to let it change them."
+            )
+
+    def check_emptying(self) -> None:
+        if self.entry.execution == self.load.execution:
+            raise Safeguard(
+                f'{self.load.action} would empty "{self.name}", which an earlier step of this execution '
+                "has loaded. Use KEEP or REPLACE_SET for the later step."
+            )
+
+    def replaces_unmarked(self, has_rows_of: Callable[[str | None], bool]) -> bool:
+        """Whether REPLACE_SET also replaces the rows that name no origin. `has_rows_of` gets None for those."""
+        entry, origin, rows = self.entry, self.load.origin, self.contents
+        if origin in entry.unmarked and has_rows_of(None):
+            if entry.unmarked != {origin}:
+                raise Safeguard(
+                    f'This parameter set loaded {rows} into "{self.name}" before it used REPLACE_SET, and they '
+                    f"cannot be told from the others. Empty the {self.noun}, then load each set again."
+                )
+            return True
+        if origin not in entry.marked and not self.load.adopt_table:
+            # A renamed job or set cannot be told from a new one, and would load its rows a second time.
+            for gone in sorted((entry.marked | entry.unmarked) - self.load.known_origins - {_FOREIGN_ROWS}):
+                if has_rows_of(gone if gone in entry.marked else None):
+                    raise Safeguard(
+                        f'The {self.noun} "{self.name}" has {rows} from "{gone}", which is no longer in use. If that '
+                        f"was renamed, its {rows} would be doubled: delete them, or restore the name. To keep "
+                        "them, set adopt_table: true on the job."
+                    )
+        return False

@@ -1,0 +1,50 @@
+"""The options of a connection whose URL may hold its login."""
+
+from abc import abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import Field, field_validator, model_validator
+
+from connections.connectors.base.options import ConnectionDefinition, Secret, Text
+
+
+@dataclass(frozen=True)
+class UrlLogin:
+    """What a URL says of the user. `without_password` is the URL as it may be stored and shown."""
+
+    user: str
+    without_password: str
+    password: str = field(repr=False)
+
+
+class UrlConnection(ConnectionDefinition):
+    url: Text
+    username: Text = Field("", description="Left out: the one in the URL.")
+    password: Secret = Field(None, description="The user's password.")
+
+    @classmethod
+    @abstractmethod
+    def login_in(cls, url: str) -> UrlLogin:
+        """Raises `ValueError` for a URL that cannot be used, in words that repeat nothing of it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _move_password(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("url"), str):
+            with suppress(ValueError):  # reported at the field
+                login = cls.login_in(data["url"])
+                password = data.get("password") or login.password or data.get("password")
+                return {**data, "url": login.without_password, "password": password}
+        return data
+
+    @field_validator("url")
+    @classmethod
+    def _readable(cls, url: str) -> str:
+        cls.login_in(url)
+        return url
+
+    @property
+    def user(self) -> str:
+        return self.username or self.login_in(self.url).user
