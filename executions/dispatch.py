@@ -13,7 +13,7 @@ from executions.batches import why_turned_away
 from executions.definitions import FrozenPlan
 from executions.models import UNFINISHED, Event, Execution, Plan, Status, StepRun
 from executions.queue import wake_workers
-from executions.reruns import steps_carry_over
+from executions.reruns import refuse_sending_again, steps_carry_over
 from executions.states import release, turn_away
 from executions.step_definitions import ProcedureStep
 from executions.upload_needs import upload_needs, upload_problems
@@ -71,8 +71,13 @@ def execution_start(
 
 
 @transaction.atomic
-def execution_rerun(*, execution: Execution, actor: str, foreground: bool = False) -> Execution:
-    """From its failed step, with today's definitions, and its own parameters, uploads and time."""
+def execution_rerun(
+    *, execution: Execution, actor: str, foreground: bool = False, send_again: bool = False
+) -> Execution:
+    """From its failed step, with today's definitions, and its own parameters, uploads and time.
+
+    Raises `WouldSendAgain` if that could double rows in a target that cannot roll back, unless told to `send_again`.
+    """
     project_lock(execution.project)
     execution.refresh_from_db()
     if execution.status not in (Status.FAILED, Status.STOPPED) or execution.dry_run:
@@ -86,6 +91,11 @@ def execution_rerun(*, execution: Execution, actor: str, foreground: bool = Fals
         turn_away(waiting)
     if number := overtaking(execution):
         raise Conflict(f"Execution {number} of this plan came later, and a rerun could double or undo its rows.")
+    if send_again:
+        subject = f"sending the rows of execution {execution.pk} again"
+        audit_record(project=execution.project, actor=actor, action="allowed", subject=subject)
+    else:
+        refuse_sending_again(execution, execution.plan.frozen())
     return execution_start(
         plan=execution.plan,
         actor=actor,

@@ -1,12 +1,13 @@
-"""Decides which steps a rerun leaves out, and hands it what they gave."""
+"""Decides which steps a rerun leaves out, hands it what they gave, and finds those whose rows it could double."""
 
 from collections.abc import Collection
 from typing import Any
 
 from connections.connectors.base.target import Action
 from executions.definitions import Effect, FrozenPlan
-from executions.models import Execution, Status, StepKind
+from executions.models import Execution, Exposure, Status, StepKind
 from executions.outputs import outputs_carry_over
+from executions.step_definitions import JobStep
 from projects.editing import Conflict
 
 _NOTES: dict[str, str] = {
@@ -14,6 +15,40 @@ _NOTES: dict[str, str] = {
     StepKind.PROCEDURE: "The earlier execution has dealt with it.",
 }
 _OUT_OF_ORDER = "It is not called again after the steps before it. If it depends on them, run the whole plan."
+
+
+class WouldSendAgain(Conflict):
+    """A rerun that needs the user's word. Each face adds how to give it."""
+
+
+def refuse_sending_again(execution: Execution, frozen: FrozenPlan) -> None:
+    """Also for the executions that it is itself a rerun of, as it may have failed before it got that far."""
+    done: set[str] = set()
+    earlier: Execution | None = execution
+    while earlier:
+        for step in earlier.steps.filter(kind=StepKind.JOB):
+            if step.is_done:
+                done.add(step.name)
+            elif step.name not in done and step.exposure == Exposure.WITHOUT_RECEIPT:
+                then = _harmless_repeat(earlier.frozen(), step.name)
+                if then is None or then != _harmless_repeat(frozen, step.name):
+                    raise WouldSendAgain(
+                        f'The step "{step}" of execution {earlier.pk} may have delivered rows that cannot be taken '
+                        "back. A rerun sends every row again, which could double them."
+                    )
+        earlier = Execution.objects.filter(pk=earlier.rerun_of).first() if earlier.rerun_of else None
+
+
+def _harmless_repeat(frozen: FrozenPlan, name: str) -> Any:
+    """What must be as it was for the step to double none of its own rows. None if it would in any case."""
+    step = next((each for each in frozen.plan.steps if each.label == name), None)
+    if not isinstance(step, JobStep) or not (parameter_set := frozen.parameter_set(step)):
+        return None
+    job = frozen.jobs[step.job]
+    if not (job.send.may_be_repeated if job.send else parameter_set.action is not Action.KEEP):
+        return None
+    chains = frozen.chains if job.transforms else {}
+    return frozen.effects()[name], job.name, parameter_set.name, job.send, job.key, job.mapping, job.transforms, chains
 
 
 def steps_carry_over(*, earlier: Execution, rerun: Execution, frozen: FrozenPlan) -> None:

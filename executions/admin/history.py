@@ -16,8 +16,12 @@ from executions.downloads import download_response, files_show
 from executions.files import offered_files
 from executions.models import Execution, StepRun
 from executions.reports import counts_in_words, execution_notes, step_notes, transforms_in_words
+from executions.reruns import WouldSendAgain
 from projects.admin.base import PROJECT_FILTER, GatedInline, ReadOnly, RecordAdmin, actor_of
+from projects.editing import Conflict
 from projects.encryption import WrongKey
+
+_SEND_AGAIN = "Rerun, even if that doubles rows that were sent"
 
 
 @admin.display(description="Status", ordering="status")
@@ -71,7 +75,7 @@ class ExecutionAdmin(RecordAdmin):
         "triggered_by",
     ]
     list_filter = ["status", PROJECT_FILTER, "dry_run"]
-    actions = ["stop", "rerun"]
+    actions = ["stop", "rerun", "send_again"]
     search_fields = ["plan_name"]
     ordering = ["-id"]
     show_full_result_count = False
@@ -109,10 +113,18 @@ class ExecutionAdmin(RecordAdmin):
         return format_html('<a href="{}">See and download</a>', url)
 
     @admin.action(description="Rerun from the failed step")
-    def rerun(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:
-        self.for_each(
-            request, rows, lambda row: queued_message(execution_rerun(execution=row, actor=actor_of(request)))
-        )
+    def rerun(self, request: HttpRequest, rows: QuerySet[Execution], send_again: bool = False) -> None:
+        def rerun(row: Execution) -> str:
+            try:
+                return queued_message(execution_rerun(execution=row, actor=actor_of(request), send_again=send_again))
+            except WouldSendAgain as error:
+                raise Conflict(f'{error} To do that, choose "{_SEND_AGAIN}".') from None
+
+        self.for_each(request, rows, rerun)
+
+    @admin.action(description=_SEND_AGAIN)
+    def send_again(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:
+        self.rerun(request, rows, send_again=True)
 
     @admin.action(description="Stop")
     def stop(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:

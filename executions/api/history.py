@@ -6,6 +6,7 @@ from django.http import FileResponse
 from django_filters import CharFilter, ChoiceFilter, FilterSet, IsoDateTimeFilter
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from pydantic import Field
 from rest_framework.decorators import action
 from rest_framework.pagination import LimitOffsetPagination
 from rest_framework.request import Request
@@ -18,8 +19,11 @@ from executions.dispatch import execution_rerun, execution_stop
 from executions.downloads import ListedFile, download_response, files_show
 from executions.models import Execution, LogLine, Status
 from executions.reports import REPORTED, ExecutionReport, execution_report
+from executions.reruns import WouldSendAgain
 from projects.api.base import NUMBER, Listed, lists
 from projects.api.schema import shape
+from projects.definition import Definition
+from projects.editing import Conflict
 from projects.models import Role, fields_of
 
 EXECUTION = shape("Execution", ExecutionReport)
@@ -72,6 +76,10 @@ class DetailPages(LimitOffsetPagination):
 _SHOWS_DATA: dict[str, Any] = {"detail": True, "reading": Role.ANALYST, "pagination_class": DetailPages}
 
 
+class RerunRequest(Definition):
+    send_again: bool = Field(False, description="Also where that could double rows that were sent. Else that gets 409.")
+
+
 @lists(EXECUTION)
 class Executions(Listed):
     queryset = Execution.objects.defer("definition", "overrides").prefetch_related(*REPORTED)
@@ -87,11 +95,16 @@ class Executions(Listed):
         execution_stop(execution=self.get_object(), actor=self.actor)
         return Response(execution_report(self.get_object()), 202)
 
-    @extend_schema(request=None, responses={202: EXECUTION})
+    @extend_schema(request=shape("RerunRequest", RerunRequest, request=True), responses={202: EXECUTION})
     @action(["post"], detail=True)
     def rerun(self, request: Request, slug: str, pk: str) -> Response:
         """A new execution, from this one's failed step, with today's definitions."""
-        return Response(execution_report(execution_rerun(execution=self.get_object(), actor=self.actor)), 202)
+        failed, asked = self.get_object(), RerunRequest.parse(dict(request.data))
+        try:
+            rerun = execution_rerun(execution=failed, actor=self.actor, send_again=asked.send_again)
+        except WouldSendAgain as error:
+            raise Conflict(f"{error} To do that, set send_again to true.") from None
+        return Response(execution_report(rerun), 202)
 
     @extend_schema(responses=shape("LogLine", LogBody)(many=True), filters=False)
     @action(["get"], detail=True, pagination_class=DetailPages)

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import close_old_connections
 
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import Safeguard, Skipped, StepError, Stopped
+from connections.connectors.base.errors import EarlyEnd, Safeguard, Skipped, StepError, Stopped
 from connections.connectors.base.target import Action
 from connections.diagnosis import connection_note
 from executions import leases
@@ -38,6 +38,11 @@ class JobAttempt(Attempt):
             run_step(self._mapped(step), self._control, self._report, self._before_commit, self._before_lasting_write)
         except Skipped as skipped:
             self._refuse_to_skip_emptying(skipped)
+            raise
+        except EarlyEnd as end:
+            if end.left_nothing:
+                close_old_connections()
+                self._expose(Exposure.NONE)
             raise
 
     @property

@@ -3,6 +3,7 @@ import uuid
 from django.db import models
 from django.utils import timezone
 
+from connections.connectors.rest.sending import JOURNAL_NAME
 from executions.definitions import FrozenPlan, PlanDefinition
 from executions.models.plans import Plan
 from projects.definition import NAME_LENGTH
@@ -185,19 +186,19 @@ class StepRun(Run):
     @property
     def aftermath(self) -> str:
         """What a try that has not succeeded leaves behind."""
-        if not self.may_be_repeated:
-            lasts = "The procedure may have done part or all of its work"
-            if self.kind == StepKind.JOB:
-                lasts = "What was sent cannot be taken back"
-            return f"{lasts}, so it is not repeated automatically."
-        if self.kind != StepKind.JOB:
-            return "Nothing was committed."
+        unrepeated = "so it is not repeated automatically."
+        if self.kind == StepKind.PROCEDURE:
+            in_doubt = f"The procedure may have done part or all of its work, {unrepeated}"
+            return "Nothing was committed." if self.may_be_repeated else in_doubt
         # Not parsed, as recovery also speaks of plans that it cannot read.
         frozen = self.execution.definition
         job = frozen["jobs"][frozen["plan"]["steps"][self.position]["job"]]
-        if job["output"]:
-            return "No file was written."
-        return "Nothing was sent." if job["send"] else "The table is as it was."
+        if job["send"]:
+            sent = f"What was sent cannot be taken back, {unrepeated} The report's file {JOURNAL_NAME} lists it."
+            return "The API has taken no row." if self.may_be_repeated else sent
+        if not self.may_be_repeated:
+            return f"What was written stays, {unrepeated}"
+        return "No file was written." if job["output"] else "The table is as it was."
 
     @property
     def rows_per_second(self) -> int | None:

@@ -14,6 +14,7 @@ from executions.dispatch import execution_rerun, execution_stop, overtaking
 from executions.downloads import download_response, files_show
 from executions.models import UNFINISHED, Execution, LogLine, Status, StepRun
 from executions.reports import causes_of, counts_in_words, execution_notes, mails_in_words, remarks_on
+from executions.reruns import WouldSendAgain, refuse_sending_again
 from jobs.engine.report import Reason
 from projects.encryption import WrongKey
 from projects.models import Role
@@ -217,5 +218,18 @@ class Rerun(Action):
     def question(self, row: Execution) -> str:
         return f"Rerun execution {row.pk} from its failed step?"
 
+    def consequences(self, row: Execution) -> list[str]:
+        try:
+            if row.plan:
+                refuse_sending_again(row, row.plan.frozen())
+        except WouldSendAgain as error:
+            self.consent = "Send every row again, even if that doubles some"
+            return [str(error), "First look at that execution's report, and at what the target has."]
+        return []
+
     def act(self, row: Execution) -> HttpResponse:
-        return self.redirect(self.url("execution", execution_rerun(execution=row, actor=self.actor).pk))
+        try:
+            rerun = execution_rerun(execution=row, actor=self.actor, send_again="consent" in self.request.POST)
+        except WouldSendAgain:
+            return self.redirect(self.request.path)  # which asks
+        return self.redirect(self.url("execution", rerun.pk))

@@ -127,6 +127,8 @@ class Action(ProjectPage):
     reading = Role.ANALYST
     template = "portal/confirm.html"
     verb = ""
+    # The words of a box that must be ticked, which is posted as "consent".
+    consent = ""
 
     def act(self, row: Any) -> HttpResponse:
         raise NotImplementedError

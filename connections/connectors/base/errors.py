@@ -5,7 +5,12 @@ from typing import Literal
 Stage = Literal["address", "tls", "login", "permission"]
 
 
-class StepError(Exception):
+class EarlyEnd(Exception):
+    # Set by a target that cannot roll back, where it knows that it has taken no row.
+    left_nothing = False
+
+
+class StepError(EarlyEnd):
     """An expected failure.
 
     The message is our own wording and holds no secret or patient value, so it may be logged and mailed.
@@ -42,7 +47,7 @@ class QueryError(StepError):
         return cls(message, text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position))
 
 
-class Stopped(Exception):
+class Stopped(EarlyEnd):
     """Somebody asked the step to stop."""
 
 

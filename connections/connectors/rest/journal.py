@@ -10,8 +10,6 @@ from connections.connectors.rest.outcomes import Outcome, State
 from connections.connectors.rest.rows import Row
 from connections.connectors.rest.templates import to_json
 
-FILE_NAME = "sent.jsonl"
-
 
 class Journal:
     def __init__(self, file: BinaryIO, key_header: str) -> None:
@@ -19,14 +17,21 @@ class Journal:
         self._key_header = key_header
         self.requests = 0
         self.rows: Counter[State] = Counter()
+        self._is_waiting = False
+
+    @property
+    def shows_nothing_taken(self) -> bool:
+        return not (self._is_waiting or self.rows[State.SENT] or self.rows[State.UNKNOWN])
 
     def begin(self, request: Request, rows: Sequence[Row]) -> None:
         self.requests += 1
+        self._is_waiting = True
         said = {"outcome": "sending", "method": request.method, "key": request.headers.get(self._key_header)}
         self._write(rows, [said | {"path": row.address} for row in rows])
 
     def end(self, rows: Sequence[Row], outcomes: Sequence[Outcome], status: int | None) -> None:
         self.rows.update(outcome.state for outcome in outcomes)
+        self._is_waiting = False
         said = [
             {"outcome": each.state.value, "status": status, "id": each.id, "error": each.error} for each in outcomes
         ]

@@ -11,10 +11,10 @@ from connections.connectors.base.errors import StepError, Stopped
 from connections.connectors.base.http_messages import Request, Response
 from connections.connectors.base.target import Counts, Publication, Refusal, TargetColumn
 from connections.connectors.rest.client import CHECK_ADDRESS, NOT_FOUND, RestClient
-from connections.connectors.rest.journal import FILE_NAME, Journal
+from connections.connectors.rest.journal import Journal
 from connections.connectors.rest.outcomes import Judge, Outcome, State, Unclear
 from connections.connectors.rest.rows import Row, Shaper, json_values
-from connections.connectors.rest.sending import RestDelivery
+from connections.connectors.rest.sending import JOURNAL_NAME, RestDelivery
 from connections.connectors.rest.templates import Unfit
 
 # After a stop, the request that is under way gets this long to be answered.
@@ -81,7 +81,7 @@ class Sending(Rehearsal):
         rows = self._journal.rows
         return (
             f"{_NO_ROLLBACK} Rows that it took: {rows[State.SENT]:,}. Refused: {rows[State.REFUSED]:,}. "
-            f"Outcome unknown: {rows[State.UNKNOWN]:,}. The file {FILE_NAME} lists each."
+            f"Outcome unknown: {rows[State.UNKNOWN]:,}. The file {JOURNAL_NAME} lists each."
         )
 
     def _send(self, groups: Iterator[Sequence[Row]], refusals: list[Refusal], most_refusals: int | None) -> None:
@@ -163,4 +163,4 @@ class Sending(Rehearsal):
 
 def _unknown(message: str, rows: int, detail: str) -> StepError:
     which = "a row" if rows == 1 else f"{rows:,} rows"
-    return StepError(f"{message} It is not known whether the API took {which}: see {FILE_NAME}.", detail=detail)
+    return StepError(f"{message} It is not known whether the API took {which}.", detail=detail)

@@ -54,7 +54,7 @@ class Shaper:
         self._body = BodyTemplate(delivery.body) if delivery.body else None
         self._envelope = BodyTemplate(delivery.envelope or f"${ROWS}")
         self._is_bare = delivery.method == "DELETE" and bool(self._address.names) and not delivery.body
-        self._needs_keys = bool(delivery.idempotency_header or (self._body and ROW_KEY in self._body.names))
+        self._needs_keys = bool(delivery.idempotency_header) or delivery.has_row_keys
         # A rerun has the time of the execution that it repeats.
         run = load.as_of.timestamp() if load.as_of and delivery.idempotency_scope == "run" else None
         self._scope = [load.project, load.origin, run, delivery.method, url]

@@ -13,6 +13,7 @@ from connections.connectors.rest.templates import AddressTemplate, BodyTemplate
 from projects.definition import invalid
 from projects.problems import Problem, one_of
 
+JOURNAL_NAME = "sent.jsonl"
 ROWS = "rows"
 ROW_KEY = "etlportal_key"
 
@@ -69,6 +70,16 @@ class RestDelivery(Endpoint, Delivery):
     @property
     def sends_lists(self) -> bool:
         return self.rows_per_request > 1 or bool(self.envelope)
+
+    @property
+    def has_row_keys(self) -> bool:
+        return ROW_KEY in BodyTemplate(self.body or "null").names
+
+    @property
+    def may_be_repeated(self) -> bool:
+        """Whether the same rows can be sent again. A key for several changes with any one of them."""
+        has_keys = self.has_row_keys or (bool(self.idempotency_header) and self.rows_per_request == 1)
+        return has_keys or self.method in ("PUT", "DELETE")
 
     def problems(self, columns: Sequence[str]) -> list[Problem]:
         used = {

@@ -4,16 +4,16 @@ from dataclasses import replace
 from typing import Any
 
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.errors import EarlyEnd, StepError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Action, Counts, Intent, Layout, Publication, Target, TargetColumn
 from connections.connectors.rest.client import RestClient, probe
-from connections.connectors.rest.journal import FILE_NAME, Journal
+from connections.connectors.rest.journal import Journal
 from connections.connectors.rest.options import RestConnection
 from connections.connectors.rest.publication import Rehearsal, Sending
 from connections.connectors.rest.rows import Shaper
-from connections.connectors.rest.sending import RestDelivery
+from connections.connectors.rest.sending import JOURNAL_NAME, RestDelivery
 
 
 class RestTarget(Target):
@@ -33,7 +33,7 @@ class RestTarget(Target):
         return ""
 
     def read_back(self, zone: str, offset: int, limit: int | None) -> Generator[Sequence[str | None], None, None]:
-        raise StepError(f"What was sent to an API cannot be read back. The step's report has it, as {FILE_NAME}.")
+        raise StepError(f"What was sent to an API cannot be read back. The step's report has it, as {JOURNAL_NAME}.")
 
     def prepare(self, columns: list[TargetColumn]) -> Layout:
         delivery = self._delivery
@@ -54,9 +54,13 @@ class RestTarget(Target):
                 yield Rehearsal(layout.columns, shaper)
                 return
             assert store is not None  # every step that is run has one
-            with store.keeping(FILE_NAME, also_on_failure=True) as file:
+            with store.keeping(JOURNAL_NAME, also_on_failure=True) as file:
                 journal = Journal(file, delivery.idempotency_header)
-                yield Sending(layout.columns, shaper, delivery, client, journal, self.control)
+                try:
+                    yield Sending(layout.columns, shaper, delivery, client, journal, self.control)
+                except EarlyEnd as end:
+                    end.left_nothing = journal.shows_nothing_taken
+                    raise
 
     def settle(self) -> Counts | None:
         """An API keeps no receipt."""

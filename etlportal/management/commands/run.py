@@ -14,6 +14,7 @@ from executions.dispatch import execution_rerun, execution_start
 from executions.models import Execution, Status
 from executions.recovery import execution_recover, step_resettle, unsettled_steps
 from executions.reports import execution_report
+from executions.reruns import WouldSendAgain
 from executions.retention import history_purge
 from executions.uploads import intake_for
 from jobs.intake import Intake
@@ -57,6 +58,9 @@ class Command(PortalCommand):
             help="read and convert every row, time each transform, and write nothing",
         )
         parser.add_argument("--rerun", type=int, metavar="NUMBER", help="repeat that execution from its failed step")
+        parser.add_argument(
+            "--send-again", action="store_true", help="with --rerun: also where that could double rows that were sent"
+        )
         parser.add_argument("--json", action="store_true", help="print only the execution, as JSON")
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -65,6 +69,8 @@ class Command(PortalCommand):
         overrides = {name: value for name, _, value in (text.partition("=") for text in options["param"])}
         if len(overrides) != len(options["param"]) or not all("=" in text for text in options["param"]):
             self.refuse("Write each parameter once, as --param NAME=VALUE.")
+        if options["send_again"] and options["rerun"] is None:
+            self.refuse("--send-again goes with --rerun.")
 
         if not options["dry_run"]:
             self._tidy_up(project)
@@ -81,9 +87,13 @@ class Command(PortalCommand):
             else:
                 failed = plan.executions.filter(pk=options["rerun"]).first()
                 failed = failed or self.refuse(f"This plan has no execution {options['rerun']}.")
-                execution = execution_rerun(execution=failed, actor=self.actor, foreground=True)
+                execution = execution_rerun(
+                    execution=failed, actor=self.actor, foreground=True, send_again=options["send_again"]
+                )
         except InvalidDefinition as error:
             self.refuse(*(problem.message for problem in error.problems))
+        except WouldSendAgain as error:
+            self.refuse(f"{error} To do that, add --send-again.")
         except Conflict as error:
             self.refuse(str(error))
         run_in_foreground(execution, self.stderr.isatty() and not options["json"], self._tell)

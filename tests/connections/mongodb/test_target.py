@@ -15,6 +15,7 @@ from connections.connectors.base.control import Control
 from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped
 from connections.connectors.mongodb import ledger, publication
 from connections.connectors.mongodb.target import MongoTarget
+from executions.models import Execution
 from tests.connections.mongodb.driving import KEYED, SURROUNDINGS, column
 from tests.harness import counts
 
@@ -292,3 +293,14 @@ def test_a_job_loads_a_collection_and_another_copies_it_with_a_suggested_mapping
     assert counts(portal.step()) == ("succeeded", 1, 1, 0)
     [copy] = mongo.database.readings.find()
     assert (copy["_id"], copy["dose"].to_decimal()) == (str(mongo.labs.find_one()["_id"]), Decimal("1.25"))
+
+
+def test_a_direct_load_leaves_only_pseudonyms_and_its_rerun_must_be_asked_for(portal, mongo):
+    mongo.options["transactions"] = False
+    mongo.labs.create_index("n", unique=True)
+    job = {"table": "labs", "transforms": [{"kind": "pseudonymise", "columns": ["id"]}]}
+    rows = [["planted-a", 1], ["planted-b", 1]]
+    step = portal.load(mongo, {"id": "STRING", "n": "INTEGER"}, rows, job, action="KEEP")
+    assert (counts(step), "What was written stays" in step["error"]) == (("failed", 2, 1, 1), True)
+    assert "planted" not in str([list(mongo.database[name].find()) for name in mongo.database.list_collection_names()])
+    assert "--send-again" in portal.command("run", "ward", "plan", "--rerun", Execution.objects.get().pk).err
