@@ -14,6 +14,9 @@ from connections.connectors.rest.paths import AnswerPath, optional_path
 from connections.connectors.rest.sending import RestDelivery
 
 _BAD_DATA = (*BAD_VALUES, 409, 412, 413)
+_STATUS_PLACES = (("status",), ("statusCode",), ("status_code",), ("response", "status"))
+_BAD_STATUS = re.compile(r"[45][0-9]{2}( .*)?|fail(ed|ure)?|rejected|refused|invalid", re.IGNORECASE)
+_FAILURE_FIELDS = ("failed", "failures", "rejected", "refused", "invalid")
 _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
@@ -96,10 +99,12 @@ class Judge:
             return [self._refused(general_error, "was refused by the API")]
         listed = (item for field in (answer, *answer.fields.values()) for item in field.items)
         may_hide_errors = not delivery.results_path and not self._id_path
-        if general_error or (may_hide_errors and any(item.error(None, sent_fields) for item in listed)):
+        if general_error or (may_hide_errors and any(_usual_error(item, sent_fields) for item in listed)):
             raise unclear("told of an error, and not for which row. Check results_path and error_path.")
         if results is None and (delivery.results_path or self._id_path or self._error_path or response.status == 207):
             raise unclear("not with one result for each row. Check results_path.")
+        if response.status == 207 and not (self._id_path or self._error_path):
+            raise unclear("not which rows it took. Set id_path or error_path.")
         return outcomes or [Outcome(State.SENT)] * rows
 
     def _results(self, answer: Node, rows: int) -> list[Node] | None:
@@ -136,7 +141,7 @@ class Judge:
     def _error_in(self, result: Node, sent_fields: Collection[str]) -> str:
         """With no ID to prove success, a misspelt error_path must not hide an error."""
         named = result.error(self._error_path, sent_fields)
-        return named or ("" if self._id_path else result.error(None, sent_fields))
+        return named or ("" if self._id_path else _usual_error(result, sent_fields))
 
     def _with_id(self, result: Node) -> Outcome | None:
         found = result.at(self._id_path).text if self._id_path else ""
@@ -146,3 +151,11 @@ class Judge:
 
     def _refused(self, error: str, cause: str) -> Outcome:
         return Outcome(State.REFUSED, error=self._client.without_secrets(error)[:2000], cause=cause)
+
+
+def _usual_error(result: Node, sent_fields: Collection[str]) -> str:
+    """Beside the usual places, words that in a record that is read could as well be its data."""
+    statuses = (result.below(place).text for place in _STATUS_PLACES if place[0] not in sent_fields)
+    failures = (result.below((name,)).has_content for name in _FAILURE_FIELDS if name not in sent_fields)
+    has_failed = any(map(_BAD_STATUS.fullmatch, statuses)) or any(failures)
+    return result.error(None, sent_fields) or (result.text if has_failed else "")

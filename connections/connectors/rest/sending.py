@@ -43,7 +43,7 @@ class RestDelivery(Endpoint, Delivery):
     )
     id_path: InAnswer = Field("", description="Where a result has the record's new ID, such as id or header:Location.")
     error_path: InAnswer = Field(
-        "", description="Where a result has the record's error. Left out: error, errors, or success being false."
+        "", description="Where a result has the record's error. Left out: error, errors, a bad status and the like."
     )
     index_path: InBody = Field(
         "", description="Where a result has its row's place in the request, from 0, if results are not in order."

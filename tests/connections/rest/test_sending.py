@@ -83,6 +83,9 @@ def test_a_rehearsal_sends_nothing(api):
             {"bad": [{"at": 1, "why": "Ann is unknown"}]},
         ),
         ({"error_path": "misspelt"}, [{}, {"error": "Ann is unknown"}, {}]),
+        ({}, Reply(207, [{"status": 201}, {"status": 422, "message": "Ann is unknown"}, {"status": 201}])),
+        ({}, [{"status": "ok"}, {"status": "FAILED", "message": "Ann is unknown"}, {"failed": False}]),
+        ({"results_path": "entry"}, {"entry": [{}, {"response": {"status": "400 Bad Request", "why": "Ann"}}, {}]}),
     ],
 )
 def test_part_of_a_request_can_fail(api, paths, reply):
@@ -92,6 +95,11 @@ def test_part_of_a_request_can_fail(api, paths, reply):
     assert (refusal.position, "Ann" in refusal.detail, "Ann" in refusal.cause) == (1, True, False)
     assert (sender.outcomes, sender.publication.rows_written) == ({"a": "sent", "b": "refused", "c": "sent"}, 2)
     assert [line.get("id") for line in sender.journal[3:]] == (["1", None, "3"] if "id_path" in paths else [None] * 3)
+
+
+def test_a_status_that_was_sent_and_is_echoed_is_no_refusal(api):
+    api.answer = lambda call: call.json | {"failed": 0}
+    assert Sender(api).send(status=["rejected"]).outcomes == {"rejected": "sent"}
 
 
 def test_a_new_id_can_come_in_a_header(api):
@@ -169,6 +177,9 @@ def test_a_server_that_is_never_reached_leaves_no_doubt(api, scheme):
         ({}, {"errors": ["Some row is bad"]}),
         ({}, {"results": [{}, {"error": "Bad"}]}),
         ({}, Reply(207, {})),
+        ({}, Reply(207, [{"result": "made"}, {"result": "no"}])),
+        ({}, {"results": [{"statusCode": 201}, {"statusCode": 400}]}),
+        ({}, {"accepted": 1, "rejected": 1}),
         ({"id_path": "id"}, [{"id": 1}]),
         ({"id_path": "misspelt"}, [{"id": 1}, {"id": 2}]),
         ({"results_path": "misspelt"}, {"results": [{}, {}]}),
