@@ -24,7 +24,7 @@ from projects.pages.lists import Filter, ListPage, Paging
 _LOG_LINES = 500
 _ADVICE = {
     "source": "Test the source connection, and run the job's query in its editor. Then rerun from this step.",
-    "load": "Test the target connection, and compare the table with the job's mapping. Then rerun from this step.",
+    "load": "Test the target connection, and compare the target with the job's mapping. Then rerun from this step.",
     "rejects": "Look at the rejects. Then change the column's type, correct the source, or allow rejects.",
 }
 

@@ -4,7 +4,7 @@ A record is what `cells.decode_exactly` gives. Each key is a column, and the fir
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -97,6 +97,11 @@ class RecordDecoder:
         """Those that are not mapped, and that the shape did not have. Nobody has yet been told of them."""
         known = {*self._described, *self._wanted, *self._renamed}
         return [key for key in self._seen if key not in known]
+
+    def require_keys(self, optional: Collection[str], none: str) -> None:
+        """After the last record. A field that the server has renamed would else load as an empty column."""
+        if lacking := ", ".join(f'"{key}"' for key in self.missing_keys if key not in optional):
+            raise StepError(f"{none} has the field {lacking}. If they may all lack it, list it in optional_columns.")
 
     def decode(self, page: bytes) -> SourceBatch:
         """`page` is a JSON array, or else msgspec's `DecodeError` is raised. What is no object is a problem."""

@@ -65,11 +65,8 @@ class MongoSource(Source):
                     self.warn("Nothing was found, and a date was sent as text. For a date, write ISODate($name).")
         if decoder.late_keys:
             self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(decoder.late_keys)}.")
-        lacking = [f'"{key}"' for key in decoder.missing_keys if key not in asked.optional_columns]
-        if has_rows and lacking:
-            raise StepError(
-                f"No document has the field {', '.join(lacking)}. If they may all lack it, list it in optional_columns."
-            )
+        if has_rows:
+            decoder.require_keys(asked.optional_columns, "No document")
 
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         return _suggestion(self._first(query, runs))

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.cells import decode_exactly
-from connections.connectors.base.errors import StepError
 from connections.connectors.base.json_records import (
     RecordDecoder,
     describe_records,
@@ -19,7 +18,7 @@ from connections.connectors.rest.client import Asker, probe
 from connections.connectors.rest.options import RestConnection
 from connections.connectors.rest.pages import Page
 from connections.connectors.rest.paging import Pager
-from connections.connectors.rest.request import RestQuestion, RestRequest
+from connections.connectors.rest.request import RestRequest
 
 _RECORDS_TO_GO_BY = 500
 _PAGES_TO_GO_BY = 5
@@ -51,7 +50,7 @@ class RestSource(Source):
         if late := decoder.late_keys:
             self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(late)}.")
         if has_records:
-            require_fields(decoder, RestRequest.model_validate_json(query), "No record")
+            decoder.require_keys(RestRequest.model_validate_json(query).optional_columns, "No record")
 
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         return suggest_for_records(self._first_records(query, runs, _RECORDS_TO_GO_BY))
@@ -80,12 +79,6 @@ class RestSource(Source):
             if len(records) >= most:
                 break
         return records[:most]
-
-
-def require_fields(decoder: RecordDecoder, question: RestQuestion, none: str) -> None:
-    """After the last record. A field that the API has renamed would else load as an empty column."""
-    if lacking := ", ".join(f'"{key}"' for key in decoder.missing_keys if key not in question.optional_columns):
-        raise StepError(f"{none} has the field {lacking}. If they may all lack it, list it in optional_columns.")
 
 
 def _records(pages: Sequence[Page]) -> list[Any]:

@@ -17,7 +17,6 @@ from connections.connectors.base.json_records import RecordDecoder, describe_rec
 from connections.connectors.rest.finding import Finder, Finding, Key
 from connections.connectors.rest.options import RestConnection
 from connections.connectors.rest.rows import json_values
-from connections.connectors.rest.source import require_fields
 from jobs.engine.binding import bind
 from jobs.engine.flow.columns import columns_of
 from jobs.engine.flow.parts import Operation
@@ -133,7 +132,7 @@ class Requesting(Operation):
     def finish(self) -> None:
         self._unmatched.report()
         if self._has_records:
-            require_fields(self._decoder, self._lookup.request, f"No record of {self.measure}")
+            self._decoder.require_keys(self._lookup.request.optional_columns, f"No record of {self.measure}")
         elif self._has_asked:
             self.context.warn(f"{self.measure.who} found nothing for any row. Check the path of its request.")
 
