@@ -2,10 +2,12 @@ import json
 import re
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 
 from jobs.engine.flow.columns import columns_of
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.sandbox.inspection import CHECKER, inspect_sql
+from jobs.engine.transforms.base import ColumnName, Transform
 from jobs.engine.transforms.registry import transform_kinds
 from jobs.models import Chain, Job
 from jobs.pages.transforms.functions import OF_MANY_ROWS, OTHERS, grouped_functions
@@ -171,6 +173,32 @@ def test_a_lookups_columns_come_from_a_preview_and_keep_what_was_set(edit, sqlit
     editor.click("map_lookup", opened__text__query=lookup["query"])
     mapping = [{"column": "id", "type": "STRING(9)"}, {"column": "size", "type": "INTEGER"}]
     assert saved(editor)["transforms"][0]["mapping"] == mapping
+
+
+def test_a_lookup_in_an_upload_is_previewed_with_a_sample_file(edit, portal):
+    editor = edit().click("add_transform:lookup:transforms")
+    portal.apply({"format": 1, "project": {"slug": "ward"}, "connections": [{"name": "desk", "type": "upload"}]})
+    editor.click(opened__text__connection="desk")
+    sample = SimpleUploadedFile("wards.csv", b"id,ward\na,West\n")
+    editor.click("map_lookup", opened__nested__file__text__id="wards", lookup_sample=sample)
+    editor.click("preview", opened__rows__match__0__text__key="id", opened__rows__match__0__text__value="id")
+    assert changes(editor) == [[[[(None, "West")], [(None, None)], [(None, None)]]]]
+
+
+class Shout(Transform):
+    column: ColumnName
+
+    def build(self, builder):
+        builder.put(builder.compute(f"upper({builder.column(self.column, 'column').name})", self.column))
+
+
+def test_a_kind_from_another_package_gets_a_form(edit, monkeypatch):
+    monkeypatch.setitem(transform_kinds(), "shout", Shout)
+    editor = edit().click("choose:transforms")
+    assert "add_transform:shout:transforms" in editor.text
+    assert '<option value="doc">' in editor.click("add_transform:shout:transforms").text.partition('id="fields"')[2]
+    assert changes(editor.click("preview", opened__text__column="id"))[0][0][0] == [("a", "A")]
+    assert saved(editor)["transforms"] == [{"kind": "shout", "column": "id"}]
 
 
 def test_a_chain_is_built_tested_and_reopened(portal, sqlite, admin_client):

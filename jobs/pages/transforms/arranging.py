@@ -12,6 +12,7 @@ from jobs.pages.transforms.base import TransformsBase
 from jobs.pages.transforms.draft import path_of
 from jobs.pages.transforms.items import Item, placed
 from jobs.previews import query_preview
+from jobs.sample_files import samples_keep
 from projects.pages.definition_forms.entered import MOST_ROWS, Entered
 from projects.problems import InvalidDefinition, Problem
 from projects.writing import to_yaml
@@ -87,6 +88,8 @@ class Arranging(TransformsBase):
         try:
             asked = Extraction.parse({name: written[name] for name in ("query", *STRUCTURED) if name in written})
             text = checked_text(asked, connection.definition())
+            if asked.file and (files := self.request.FILES.getlist("lookup_sample")):
+                samples_keep(project=self.project, files={asked.file.id: files}, layout=asked.file, actor=self.actor)
         except InvalidDefinition as error:
             raise InvalidDefinition(each.within(*place) for each in error.problems) from None
         with self.rows_asked(*place, asked.asked_by):

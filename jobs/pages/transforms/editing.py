@@ -12,6 +12,7 @@ from jobs.engine.transforms.base import Role
 from jobs.engine.transforms.saved_tests import SavedTest
 from jobs.models import Chain
 from jobs.pages.editor.shapes import digest
+from jobs.pages.editor.sources import takes_uploads
 from jobs.pages.transforms.arranging import RULES, Arranging, can_be_mapped
 from jobs.pages.transforms.cases import MOST_CELLS, Case
 from jobs.pages.transforms.draft import path_of
@@ -87,6 +88,7 @@ class TransformsEditing(Arranging, Trying):
             "fields": others,
             "called": fields.chain,
             "can_be_mapped": can_be_mapped(item),
+            "takes_sample": can_be_mapped(item) and fields.connection and takes_uploads(fields.connection),
             "takes_sql": _takes_sql(fields),
             "before": before,
             "after": changes(measure.before, measure.after) if measure and measure.after else None,

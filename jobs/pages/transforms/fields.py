@@ -83,9 +83,9 @@ class Fields:
         others = self._part(self.item.slots.keys() - asking, [each for each in problems if each not in own])
         field = self._structured
         parts = [self._part(asking - {field}, own)] if asking else []
-        if field and self._connection:
+        if field and self.connection:
             entered = self.item.form.nested.get(field, Entered())
-            parts.append(sources.source_form(self._connection, entered, f"{PREFIX}.nested.{field}", problems=own))
+            parts.append(sources.source_form(self.connection, entered, f"{PREFIX}.nested.{field}", problems=own))
         return parts, others
 
     def _part(self, names: set[str], problems: Sequence[Problem]) -> SafeString:
@@ -112,7 +112,7 @@ class Fields:
         if Role.TYPE in slot.marks or (names[-1] == "type" and slot.shape is Shape.TEXT):
             return replace(look, suggestions=TYPES, attributes={"data-offer-all": ""} if slot.default else {})
         if issubclass(self.item.model, Reading) and names[0] in ("query", *STRUCTURED):
-            asks = self._connection.kind.asks if self._connection else ("query",)
+            asks = self.connection.kind.asks if self.connection else ("query",)
             if len(names) > 1:
                 return Look(folded=not slot.is_required and slot.name not in ("path", "method", "record_path"))
             insisted = any(self.item.slots[name].is_required for name in STRUCTURED)
@@ -131,12 +131,12 @@ class Fields:
         return ()
 
     @property
-    def _connection(self) -> Connection | None:
+    def connection(self) -> Connection | None:
         return self.connections.get(self.item.form.text.get("connection", ""))
 
     @property
     def _structured(self) -> str:
-        field = sources.structured_field(self._connection.kind) if self._connection else ""
+        field = sources.structured_field(self.connection.kind) if self.connection else ""
         slot = self.item.slots.get(field)
         is_usual = slot and slot.inner == slots_of(sources.MODELS[field]) and field not in self.item.form.yaml
         return field if is_usual else ""
