@@ -1,7 +1,11 @@
 """Whole runs: what becomes of files after a load, and files as targets."""
 
 import json
+import signal
+import subprocess
+import sys
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from django.contrib.auth.models import User
@@ -23,6 +27,14 @@ from tests.harness import SLUG, counts, wait_until
 from tests.pages import Form
 
 ARCHIVED = {"pattern": "*.csv", "after_load": "archive", "quiet_seconds": 0}
+KILLED_AFTER_THE_COMMIT = """
+import os, signal
+from etlportal.cli import main
+from jobs.engine import pipeline
+run_step = pipeline.run_step
+pipeline.run_step = lambda *arguments: (run_step(*arguments), os.kill(os.getpid(), signal.SIGKILL))
+main()
+"""
 
 
 class Crash(BaseException):
@@ -142,6 +154,18 @@ def test_recovery_archives_the_files_only_of_a_load_that_was_committed(portal, l
     assert (crashed.status, sqlite.column(), local.files()) == ("succeeded", [1], ["archive/a.csv"])
 
 
+def test_a_process_that_is_killed_after_its_commit_loads_no_file_twice(process, local):
+    local.put("a.csv", "n\n1\n")
+    process.environment["ETLPORTAL_PERMITTED_FOLDERS"] = f"{SLUG}={local.folder}"
+    define(process, local, SimpleNamespace(connection={"name": "warehouse", "type": "sqlite", "file": "w.db"}), job())
+    command = [sys.executable, "-c", KILLED_AFTER_THE_COMMIT, "run", SLUG, "plan"]
+    assert subprocess.run(command, env=process.environment, cwd=process.folder).returncode == -signal.SIGKILL
+    assert local.files() == ["a.csv"]
+    process.sql("UPDATE executions_execution SET lease_expires_at = '2000-01-01'")
+    assert (process.step()["status"], local.files()) == ("skipped", ["archive/a.csv"])
+    assert process.sql("SELECT status, rows_loaded FROM executions_steprun ORDER BY id")[0] == ("succeeded", 1)
+
+
 def test_no_file_is_read_while_an_earlier_load_is_in_doubt(portal, local, sqlite, monkeypatch):
     local.put("a.csv", "n\n1\n")
     define(portal, local, sqlite, job())
@@ -195,7 +219,7 @@ def test_a_step_is_not_skipped_where_a_later_one_counts_on_it_to_empty_the_table
 
 def exporting(portal, connection, mapping, rows):
     export = portal.job(mapping, rows, target="drop", table="", output={"name": "out.csv"})
-    return portal.project_file(type("Target", (), {"connection": connection}), export)
+    return portal.project_file(SimpleNamespace(connection=connection), export)
 
 
 @pytest.mark.parametrize("is_download", [False, True])

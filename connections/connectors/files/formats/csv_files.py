@@ -11,7 +11,7 @@ from itertools import chain, islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connections.connectors.files.formats.delimited import Dialect, Unfinished
+from connections.connectors.files.formats.delimited import Dialect, Unfinished, holds
 from connections.connectors.files.formats.grid import Grid
 from connections.connectors.files.formats.grid_table import GridTable
 from connections.connectors.files.formats.headers import (
@@ -117,8 +117,7 @@ class CsvTable(GridTable):
                 # A search for one byte is much quicker than for two.
                 if b"=" in text and b'="' in text and form.dialect.quote == '"':
                     grid = replace(grid, columns=list(map(_without_formulas, grid.columns)))
-                if b"+" in text and b"E+" in text:
-                    grid = replace(grid, flaws=_shortened_identifiers(grid, form.names))
+                grid = replace(grid, flaws=_shortened_identifiers(grid, form.names))
                 yield _named_columns_only(grid, len(form.names))
 
     def _row_by_row(self, text: bytes, line: int, is_last: bool) -> tuple[Grid, int, bytes]:
@@ -178,7 +177,7 @@ def _shortened_identifiers(grid: Grid, names: Sequence[str]) -> dict[int, pa.Arr
     return {
         n: pc.if_else(matches(grid.columns[n], r"[1-9]([.,]\d{1,8})?E\+\d\d"), _SHORTENED, pa.scalar(None, pa.string()))
         for n, name in enumerate(names)
-        if NAME_OF_IDENTIFIER.search(name)
+        if NAME_OF_IDENTIFIER.search(name) and holds(grid.columns[n], "+")
     }
 
 

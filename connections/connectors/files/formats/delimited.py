@@ -106,7 +106,7 @@ class Dialect:
             return None
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
         lines, after = pa.arange(line, line + len(table)), line + len(table)
-        if is_quoted and (broken := [column for column in columns if _holds(column, "\r\n")]):
+        if is_quoted and (broken := [column for column in columns if holds(column, "\r\n")]):
             breaks = reduce(pc.add, map(_line_breaks, broken))
             lines = pc.add(lines, pc.subtract(pc.cumulative_sum(breaks), breaks))
             after += pc.sum(breaks).as_py()
@@ -130,19 +130,19 @@ class Dialect:
 
 
 def _line_breaks(texts: pa.Array) -> pa.Array:
-    counts = pc.count_substring_regex(texts, _LINE_END) if _holds(texts, "\r") else pc.count_substring(texts, "\n")
+    counts = pc.count_substring_regex(texts, _LINE_END) if holds(texts, "\r") else pc.count_substring(texts, "\n")
     return counts.fill_null(0)
 
 
 def _trimmed(texts: pa.Array, spaces: str) -> pa.Array:
-    if not _holds(texts, spaces):
+    if not holds(texts, spaces):
         return texts
     texts = pc.utf8_trim(texts, spaces)
     is_empty = pc.equal(texts, "")
     return pc.if_else(is_empty, None, texts) if is_empty.true_count else texts
 
 
-def _holds(texts: pa.Array, characters: str) -> bool:
+def holds(texts: pa.Array, characters: str) -> bool:
     """Whether any text may have one of them. This is many times quicker than a look at each."""
     data = texts.buffers()[2].to_pybytes()
     return any(character.encode()[-1] in data for character in characters)
