@@ -73,10 +73,9 @@ def test_opening_every_part_and_saving_changes_nothing(edit):
 def test_every_kind_has_a_form_and_is_refused_while_it_is_empty(edit):
     editor = edit()
     for kind in transform_kinds():
-        assert "opened.text.name" in editor.click(f"add_transform:{kind}:transforms").fields
+        assert "opened.text.name" in editor.click(f"add_transform:{kind}:transforms", transforms=None).fields
         assert 'class="problem"' not in editor.text
-        editor.click("remove")
-    editor.click("add_transform:filter:transforms").click("go:general").click("save")
+    editor.click("add_transform:filter:transforms", transforms=None).click("go:general").click("save")
     assert shown_problems(editor) == [("text.where", "This field is required.")]
 
 
@@ -218,9 +217,9 @@ def test_a_chain_is_built_tested_and_reopened(portal, sqlite, admin_client):
     assert saved(editor, Chain) == chain
 
 
-@pytest.mark.parametrize(
-    "posted",
-    [
+def test_what_no_page_posts_is_refused(edit):
+    editor = edit(SMALL)
+    for posted in (
         {"transforms": '[{"kind": "nothing"}]'},
         {"transforms": "["},
         {"do": "add_transform:filter:tests"},
@@ -228,11 +227,8 @@ def test_a_chain_is_built_tested_and_reopened(portal, sqlite, admin_client):
         {"do": "run_test", "chosen": "transforms.0"},
         {"do": "map_lookup", "chosen": "transforms.0"},
         {"do": "demand:unique:nothing"},
-    ],
-)
-def test_what_no_page_posts_is_refused(edit, posted):
-    editor = edit(SMALL)
-    assert editor.client.post(editor.url, editor.fields | posted).status_code == 400
+    ):
+        assert editor.client.post(editor.url, editor.fields | posted).status_code == 400, posted
 
 
 def test_the_dictionary_is_searched_by_names_synonyms_and_meanings(portal, sqlite, admin_client):

@@ -86,8 +86,6 @@ class Set(Draft):
 
 
 class JobDraft(TransformsDraft):
-    step: str = "general"
-    based_on: int | None = None
     name: str = ""
     source: str = ""
     target: str = ""

@@ -4,7 +4,6 @@ from django.http import HttpResponse
 
 from connections.uses import obvious_choice
 from jobs.engine.definitions import DEFAULT_SET
-from jobs.models import Job
 from jobs.pages.editor.aql_builder import AqlBuilder
 from jobs.pages.editor.base import STEPS, step_of
 from jobs.pages.editor.draft import JobDraft, Set
@@ -15,7 +14,7 @@ from jobs.pages.editor.sets import SetsStep
 from jobs.pages.editor.source_step import SourceStep
 from jobs.pages.editor.transforms import TransformsStep
 from jobs.pages.languages import language_of, languages_of, library
-from projects.editing import data_seen, definition_save
+from projects.editing import data_seen
 from projects.pages.definition_forms.drawing import carried
 from projects.problems import InvalidDefinition
 
@@ -66,14 +65,7 @@ class JobEditor(GeneralStep, QueryStep, SourceStep, AqlBuilder, MappingStep, Tra
             definition = self.definition()
             # Saving checks only what the query's text tells, and a preview may have told more.
             self.check_binding(definition, self.shape())
-            saved = definition_save(
-                model=Job,
-                project=self.project,
-                definition=definition,
-                actor=self.actor,
-                over=self.object,
-                based_on=self.draft.based_on,
-            )
+            saved = self.store(definition)
         except InvalidDefinition as error:
             self.draft.step = step_of(error.problems[0]) or self.draft.step
             raise

@@ -12,6 +12,9 @@ from jobs.pages.transforms.draft import TransformsDraft
 from jobs.pages.transforms.items import read
 from jobs.pages.transforms.survey import Survey
 from jobs.trials import Tried, transforms_outline
+from projects.definition import Definition
+from projects.editing import definition_save
+from projects.models import Defined
 from projects.pages.definition_forms.editor import FormEditor
 from projects.problems import InvalidDefinition, Problem
 
@@ -30,6 +33,17 @@ class TransformsBase(FormEditor):
     def preview_values(self) -> dict[str, Any]:
         """Raises `InvalidDefinition`."""
         return {}
+
+    def store(self, definition: Definition) -> Defined:
+        model: type[Defined] = self.queryset.model
+        return definition_save(
+            model=model,
+            project=self.project,
+            definition=definition,
+            actor=self.actor,
+            over=self.object,
+            based_on=self.draft.based_on,
+        )
 
     def survey(self) -> Survey | None:
         """Nothing while the columns that go in are wrong."""

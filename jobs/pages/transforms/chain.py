@@ -12,7 +12,7 @@ from jobs.pages.editor.looks import TYPES
 from jobs.pages.transforms.draft import TransformsDraft
 from jobs.pages.transforms.editing import TransformsEditing
 from jobs.trials import Tried
-from projects.editing import data_seen, definition_save
+from projects.editing import data_seen
 from projects.pages.definition_forms.drawing import Look, form_of
 from projects.pages.definition_forms.entered import Entered
 from projects.pages.definition_forms.slots import Slot
@@ -31,8 +31,6 @@ def _step_of(problem: Problem) -> str:
 
 
 class ChainDraft(TransformsDraft):
-    step: str = "general"
-    based_on: int | None = None
     own: Entered = Entered()
 
 
@@ -78,14 +76,7 @@ class ChainEditor(TransformsEditing):
     def do_save(self, _: str) -> HttpResponse:
         try:
             definition = ChainDefinition.parse(self.draft.own.data(ChainDefinition) | self.draft.written_transforms())
-            saved = definition_save(
-                model=Chain,
-                project=self.project,
-                definition=definition,
-                actor=self.actor,
-                over=self.object,
-                based_on=self.draft.based_on,
-            )
+            saved = self.store(definition)
         except InvalidDefinition as error:
             self.draft.step = _step_of(error.problems[0]) or self.draft.step
             raise

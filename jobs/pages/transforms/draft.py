@@ -1,4 +1,4 @@
-"""The part of a job's or a chain's draft that has its transforms and their tests."""
+"""What the drafts of a job and of a chain share: above all, transforms and their tests."""
 
 import json
 from collections.abc import Sequence
@@ -32,6 +32,8 @@ def path_of(place: Location) -> str:
 class TransformsDraft(Draft):
     """Only the chosen transform or test has fields on the page. All others travel as JSON, and so stay as they are."""
 
+    step: str = "general"
+    based_on: int | None = None
     transforms: Annotated[list[Item], _FROM_JSON] = []
     tests: Annotated[list[Case], _FROM_JSON] = []
     # The path of a transform or a test, or of a list to which a transform is being added.

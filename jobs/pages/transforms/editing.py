@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpResponse
 
 from connections.uses import serves
@@ -89,6 +90,7 @@ class TransformsEditing(Arranging, Trying):
             "called": fields.chain,
             "can_be_mapped": can_be_mapped(item),
             "takes_sample": can_be_mapped(item) and fields.connection and takes_uploads(fields.connection),
+            "most_sample_bytes": settings.DATA_UPLOAD_MAX_MEMORY_SIZE,
             "takes_sql": _takes_sql(fields),
             "before": before,
             "after": changes(measure.before, measure.after) if measure and measure.after else None,
