@@ -80,7 +80,10 @@ def locate(source: str, shape: QueryShape) -> tuple[int, Fields]:
     if shape.is_sparse:
         return RECORD, (source[: ends[0]], *_fields(source[ends[0] :]))
     if shape.is_of_file:
-        raise ValueError(f'The file has no column "{source}". The preview shows those that it has.')
+        raise ValueError(
+            f'The file has no column "{source}". The preview shows those that it has. If files may lack it, list it '
+            "in optional_columns. If the header is on another line, set header_row."
+        )
     wanted = source if "/" in source else re.split(r"[.\[]", source)[0]
     choices = [column.path if column.name.startswith("#") else column.name for column in shape.columns]
     if wanted in choices:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Stage = Literal["address", "tls", "login", "permission"]
+Stage = Literal["address", "tls", "host key", "login", "permission"]
 
 
 class EarlyEnd(Exception):

@@ -97,14 +97,14 @@ def _check_host(transport: paramiko.Transport, connection: SftpConnection) -> No
         transport.start_client(timeout=seconds)
     except paramiko.ssh_exception.IncompatiblePeer as error:
         message = f'"{connection.name}" offers only versions or algorithms of SSH that are no longer safe.'
-        raise StepError(message, detail=str(error), stage="tls") from None
+        raise StepError(message, detail=str(error), stage="host key") from None
     key = transport.get_remote_server_key()
     if key.fingerprint != connection.host_key:
         state = "another key than its host_key, so it may be an impostor" if connection.host_key else "no host_key yet"
         raise StepError(
             f'"{connection.name}" has {state}. The server shows the {key.algorithm_name} key {key.fingerprint} . '
             "If the server's owner confirms that, set it as host_key.",
-            stage="tls",
+            stage="host key",
         )
 
 
