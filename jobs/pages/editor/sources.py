@@ -27,6 +27,7 @@ _FORMATS_WITH = {
     "encoding": ("csv", "json", "jsonl", "xml"),
     "header_row": ("csv", "excel"),
     "footer_rows": ("csv", "excel"),
+    "unit_rows": ("csv", "excel"),
     "keep_spaces": ("csv", "excel", "xml"),
     "merged_cells": ("excel",),
 }
