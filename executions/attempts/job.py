@@ -19,6 +19,7 @@ from executions.states import status_of_load
 from executions.steps import destination_of, step_of
 from jobs.engine.definitions import JobDefinition
 from jobs.engine.pipeline import run_step, suggest_mapping
+from jobs.engine.provisional import NO_COLUMNS
 from jobs.engine.report import Report
 from jobs.engine.step import Step
 from jobs.services import job_adopt_mapping
@@ -89,6 +90,8 @@ class JobAttempt(Attempt):
         if step.job.mapping:
             return step
         mapping, has_seen_rows = suggest_mapping(step, self._control, self._report)
+        if not mapping:
+            raise StepError(NO_COLUMNS)
         job = step.job.model_copy(update={"mapping": mapping})
         names = [] if job.transforms else [each.column for each in mapping]
         if problems := step.destination.connection.table_problems(job.table_name, names):

@@ -7,6 +7,8 @@ from connections.connectors.base.errors import StepError
 from jobs.engine.feeds import Feed
 from jobs.engine.transforms.library import JobRecipe, Recipe
 
+NO_COLUMNS = "The job has no mapping yet, and there is no row to tell its columns by."
+
 
 def with_a_mapping(recipe: Recipe, new_feed: Callable[[], Feed]) -> Recipe:
     """Its own, or else one that suits the feed's first rows, which is not saved."""
@@ -15,5 +17,5 @@ def with_a_mapping(recipe: Recipe, new_feed: Callable[[], Feed]) -> Recipe:
     with closing(new_feed()) as feed:
         mapping, _ = feed.suggest()
     if not mapping:
-        raise StepError("The job has no mapping yet, and there is no row to tell its columns by.")
+        raise StepError(NO_COLUMNS)
     return JobRecipe(mapping, recipe.transforms)

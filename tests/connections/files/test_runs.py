@@ -273,3 +273,10 @@ def test_the_form_shows_the_fingerprint_and_asks_for_the_password_again_with_it(
     assert "give this again" in form.click(host_key=sshd.host_key).text
     assert form.click(password=sshd.password).is_saved
     assert Connection.objects.get().failure == ""
+
+
+def test_a_first_run_with_no_record_to_make_a_mapping_from_says_so(portal, sqlite, tmp_path):
+    (tmp_path / "none.json").write_text("[]")
+    portal.source = {"name": "cdr", "type": "upload"}
+    portal.define(sqlite, {"file": {"id": "labs"}})
+    assert "no row to tell its columns by" in portal.step(f"--upload=labs={tmp_path / 'none.json'}")["error"]
