@@ -174,6 +174,8 @@ class FrozenPlan(Definition):
                     problems.append(Problem(("steps", position), message))
                     break
             earlier.append((step, origin))
+            if rejects := job.rejects_table_name:
+                loaded.setdefault(self.connections[job.target].table_identity(rejects), []).append((step, origin))
         return problems
 
 

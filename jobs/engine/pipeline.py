@@ -153,16 +153,20 @@ class _Load:
                 report.warn(warning)
         report.rows_unchanged += publication.rows_unchanged
         report.check_totals(publication.rows_written)
-        if publication.rows_replaced and not publication.rows_written and not step.parameter_set.allow_empty:
-            raise Safeguard(
-                f"There are no rows to load, and {publication.rows_replaced:,} would be removed from the table. "
-                "If that is right, set allow_empty: true on the parameter set."
-            )
+        if not step.parameter_set.allow_empty:
+            self._refuse_emptying(publication)
         if self._rejects_table:
             with report.working_on("load"):
                 self._rejects_table.write(publication)
         report.follow_up = None if step.dry_run else self._feed.source.follow_up()
         return publication
+
+    def _refuse_emptying(self, publication: Publication) -> None:
+        replaced, advice = publication.rows_replaced, "If that is right, set allow_empty: true on the parameter set."
+        if replaced and not publication.rows_written:
+            raise Safeguard(f"There are no rows to load, and {replaced:,} would be removed from the table. {advice}")
+        if replaced and (measure := self._flow.made_of_nothing):
+            raise Safeguard(f"No row reached {measure}, and its result would replace what is in the table. {advice}")
 
     def _write_rows(self, publication: Publication) -> None:
         report, size = self._report, self._layout.rows_per_write

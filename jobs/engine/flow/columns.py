@@ -1,5 +1,6 @@
 """The columns at one point of a list of transforms."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -40,7 +41,7 @@ class Column:
             name,
             column_type,
             frozenset([number]).union(*(part.sources for part in parts)),
-            frozenset(path for part in telling for path in part.shows) or frozenset([f"#{number}."]),
+            frozenset(_computed(path, number) for part in telling for path in part.shows) or frozenset([f"#{number}."]),
             leak=next((part.leak for part in telling if part.leak), None),
         )
 
@@ -53,7 +54,18 @@ class Column:
 
     def shares_values_with(self, other: "Column") -> bool:
         """An object shares them with its fields, and two of its fields do not."""
-        return any(own.startswith(path) or path.startswith(own) for own in self.shows for path in other.shows)
+        return any(_may_meet(own, path) for own in self.shows for path in other.shows)
+
+
+def _computed(path: str, number: int) -> str:
+    """A field of a computed value, or of a list's item, can be from anywhere inside what that was made of."""
+    return re.sub(r"(?<=\.)\*\d+\.$", "", path) + f"*{number}."
+
+
+def _may_meet(own: str, other: str) -> bool:
+    steps = zip(own.split(".")[:-1], other.split(".")[:-1], strict=False)
+    parting = next((pair for pair in steps if pair[0] != pair[1]), None)
+    return parting is None or any(step.startswith("*") for step in parting)
 
 
 def path_of(written: str) -> str:

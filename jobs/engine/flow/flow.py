@@ -9,12 +9,13 @@ from jobs.engine.binding import BoundColumn
 from jobs.engine.flow.builder import Builder
 from jobs.engine.flow.columns import Column, columns_of
 from jobs.engine.flow.context import Context
-from jobs.engine.flow.parts import Part
+from jobs.engine.flow.parts import Measure, Part
 from jobs.engine.flow.segment import Segment
 from jobs.engine.flow.sheet import Sheet
 from jobs.engine.flow.tally import Tally
 from jobs.engine.mapper import Mapper
 from jobs.engine.operations.formulas import with_evaluations
+from jobs.engine.operations.holding import Query
 from jobs.engine.operations.storing import Store
 from jobs.engine.operations.uniqueness import Merge
 from jobs.engine.transforms.library import Recipe
@@ -81,6 +82,11 @@ class Flow:
     def waits_for_all_rows(self) -> bool:
         """Whether the source has been read by the time that the first batch comes out."""
         return any(part.needs_all_rows for part in self._parts())
+
+    @property
+    def made_of_nothing(self) -> Measure | None:
+        """After the run: a transform that gave rows, such as a count of 0, when the source had no sound one."""
+        return next((part.measure for part in self._parts() if isinstance(part, Query) and part.is_of_nothing), None)
 
     @property
     def _segments(self) -> list[Segment]:

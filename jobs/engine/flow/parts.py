@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -95,6 +96,8 @@ class Operation(Part):
 
     # Whether rows that were not live can be so afterwards.
     revives_rows = False
+    # The longest sheet that it takes, where it makes rows much wider.
+    most_rows = sys.maxsize
 
     def apply(self, sheet: Sheet) -> None:
         raise NotImplementedError

@@ -52,11 +52,10 @@ class Segment:
         looks_twice = any(operation.needs_all_rows for operation in self.operations)
         limit, faulty = self._context.error_limit, 0
         with closing(Spool()) as spool:
-            for item in upstream:
-                if isinstance(item, Tally):
-                    yield item
+            for sheet in self._as_sheets(upstream):
+                if isinstance(sheet, Tally):
+                    yield sheet
                     continue
-                sheet = item if isinstance(item, Sheet) else Sheet.of(item)
                 for operation in self.operations:
                     with operation.measure.timed():
                         operation.apply(sheet)
@@ -76,6 +75,12 @@ class Segment:
                 yield from self._conclude(sheet)
         for operation in self.operations:
             operation.finish()
+
+    def _as_sheets(self, upstream: Iterable[Sheet | Batch | Tally]) -> Iterator[Sheet | Tally]:
+        most = min((operation.most_rows for operation in self.operations), default=Operation.most_rows)
+        for item in upstream:
+            sheet = Sheet.of(item) if isinstance(item, Batch) else item
+            yield from sheet.cut(most) if isinstance(sheet, Sheet) and len(sheet) > most else [sheet]
 
     def _conclude(self, sheet: Sheet) -> Iterator[Batch | Tally]:
         for operation in self.operations:
@@ -108,8 +113,9 @@ class Segment:
         values = sheet.values | sheet.as_found
         shown = for_the_target = pa.table({name: values[column.id].take(rows) for name, column in self.shown.items()})
         if self.for_the_target is not None:
-            # In a line that has slipped, any column may hold what another is to hide.
-            is_whole = sheet.without(pa.repeat(True, len(sheet)), [each for each in faults if each.spoils == WHOLE_ROW])
+            # In a line that has slipped, any column may hold what another is to hide. So it may in a filtered row.
+            slipped = [each for each in faults if each.spoils == WHOLE_ROW]
+            is_whole = sheet.without(pc.invert(sheet.filtered), slipped)
             present = [column for column in self.for_the_target if column.id in sheet.values]
             harmless = {column.name: only(sheet[column], is_whole).take(rows) for column in present}
             for_the_target = pa.table(harmless) if harmless else shown.select([])

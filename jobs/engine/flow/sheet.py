@@ -4,8 +4,8 @@ No row leaves a sheet. One that has a fault goes on, so that its reject lists al
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -46,6 +46,17 @@ class Sheet:
     @classmethod
     def of(cls, batch: Batch) -> "Sheet":
         return cls(batch.identity, {name: whole(batch.data[name]) for name in batch.data.column_names})
+
+    def cut(self, size: int) -> Iterator["Sheet"]:
+        """Before the first operation."""
+        for start in range(0, len(self), size):
+            rows = slice(start, start + size)
+            piece = Sheet(self.identity[rows], {name: values[rows] for name, values in self.values.items()})
+            piece.as_found = {name: values[rows] for name, values in self.as_found.items()}
+            for fault in self.faults:
+                if inside := [row - start for row in fault.rows if start <= row < start + size]:
+                    piece.faults.append(replace(fault, rows=inside))
+            yield piece
 
     def __len__(self) -> int:
         return len(self.identity)

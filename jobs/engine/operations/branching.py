@@ -18,10 +18,11 @@ class Then(Operation):
         self._condition = condition
 
     def apply(self, sheet: Sheet) -> None:
-        # Null for a row that takes neither side.
+        # Null for a row that takes neither side. It goes on afterwards, to the checks that it can still be held to.
         sheet.notes["side", id(self)] = side = only(
             sheet[self._condition].fill_null(False), sheet.usable(self._condition)
         )
+        sheet.notes["left", id(self)] = pc.and_(sheet.live, side.is_null())
         sheet.live = side.fill_null(False)
 
 
@@ -32,7 +33,7 @@ class Else(Operation):
         self._then = id(then)
 
     def apply(self, sheet: Sheet) -> None:
-        sheet.notes["left", self._then] = sheet.live
+        sheet.notes["left", self._then] = pc.or_(sheet.notes["left", self._then], sheet.live)
         sheet.live = pc.invert(sheet.notes["side", self._then]).fill_null(False)
 
 

@@ -124,7 +124,7 @@ class Translate(Operation):
         if self._unlisted == "reject":
             sheet.reject(others, Reason(self._column.name, f"is not listed in {self.measure}"), self._result)
         elif self._unlisted == "filter":
-            sheet.keep(places.is_valid(), [self._column])
+            sheet.keep(pc.invert(others), [self._column])
         elif self._unlisted == "keep" and others.true_count:
             rule = Rule(self._result.type, self.context.zone, exact=True)
             kept, causes = fit(only(values, others), self._column.type, rule)

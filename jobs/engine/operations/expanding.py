@@ -41,8 +41,7 @@ class Expansion(Stage):
 
     def _pieces(self, batch: Batch) -> Iterator[tuple[pa.Array, Batch]]:
         data = self.passed_on(batch)
-        widest = sum(_widest(values) for values in data.columns)
-        size = max(min(BATCH_ROWS, BATCH_BYTES // (widest + 1)), 1)
+        size = max(min(BATCH_ROWS, BATCH_BYTES // (widest_in(data) + 1)), 1)
         for origins, added in self.expand(batch):
             for start in range(0, len(origins), size):
                 rows = origins[start : start + size]
@@ -51,10 +50,12 @@ class Expansion(Stage):
                 yield rows, Batch(pa.table(old | new), batch.identity.take(rows))
 
 
-def _widest(values: pa.ChunkedArray) -> int:
-    """One long value may be repeated for every new row."""
-    is_open = values.type in (pa.string(), pa.binary())
-    return int(pc.max(pc.binary_length(values)).as_py() or 0) if is_open else 16
+def widest_in(data: pa.Table) -> int:
+    """The most bytes that a row can have. One long value may be repeated for every new row."""
+    return sum(
+        int(pc.max(pc.binary_length(values)).as_py() or 0) if values.type in (pa.string(), pa.binary()) else 16
+        for values in data.columns
+    )
 
 
 class Split(Operation):

@@ -1,19 +1,21 @@
 """Users' expressions. Those that follow each other are evaluated in one statement."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.batch import arrow_type
 from jobs.engine.flow.columns import Column
 from jobs.engine.flow.parts import Operation
 from jobs.engine.flow.sheet import Fault, Sheet, only, rows_in, whole
 from jobs.engine.operations.converting import OUT_OF_RANGE, out_of_range
+from jobs.engine.operations.holding import session_of
 from jobs.engine.report import Reason
 from jobs.engine.sandbox.inspection import Inspected
 from jobs.engine.sandbox.limits import SECONDS_FOR_A_BATCH
-from jobs.engine.sandbox.session import GIVEN, Session
+from jobs.engine.sandbox.session import GIVEN, Session, StatementFailed
 from jobs.engine.sandbox.types import given, quoted, taken
 
 _LIVE = "etlportal_live"
@@ -24,7 +26,7 @@ _MOST_EXPLAINED = 20
 
 
 class Formula(Operation):
-    """Its values come from an `Evaluation` before it."""
+    """Its values come from an `Evaluation` before it, unless that has failed."""
 
     def __init__(self, sql: str, inspected: Inspected, column: Column) -> None:
         self.sql, self.reads, self.parameters, self.column = sql, inspected.reads, inspected.parameters, column
@@ -32,7 +34,8 @@ class Formula(Operation):
 
     def apply(self, sheet: Sheet) -> None:
         column, usable = self.column, sheet.usable(self.column)
-        if rows := rows_in(pc.and_(sheet.notes.pop(column.id), usable)):
+        failed = sheet.notes.pop(column.id) if column.id in sheet.notes else self._in_pieces(sheet, usable)
+        if rows := rows_in(pc.and_(failed, usable)):
             cause = f"cannot be computed by {self.measure}" if column.name else f"makes {self.measure} fail"
             explained = rows[: _MOST_EXPLAINED - self._explained]
             self._explained += len(explained)
@@ -42,14 +45,51 @@ class Formula(Operation):
             sheet.reject(pc.and_(unfit, usable), Reason(column.name, OUT_OF_RANGE), column)
             sheet[column] = only(sheet[column], pc.invert(unfit))
 
+    def start(self) -> None:
+        self._session = session_of(self, self.parameters)
+
+    def _in_pieces(self, sheet: Sheet, usable: pa.Array) -> pa.Array:
+        """Some failures get past a TRY, such as an unknown time zone. Their rows are found by halving."""
+        rows, limit = pc.indices_nonzero(usable), self.context.error_limit
+        sql = f"SELECT tried.v, tried IS NULL FROM (SELECT {self.tried} FROM {GIVEN}) etlportal_tried(tried)"
+        # What fails with no rows is no row's fault.
+        self._evaluate(sql, sheet, rows[:0])
+        nothing = pa.nulls(1, arrow_type(self.column.type))
+        values, failed, size = [nothing[:0]], list[bool](), len(rows)
+        while piece := rows[len(failed) : len(failed) + size]:
+            try:
+                results = self._evaluate(sql, sheet, piece)
+            except StatementFailed:
+                # This is slow, and the step is bound to fail.
+                if limit is not None and failed.count(True) > limit + _MOST_EXPLAINED:
+                    raise
+                if len(piece) == 1:
+                    values.append(nothing)
+                    failed.append(True)
+                size = max(len(piece) // 2, 1)
+            else:
+                values.append(taken(results.column(0), self.column.type))
+                failed += results.column(1).to_pylist()
+                size *= 2
+        places = pc.index_in(pa.arange(0, len(sheet)), rows.cast(pa.int64()))
+        sheet[self.column] = pa.concat_arrays(values).take(places)
+        return pa.array(failed, pa.bool_()).take(places)
+
+    @property
+    def tried(self) -> str:
+        """A failure makes the whole structure null, and a null value only its field."""
+        return f"TRY(struct_pack(v := {self.sql}))"
+
     def _why(self, sheet: Sheet, row: int) -> str:
-        rows = {each.name: given(sheet[each].take([row]), each.type) for each in self.reads} | {_LIVE: [True]}
         try:
-            session = Session(self.context.sandbox, "", SECONDS_FOR_A_BATCH, self.parameters)
-            session.evaluate(f"SELECT {self.sql} FROM {GIVEN}", pa.table(rows))
-        except StepError as error:
+            self._evaluate(f"SELECT {self.sql} FROM {GIVEN}", sheet, pa.array([row]))
+        except StatementFailed as error:
             return error.detail.partition("\n\nLINE")[0].partition(" Use TRY(")[0]
         return ""
+
+    def _evaluate(self, sql: str, sheet: Sheet, rows: pa.Array) -> pa.Table:
+        values = {each.name: given(sheet[each].take(rows), each.type) for each in self.reads}
+        return self._session.evaluate(sql, pa.table(values | {_LIVE: rows}))
 
 
 class Keep(Operation):
@@ -90,8 +130,7 @@ class Evaluation(Operation):
         for name, formula in self._formulas.items():
             named = [f"{each.id}{'.v' * (each.id in self._formulas)} AS {quoted(each.name)}" for each in formula.reads]
             seen = f"SELECT {', '.join([*kept, f'{live} AS {_LIVE}', *named])} FROM {sql}"
-            # A failure makes the whole structure null, and a null value only its field.
-            tried = f"CASE WHEN {_LIVE} THEN TRY(struct_pack(v := {formula.sql})) END AS {name}"
+            tried = f"CASE WHEN {_LIVE} THEN {formula.tried} END AS {name}"
             sql = f"(SELECT {', '.join([*kept, _LIVE, tried])} FROM ({seen}) etlportal_seen)"
             kept.append(name)
             live = f"{_LIVE} AND {name}.v" if name in self._conditions else _LIVE
@@ -102,10 +141,11 @@ class Evaluation(Operation):
     def apply(self, sheet: Sheet) -> None:
         rows = {name: given(sheet[column], column.type) for name, column in self._inputs.items()}
         session = Session(self.context.sandbox, self._who, SECONDS_FOR_A_BATCH, self._parameters)
-        results = session.evaluate(self._sql, pa.table(rows | {_LIVE: sheet.live}))
-        for number, formula in enumerate(self._formulas.values()):
-            sheet[formula.column] = taken(results.column(2 * number), formula.column.type)
-            sheet.notes[formula.column.id] = whole(results.column(2 * number + 1))
+        with suppress(StatementFailed):
+            results = session.evaluate(self._sql, pa.table(rows | {_LIVE: sheet.live}))
+            for number, formula in enumerate(self._formulas.values()):
+                sheet[formula.column] = taken(results.column(2 * number), formula.column.type)
+                sheet.notes[formula.column.id] = whole(results.column(2 * number + 1))
 
 
 def with_evaluations(operations: Sequence[Operation], fuses: bool) -> list[Operation]:

@@ -44,13 +44,13 @@ def for_duckdb(values: Mapping[str, pa.Array], columns: Iterable[Column], first_
 
 
 class HeldTable:
-    """Has the columns by their ids, and each row's `POSITION`. With `digests`, long values are only told apart."""
+    """Has the columns by their ids, and each row's `POSITION`. The `digested` ones can only be told apart."""
 
-    def __init__(self, session: Session, columns: Sequence[Column], digests: bool = False) -> None:
+    def __init__(self, session: Session, columns: Sequence[Column], digested: Sequence[Column] = ()) -> None:
         self.name = new_name()
         self.rows = self._bytes = 0
         self._session, self._columns = session, columns
-        self._digested = [each.id for each in columns if digests and each.type.kind in _OF_ANY_LENGTH]
+        self._digested = [each.id for each in digested if each.type.kind in _OF_ANY_LENGTH]
         listed = [f"{each.id} {'BLOB' if each.id in self._digested else sql_type(each.type)}" for each in columns]
         session.run(f"CREATE TABLE {self.name} ({', '.join([*listed, f'{POSITION} BIGINT'])})")
 
@@ -83,6 +83,8 @@ class Query(Stage):
     """Replaces the rows by the `results` of a query, which finds the columns of `view` in the table `rows`."""
 
     needs_all_rows = True
+    # Whether it has made rows although none came, and no filter was the cause.
+    is_of_nothing = False
 
     def __init__(
         self, sql: str, results: Sequence[Column], view: str = "*", parameters: Mapping[str, Any] = {}
@@ -90,12 +92,13 @@ class Query(Stage):
         self._sql, self._results, self._view, self._parameters = sql, results, view, parameters
 
     def run(self, upstream: Iterable[Batch | Tally]) -> Iterator[Batch | Tally]:
-        session, rejected, count = session_of(self, self._parameters), 0, 0
+        session, rejected, filtered, count = session_of(self, self._parameters), 0, 0, 0
         with self.measure.timed():
             held = HeldTable(session, self.given)
         for item in upstream:
             if isinstance(item, Tally):
                 rejected += len(item.rejected.reasons) if item.rejected else 0
+                filtered += item.rows_filtered
                 yield item
             else:
                 with self.measure.timed():
@@ -109,6 +112,7 @@ class Query(Stage):
             check_growth(self, held.rows, count)
             yield batch
         held.drop()
+        self.is_of_nothing = bool(count) and not (held.rows or filtered)
         yield Tally(rows_added=count - held.rows)
 
     def _as_batch(self, table: pa.Table) -> Batch:

@@ -1,26 +1,31 @@
 """Matches rows with those of a second query, which is read once, before the job's own source."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connections.connectors.base.batch import Batch
-from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.batch import Batch, arrow_type, pack, unpack
+from connections.connectors.base.errors import Skipped, StepError, TransientError
+from connections.connectors.base.spool import Spool
+from connections.connectors.base.types import Kind
+from jobs.engine.feeds import Feed
 from jobs.engine.flow.columns import Column, columns_of
-from jobs.engine.flow.parts import Operation, Part
+from jobs.engine.flow.context import Context
+from jobs.engine.flow.parts import Measure, Operation, Part
 from jobs.engine.flow.sheet import Sheet, only, whole
 from jobs.engine.mapper import Mapper
 from jobs.engine.mapping import MappedColumn
-from jobs.engine.operations.expanding import Expansion
-from jobs.engine.operations.holding import POSITION, HeldTable, check_growth, for_duckdb, session_of
+from jobs.engine.operations.expanding import Expansion, widest_in
+from jobs.engine.operations.holding import BATCH_ROWS, POSITION, HeldTable, check_growth, for_duckdb, session_of
 from jobs.engine.report import Reason
-from jobs.engine.sandbox.session import GIVEN, Session
-from jobs.engine.sandbox.types import taken
+from jobs.engine.sandbox.session import GIVEN
 from jobs.engine.transforms.base import Reading
 
+# The most that matches add to one batch, even if all its rows find the widest.
+ADDED_BYTES = 32 * 2**20
 MULTIPLIED = "would be multiplied by several different matches"
 
 
@@ -41,27 +46,76 @@ class Matching:
     def condition(self) -> str:
         return " AND ".join(f"own.{own.id} = other.{other.id}" for own, other in self.pairs)
 
-    def read(self, part: Part, session: Session) -> HeldTable:
-        """A row that was left out would look like one that does not exist, so no reject is allowed."""
-        assert part.context.feed
-        needed = list({other.id: other for _, other in (*self.pairs, *self.added)}.values())
-        held, columns = HeldTable(session, needed), columns_of(self.mapping)
-        try:
-            with closing(part.context.feed(self.reading)) as feed:
-                bound, batches = feed.read(self.mapping)
-                mapper = Mapper(bound, columns, part.context.zone)
-                for sheet in map(mapper.map, filter(len, batches)):
-                    if sheet.faults:
-                        raise StepError(f"One of its rows is unfit: {sheet.faults[0].reason}.")
-                    held.append(Batch(pa.table(sheet.values), sheet.identity))
-        except StepError as error:
-            raise failure_of(part, "could not read its rows", error) from None
-        return held
+
+@contextmanager
+def second_feed(context: Context, measure: Measure, reading: Reading) -> Iterator[Feed]:
+    """Its failures name the transform. A missing file is one, even where the job's own source would be skipped."""
+    assert context.feed
+    try:
+        with closing(context.feed(reading)) as feed:
+            yield feed
+    except (StepError, Skipped) as error:
+        raise failure_of(measure, "could not read its rows", error) from None
 
 
-def failure_of(part: Part, what: str, error: StepError) -> StepError:
+def failure_of(measure: Measure, what: str, error: Exception) -> StepError:
     kind = TransientError if isinstance(error, TransientError) else StepError
-    return kind(f"{part.measure.who} {what}. {error}", detail=error.detail)
+    return kind(f"{measure.who} {what}. {error}", detail=getattr(error, "detail", ""))
+
+
+def _unpadded(values: Mapping[str, pa.Array], key: Sequence[Column]) -> dict[str, pa.Array]:
+    """A CHAR column gives its values with spaces at their end."""
+    return {**values, **{each.id: pc.utf8_rtrim(values[each.id], " ") for each in key if each.type.kind is Kind.STRING}}
+
+
+class SecondRows:
+    """DuckDB only matches keys. The values to be added wait in a spool, so they may be of any width."""
+
+    def __init__(self, matching: Matching) -> None:
+        self._matching = matching
+        self.key = list({other.id: other for _, other in matching.pairs}.values())
+        self.added = [other for _, other in matching.added]
+        self._spool = Spool()
+        self._starts: list[int] = []
+        self._widest = 1
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def read(self, part: Part, held: HeldTable) -> None:
+        """A row that was left out would look like one that does not exist, so no reject is allowed."""
+        mapping = self._matching.mapping
+        with second_feed(part.context, part.measure, self._matching.reading) as feed:
+            bound, batches = feed.read(mapping)
+            mapper = Mapper(bound, columns_of(mapping), part.context.zone)
+            for sheet in map(mapper.map, filter(len, batches)):
+                if sheet.faults:
+                    raise StepError(f"One of its rows is unfit: {sheet.faults[0].reason}.")
+                added = pa.table({each.id: sheet[each] for each in self.added})
+                self._widest = max(self._widest, widest_in(added))
+                self._starts.append(held.rows)
+                self._spool.append(pack(added))
+                held.append(Batch(pa.table(_unpadded(sheet.values, self.key)), sheet.identity))
+
+    @property
+    def rows_at_once(self) -> int:
+        return max(ADDED_BYTES // self._widest, 1)
+
+    def keys_of(self, sheet: Sheet) -> pa.Table:
+        return for_duckdb(_unpadded(sheet.values, self._matching.key), self._matching.key)
+
+    def values_at(self, positions: pa.Array) -> dict[Column, pa.Array]:
+        """By the new columns."""
+        if not self.added:
+            return {}
+        wanted = pc.unique(positions).drop_null().sort()
+        bounds = [*pc.search_sorted(wanted, pa.array(self._starts, pa.int64())).to_pylist(), len(wanted)]
+        parts = [pa.schema({each.id: arrow_type(each.type) for each in self.added}).empty_table()]
+        for number, start in enumerate(self._starts):
+            if rows := wanted[bounds[number] : bounds[number + 1]]:
+                parts.append(next(unpack(self._spool.read(number))).take(pc.subtract(rows, start)))
+        found, places = pa.concat_tables(parts), pc.index_in(positions, wanted)
+        return {result: whole(found[other.id]).take(places) for result, other in self._matching.added}
 
 
 class Unmatched:
@@ -101,63 +155,67 @@ class Lookup(Operation):
     """Rows of the second query that agree in all that is taken from them count as one."""
 
     def __init__(self, matching: Matching, unmatched: str) -> None:
-        self._matching = matching
+        self._matching, self._second = matching, SecondRows(matching)
         self._unmatched = Unmatched(self, unmatched, matching.key)
 
     def start(self) -> None:
-        matching, self._session = self._matching, session_of(self)
-        held = matching.read(self, self._session)
-        key = ", ".join(dict.fromkeys(other.id for _, other in matching.pairs))
-        values = "".join(f", first({other.id}) AS value{n}" for n, (_, other) in enumerate(matching.added))
+        second, self._session = self._second, session_of(self)
+        held = HeldTable(self._session, [*second.key, *second.added], digested=second.added)
+        second.read(self, held)
+        self.most_rows = second.rows_at_once
         held.replace(
-            f"SELECT {key}, count(*) AS matches{values} "
-            f"FROM (SELECT DISTINCT * EXCLUDE ({POSITION}) FROM {held.name}) GROUP BY {key}"
+            f"SELECT {', '.join(each.id for each in second.key)}, count(*) AS matches, min(place) AS place "
+            f"FROM (SELECT * EXCLUDE ({POSITION}), min({POSITION}) AS place FROM {held.name} GROUP BY ALL) GROUP BY ALL"
         )
-        listed = "".join(f", value{n}" for n in range(len(matching.added)))
         self._sql = (
-            f"SELECT own.{POSITION}, matches{listed} FROM {GIVEN} own JOIN {held.name} other ON {matching.condition}"
+            f"SELECT own.{POSITION}, matches, place "
+            f"FROM {GIVEN} own JOIN {held.name} other ON {self._matching.condition}"
         )
 
     def apply(self, sheet: Sheet) -> None:
-        matching = self._matching
-        found = self._session.run(self._sql, for_duckdb(sheet.values, matching.key))
+        found = self._session.run(self._sql, self._second.keys_of(sheet))
         found = found.take(pc.index_in(pa.arange(0, len(sheet)), whole(found[POSITION])))
-        matches, results = whole(found["matches"]), [result for result, _ in matching.added]
+        matches = whole(found["matches"])
         is_ambiguous = pc.greater(matches, 1).fill_null(False)
-        for number, result in enumerate(results):
-            sheet[result] = only(taken(found[f"value{number}"], result.type), pc.invert(is_ambiguous))
-        multiplied = pc.and_(is_ambiguous, sheet.usable(*matching.key))
-        self._unmatched.reject(sheet, multiplied, MULTIPLIED, results)
-        self._unmatched.handle(sheet, matches.is_valid(), results)
+        added = self._second.values_at(only(whole(found["place"]), pc.invert(is_ambiguous)))
+        for result, values in added.items():
+            sheet[result] = values
+        self._unmatched.reject(sheet, pc.and_(is_ambiguous, sheet.usable(*self._matching.key)), MULTIPLIED, [*added])
+        self._unmatched.handle(sheet, matches.is_valid(), [*added])
 
     def finish(self) -> None:
         self._unmatched.report()
 
+    def close(self) -> None:
+        self._second.close()
+
 
 class Join(Expansion):
     def __init__(self, matching: Matching, keeps_unmatched: bool) -> None:
-        self._matching, self._keeps_unmatched = matching, keeps_unmatched
+        self._matching, self._second, self._keeps_unmatched = matching, SecondRows(matching), keeps_unmatched
         self._unmatched = Unmatched(self, "keep", matching.key)
         self._rows_in = self._rows_out = 0
 
     def start(self) -> None:
         self._session = session_of(self)
-        self._held = self._matching.read(self, self._session)
+        self._held = HeldTable(self._session, self._second.key)
+        self._second.read(self, self._held)
 
     def expand(self, batch: Batch) -> Iterator[tuple[pa.Array, dict[Column, pa.Array]]]:
-        matching, held = self._matching, self._held
-        listed = "".join(f", other.{other.id}" for _, other in matching.added)
+        second, held = self._second, self._held
         sql = (
-            f"SELECT own.{POSITION}, other.{POSITION}{listed} FROM {GIVEN} own {'LEFT' * self._keeps_unmatched} JOIN "
-            f"{held.name} other ON {matching.condition} ORDER BY 1, 2"
+            f"SELECT own.{POSITION}, other.{POSITION} FROM {GIVEN} own {'LEFT' * self._keeps_unmatched} JOIN "
+            f"{held.name} other ON {self._matching.condition} ORDER BY 1, 2"
         )
         self._rows_in += len(batch)
-        for found in self._session.stream(sql, held.batch_rows, for_duckdb(Sheet.of(batch).values, matching.key)):
+        for found in self._session.stream(sql, min(second.rows_at_once, BATCH_ROWS), second.keys_of(Sheet.of(batch))):
             self._rows_out += len(found)
             check_growth(self, self._rows_in + held.rows, self._rows_out)
             self._unmatched.count(found.column(1).null_count)
-            added = {each: taken(found.column(n + 2), each.type) for n, (each, _) in enumerate(matching.added)}
-            yield whole(found.column(0)), added
+            yield whole(found.column(0)), second.values_at(whole(found.column(1)))
 
     def finish(self) -> None:
         self._unmatched.report()
+
+    def close(self) -> None:
+        self._second.close()

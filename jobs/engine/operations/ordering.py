@@ -69,7 +69,7 @@ def _beside(spool: Spool, answers: Iterator[pa.Table]) -> Iterator[tuple[Batch, 
 
 class Distinct(_ByKey):
     def _table(self, session: Session) -> HeldTable:
-        return HeldTable(session, self._key, digests=True)
+        return HeldTable(session, self._key, digested=self._key)
 
     def _arranged(self, session: Session, held: HeldTable, spool: Spool) -> Iterator[Batch | Tally]:
         first = f"SELECT min({POSITION}) FROM {held.name} GROUP BY {', '.join(column.id for column in self._key)}"

@@ -85,7 +85,7 @@ class Requesting(Operation):
             for group in _grouped(self._finder.find(list(rows_of))):
                 self._take([(rows_of[each], finding) for each, finding in group], sheet, answers)
         except StepError as error:
-            raise failure_of(self, "could not look its rows up", error) from None
+            raise failure_of(self.measure, "could not look its rows up", error) from None
         places = pa.array(answers.places, pa.int64())
         for result, other in self._matching.added:
             sheet[result] = pa.concat_arrays([chunk[other] for chunk in answers.chunks]).take(places)

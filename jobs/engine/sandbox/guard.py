@@ -7,6 +7,8 @@ from typing import Any
 Tree = dict[str, Any]
 
 ROWS = "rows"
+# It stands before the message of a call of error().
+RAISED = "error(): "
 
 _QUERIES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _TABLES = {"BASE_TABLE", "JOIN", "SUBQUERY", "EMPTY", "EXPRESSION_LIST", "PIVOT"}

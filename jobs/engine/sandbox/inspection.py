@@ -24,6 +24,7 @@ _OUR_WORDS = {
     r"TRY can not be used .* volatile function": "An expression must give the same value each time.",
     r"(Scalar )?Function with name (\S+) does not exist!": r'There is no function "\2".',
     r"No function matches the given name and argument types '(.*)'\. You might.*": r"\1 does not take these types.",
+    r"\bBIGINT\b.* these types\.": r"\g<0> For a count of days or digits, write n::INT.",
     r"Cannot compare values of type (.*) and type (.*) - an.*": r"\1 cannot be compared with \2. Convert one first.",
     r"_LITERAL\b": "",
     r"\bVARCHAR\b": "STRING",

@@ -101,7 +101,7 @@ class Sandbox:
         if "max_temp_directory_size" in reply["text"] or "No space left" in reply["text"]:
             raise Exhausted("needs more room in the temporary folder than there is, or than it may have")
         if "Memory" in reply["error"] or reply["text"].startswith(("Out of Memory", "std::bad_alloc")):
-            raise Exhausted(_NO_MEMORY)
+            raise Exhausted(f"{_NO_MEMORY} (ETLPORTAL_TRANSFORM_MEMORY_MB)")
         raise Failed(reply["error"], reply["text"])
 
     def close(self) -> None:

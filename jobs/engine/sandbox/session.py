@@ -9,15 +9,22 @@ import pyarrow as pa
 
 from connections.connectors.base.batch import pack, unpack
 from connections.connectors.base.errors import StepError
+from jobs.engine.sandbox.guard import RAISED
 from jobs.engine.sandbox.process import Exhausted, Failed, Sandbox
 
 GIVEN = "etlportal_given"
 
 _numbers = count()
 _CAUSES = {
-    "ConversionException": "a value cannot be converted",
-    "OutOfRangeException": "a number is out of range",
+    "Division by zero": "a division by zero",
+    RAISED: "it calls error()",
+    "Conversion Error": "a value cannot be converted",
+    "Out of Range Error": "a number is out of range",
 }
+
+
+class StatementFailed(StepError):
+    """The sandbox can go on."""
 
 
 def new_name() -> str:
@@ -53,8 +60,8 @@ class Session:
         except Exhausted as error:
             raise StepError(f"{self._who} {error}, and was stopped.") from None
         except Failed as error:
-            cause = "a division by zero" if "Division by zero" in str(error) else _CAUSES.get(error.kind)
+            cause = next((words for sign, words in _CAUSES.items() if sign in str(error)), None)
             because = f": {cause}." if cause else ". The step's details say why."
-            raise StepError(f"{self._who} failed{because}", detail=str(error)) from None
+            raise StatementFailed(f"{self._who} failed{because}", detail=str(error)) from None
         finally:
             self._seconds_left -= time.monotonic() - started

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from jobs.engine.sandbox import guard
 from jobs.engine.sandbox.limits import MOST_REPLY_BYTES, Limits
+from jobs.engine.sandbox.pitfalls import check_plan
 from jobs.engine.sandbox.tracing import origins_in
 from jobs.engine.sandbox.wire import receive, send
 
@@ -32,7 +33,10 @@ _CLOCK = {
     "today": "now()::DATE",
     "current_localtimestamp": "now()::TIMESTAMP",
     "current_localtime": "now()::TIMESTAMP::TIME",
+    "get_current_time": "now()::TIMETZ",
 }
+# DuckDB's own counts as volatile, so no TRY may catch it.
+_ERROR = f"CASE WHEN CAST(concat('{guard.RAISED}', message) AS BOOLEAN) THEN NULL END"
 
 
 class _Given:
@@ -61,6 +65,7 @@ class Worker:
         database.execute("SET GLOBAL TimeZone = $1", [zone])
         database.execute(f"CREATE MACRO now() AS TIMESTAMPTZ '{datetime.fromisoformat(now).isoformat()}'")
         database.execute("; ".join(f"CREATE MACRO {name}() AS {body}" for name, body in _CLOCK.items()))
+        database.execute(f"CREATE MACRO error(message) AS {_ERROR}")
         database.execute(
             "SET GLOBAL ieee_floating_point_ops = false; SET GLOBAL python_enable_replacements = false; "
             "SET enable_external_access = false; SET lock_configuration = true"
@@ -71,11 +76,13 @@ class Worker:
         """Users' SQL must pass this before it stands in any other request."""
         text, columns = request["text"], {name.lower() for name in request["names"]}
         if request["is_expression"]:
-            query = guard.check_expression(self._parse(f"SELECT\n{text}", columns), self._parse("SELECT 1", columns))
+            parsed = f"SELECT\n{text}"
+            query = guard.check_expression(self._parse(parsed, columns), self._parse("SELECT 1", columns))
+            planned = f"{parsed}\nFROM {guard.ROWS}"
             # Aggregates are refused in a WHERE, and volatile functions in a TRY.
             text = f"SELECT (\n{text}\n) FROM {guard.ROWS} etlportal_seen WHERE TRY(\n{text}\n) IS NULL"
         else:
-            query = guard.check_query(self._parse(text, columns))
+            query, planned = guard.check_query(self._parse(text, columns)), text
         wanted = guard.parameters_in(query)
         found: Message = {"names": sorted(guard.names_in(query)), "parameters": sorted(wanted), "columns": None}
         found["origins"] = None if request["is_expression"] else origins_in(query)
@@ -91,6 +98,7 @@ class Worker:
                 if wanted <= request["parameters"].keys() or "Referenced column" in str(error):
                     raise
                 return found, None
+            check_plan(cursor, planned, query, _bound(values))
         return found | {"columns": [column[:2] for column in described]}, None
 
     def _parse(self, text: str, columns: set[str]) -> guard.Tree:
@@ -149,7 +157,7 @@ def _answer(work: Callable[[Message, bytes], Reply], request: Message, rows: byt
         if sink.tell() > MOST_REPLY_BYTES:
             raise MemoryError("The rows are too large.")
         return reply, sink.getvalue()
-    except (guard.Refused, duckdb.Error, pa.ArrowException, OSError, MemoryError, RecursionError) as error:
+    except Exception as error:  # if the process ended, that would be taken for a lack of memory
         return {"error": type(error).__name__, "text": str(error)[:5000]}, b""
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -81,13 +80,14 @@ class _Matching(Reading):
 
     def _checked_mapping(self, builder: Builder, key: Sequence[Column]) -> Sequence[MappedColumn]:
         from jobs.engine.flow.builder import Unknown
+        from jobs.engine.operations.joining import second_feed
 
         check_reading(builder, self, self.mapping)
         if self.mapping:
             return self.mapping
         if builder.context.feed is None:
             raise Unknown("It has no mapping, so its columns are found at each run.")
-        with closing(builder.context.feed(self)) as feed:
+        with second_feed(builder.context, builder.measure, self) as feed:
             mapping, has_rows = feed.suggest()
         # Many databases keep a UUID as text, and where there was no row nothing tells a type.
         own_types = {self.match[own.name]: own.type for own in key if own.type.kind is Kind.UUID or not has_rows}

@@ -46,6 +46,7 @@ class Pivot(Transform):
 
     def build(self, builder: Builder) -> None:
         from jobs.engine.operations.checking import Demand
+        from jobs.engine.operations.formulas import Keep
         from jobs.engine.operations.uniqueness import Unique
         from jobs.engine.sandbox.types import quoted
 
@@ -54,9 +55,11 @@ class Pivot(Transform):
         place = builder.new(names.name, ColumnType(Kind.INTEGER), names)
         pairs = [(each.value or each.column, number) for number, each in enumerate(self.columns)]
         translated(builder, names, place, pairs, None, self.unlisted, "columns")
-        builder.add(
-            Demand(place, Reason(names.name, f"is empty, but {builder.measure} needs it"), True, of_presence=True)
-        )
+        if self.unlisted == "filter":
+            builder.add(Keep(builder.condition(f"{quoted(names.name)} IS NOT NULL", "names_from")))
+        else:
+            empty = Reason(names.name, f"is empty, but {builder.measure} needs it")
+            builder.add(Demand(place, empty, True, of_presence=True))
         if self.function is None:
             # As text, in which a null equals a null, as it does in a group.
             group = builder.compute(f"json_array({', '.join(quoted(each.name) for each in key)})", "", "group_by")

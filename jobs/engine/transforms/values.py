@@ -58,7 +58,7 @@ def read_into(builder: Builder, column: Column, mapping: Sequence[MappedColumn],
     results = []
     for each in mapping:
         result = builder.new(each.column, each.column_type, column).described_by(each)
-        shows = frozenset(path + path_of(each.source) for path in column.shows) if each.source else result.shows
+        shows = frozenset(path + path_of(each.source) for path in column.shows) if each.source else column.shows
         results.append(replace(result, shows=shows))
     builder.add(Read(column, bound, results))
     return results

@@ -60,6 +60,9 @@ def test_every_type_comes_back_from_the_sandbox_as_it_went_in(transform):
         ("now()", "TIMESTAMP", datetime(2024, 2, 29, 23, 30, tzinfo=UTC)),
         ("localtime", "TIME", time(0, 30)),
         ("TIMESTAMPTZ '2024-06-30 22:30:00Z'::DATE", "DATE", date(2024, 7, 1)),
+        ("current_time::TIME", "TIME", time(0, 30)),
+        ("n::TEXT::INT = 7 AND n = '7' AND current_date >= '2024-03-01'", "BOOLEAN", True),
+        ("isnan('NaN'::FLOAT)", "BOOLEAN", True),
         ("n -- a remark", "INTEGER", 7),
         ("N + 1;", "INTEGER", 8),
     ],
@@ -71,11 +74,33 @@ def test_an_expression_has_a_type_of_ours_and_the_runs_clock_and_zone(transform,
 
 @pytest.mark.parametrize(
     "expression",
-    ["10 / n", "ln(n)", "9223372036854775807 + (1 - n)", "1e308 * (11 - 10 * n)", "DATE '9999-12-31' + (1 - n)::INT"],
+    [
+        "10 / n",
+        "ln(n)",
+        "9223372036854775807 + (1 - n)",
+        "1e308 * (11 - 10 * n)",
+        "DATE '9999-12-31' + (1 - n)::INT",
+        "if(n = 0, error('none'), current_date)",
+    ],
 )
 def test_a_row_on_which_an_expression_fails_is_rejected_alone(transform, expression):
     outcome = transform({"n": "INTEGER"}, [(1,), (0,), (None,)], derive("x", expression))
     assert ([row[0] for row in outcome.rows], list(outcome.rejects)) == ([1, None], [2])
+
+
+@pytest.mark.parametrize("fuses", [True, False])
+def test_a_failure_that_duckdb_cannot_catch_is_a_reject_too(transform, fuses):
+    zones = ["UTC", "Mars", None, "Mars", "Moon", "Asia/Tokyo", "local", "UTC"]
+    hour = {"kind": "branch", "where": "zone <> 'local'", "then": [derive("h", "hour(now() AT TIME ZONE zone)")]}
+    outcome = transform({"zone": "STRING"}, [(zone,) for zone in zones], hour, derive("h", "h + 1"), fuses=fuses)
+    assert ([h for _, h in outcome.rows], list(outcome.rejects)) == ([24, None, 9, None, 24], [2, 4, 5])
+    assert "Unknown TimeZone 'Mars'" in outcome.report.rejects[0].detail
+
+
+def test_a_row_that_takes_neither_side_of_a_branch_is_still_checked(transform):
+    branch = {"kind": "branch", "where": "n > 0", "then": [derive("x", "1")]}
+    outcome = transform({"n": "INTEGER", "s": "STRING"}, [("?", "")], branch, {"kind": "check", "required": ["s", "x"]})
+    assert outcome.rejects == {1: ['"n" is not a number', '"s" is empty, but it is required']}
 
 
 def test_the_cause_of_a_failure_is_kept_apart_from_the_reason_as_it_quotes_values(transform):
@@ -141,7 +166,19 @@ def test_parameters_stay_values(transform):
         (derive("x", "lowr(name)"), 'expression: There is no function "lowr". Did you mean "lower"?'),
         (derive("x", "name > 1"), "expression: STRING cannot be compared with INTEGER."),
         (derive("x", "end - end"), "expression: This cannot be read: syntax error at or near"),
-        (derive("x", 'now() - "end"'), "expression: A value of the type INTERVAL fits no column. Count its units"),
+        (
+            derive("x", "to_days(systolic::INT)"),
+            "expression: A value of the type INTERVAL fits no column. Count its units",
+        ),
+        (derive("x", 'epoch(now() - "end")'), "expression: The difference of two instants is an hour off"),
+        (derive("x", 'year(age("end"))'), "expression: age() of one date does not go by the run's clock."),
+        (derive("x", "name = 1"), "expression: Text or JSON stands here for a number"),
+        (derive("x", "trim(name) IN (1, 2)"), "expression: Text or JSON stands here for a number"),
+        (derive("x", "(name::JSON).n > 1"), "expression: Text or JSON stands here for a number"),
+        (derive("x", "systolic >= '139.5'"), "expression: A value in quotes is text, and does not fit"),
+        (derive("x", "current_date >= '2024-01-01 10:00'"), "expression: A value in quotes is text"),
+        (derive("x", "localtimestamp >= '2024-01-01T10:00:00+05:00'"), "expression: A value in quotes is text"),
+        ({"kind": "sql", "query": "SELECT 1 AS n FROM rows WHERE name = systolic"}, "query: Text or JSON stands"),
         (derive("x", "sum(systolic)"), "expression: An expression sees one row. Totals need the kind aggregate."),
         (derive("x", "random()"), "expression: An expression must give the same value each time."),
         (derive("Name", "1"), 'column: There is already a column "name".'),
@@ -169,3 +206,10 @@ def test_a_mistake_is_found_before_any_run_and_placed(written, problem):
 def test_a_message_holds_no_value_of_a_parameter():
     [found] = problems({"d": "DATE"}, [derive("x", "strftime(d, $format)")], parameters={"format": "Novak %Q"})
     assert found == "transforms[0].expression: This does not work with the value of $format."
+
+
+def test_a_parameter_that_comes_as_text_is_not_rounded():
+    rule = [derive("x", "'é' <> $name AND n >= $limit")]
+    assert problems({"n": "INTEGER"}, rule, parameters={"name": "Ž'", "limit": "139"}) == []
+    [found] = problems({"n": "INTEGER"}, rule, parameters={"name": "Ž'", "limit": "139.4"})
+    assert ("The value of $limit is text" in found, "139" in found) == (True, False)

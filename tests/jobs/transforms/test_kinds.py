@@ -9,7 +9,7 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from jobs.engine.operations import ordering
+from jobs.engine.operations import joining, ordering
 from jobs.engine.transforms.registry import transform_kinds
 from tests.jobs.transforms.driving import recipe_of
 
@@ -126,6 +126,10 @@ CASES = {
         {"column": "a", "values": {"1": "one"}, "unlisted": "keep"},
         each_row(lambda g, a, *rest: [(g, None if a is None else "one" if a == 1 else str(a), *rest)]),
     ),
+    "value_map filter": (
+        {"column": "g", "values": {"x": "X"}, "unlisted": "filter"},
+        each_row(lambda g, *rest: [(g and "X", *rest)] * (g in (None, "x"))),
+    ),
     "value_map default": (
         {"column": "g", "values": {"x": True}, "default": False, "into": "is_x"},
         each_row(lambda *r: [(*r, r[0] and r[0] == "x")]),
@@ -195,6 +199,7 @@ ROW_BY_ROW = ["filter", "derive", "check", "check unique", "rename", "branch", "
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
     monkeypatch.setattr(ordering, "PART_BYTES", 200)
+    monkeypatch.setattr(joining, "ADDED_BYTES", 8)
 
 
 def written(name):
@@ -230,6 +235,36 @@ def test_fusing_and_batches_change_nothing(transform, rows, names, batch):
         for options in ({"batch": batch}, {"fuses": False})
     )
     assert (fused.rows, fused.rejects, fused.report.counts) == (apart.rows, apart.rejects, apart.report.counts)
+
+
+@pytest.mark.parametrize("kind", ["lookup", "join"])
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [
+        (("STRING", "a"), ("STRING", "a  ")),
+        (("STRING", "a "), ("STRING", "a")),
+        (("INTEGER", 2), ("DECIMAL(5,2)", "2.00")),
+    ],
+)
+def test_keys_match_whatever_their_padding_and_scale(transform, kind, own, other):
+    second = SECOND | {"kind": kind, "match": "k", "mapping": [{"column": "k", "type": other[0]}, "w"]}
+    assert transform({"k": own[0]}, [own[1:]], second, lookup=[{"k": other[1], "w": "found"}]).rows == [
+        (own[1], "found")
+    ]
+
+
+def test_rejects_keep_their_rows_where_a_wide_lookup_cuts_the_batch(transform):
+    outcome = transform({"a": "INTEGER"}, [(1,), (1,), (1,), ("?",), (2,), (1,)], written("lookup"), lookup=OTHER)
+    assert (outcome.rows, [(each.row, each.values["a"]) for each in outcome.report.rejects]) == (
+        [(1, "one")] * 4,
+        [(4, "?"), (5, "2")],
+    )
+
+
+def test_a_pivot_can_filter_the_rows_with_another_name_or_none(transform):
+    rows = [("x", 1, 1, None), ("z", 2, 2, None), (None, 3, 3, None)]
+    outcome = transform(TYPES, rows, written("pivot") | {"unlisted": "filter"})
+    assert (outcome.rows, outcome.report.rows_filtered) == ([(1, 1, None)], 2)
 
 
 def test_every_kind_has_a_model_and_an_example_that_can_be_read():

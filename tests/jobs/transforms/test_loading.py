@@ -74,6 +74,35 @@ def test_a_filter_that_leaves_nothing_does_not_empty_the_table(portal, sqlite):
     assert "allow_empty" in portal.step("--param", "limit=0")["error"]
 
 
+def test_a_total_of_an_empty_source_does_not_replace_the_table(portal, sqlite):
+    count = {"kind": "aggregate", "columns": [{"column": "n", "function": "count"}]}
+    job = {"transforms": [{"kind": "filter", "where": "systolic > 140"}, count]}
+    portal.load(sqlite, TYPES, ROWS[:1], job)
+    portal.serve(TYPES, [])
+    assert ("allow_empty" in portal.step()["error"], sqlite.sql("SELECT n FROM readings")) == (True, [(1,)])
+    portal.serve(TYPES, ROWS[4:])
+    assert (portal.step()["status"], sqlite.sql("SELECT n FROM readings")) == ("succeeded", [(0,)])
+
+
+def test_what_a_filter_keeps_from_the_target_is_not_among_its_rejects(portal, sqlite):
+    job = {"transforms": [{"kind": "filter", "where": "ward = 'a'"}, CONTRACT[-1]], "rejects_table": "turned_away"}
+    portal.load(sqlite, TYPES, [ROWS[0], ROWS[3]], job, error_limit=None)
+    [(values,)] = sqlite.sql("SELECT row_values FROM turned_away")
+    assert json.loads(values) == dict.fromkeys(TYPES)
+
+
+def test_a_later_step_cannot_empty_the_table_of_rejects(portal, sqlite):
+    first = portal.job(TYPES, [], {"error_limit": 1}, rejects_table="turned_away")
+    second = portal.job(TYPES, [], {"action": "DROP"}, name="second", table="turned_away")
+    assert "would empty what the earlier step" in portal.apply(portal.project_file(sqlite, first, second)).err
+
+
+def test_a_lookup_that_cannot_read_is_named(portal, sqlite):
+    lookup = {"kind": "lookup", "connection": "warehouse", "query": "SELECT * FROM gone", "match": "ward"}
+    step = portal.load(sqlite, TYPES, ROWS[:1], {"transforms": [lookup]})
+    assert step["error"].startswith("Transform 1 (lookup) could not read its rows.")
+
+
 def test_a_parameter_of_the_transforms_needs_one_value(portal, sqlite):
     job = {"transforms": CONTRACT}
     assert "needs the same value" in portal.load(sqlite, TYPES, ROWS, job, values=[{"limit": 1}, {"limit": 2}])["error"]

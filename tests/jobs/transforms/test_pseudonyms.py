@@ -114,5 +114,15 @@ def test_what_gives_nothing_away_is_allowed(transforms):
     assert problems(MAPPING, transforms) == []
 
 
+@pytest.mark.parametrize("item", [{"kind": "unnest", "column": "all", "into": "item"}, derive("item", '"all"->0')])
+def test_a_hidden_value_is_traced_into_the_items_of_its_list(item):
+    mapping = [{"column": "id", "from": "identifier[0].value"}, {"column": "all", "from": "identifier", "type": "JSON"}]
+    picked = [item, {"kind": "fields", "column": "item", "fields": ["system", "value"]}]
+    [problem] = problems(mapping, [*picked, {"kind": "select", "columns": ["id", "value"]}, HIDE])
+    assert 'The column "value" would give away' in problem
+    kept = {"kind": "select", "columns": ["system", "value"]}
+    assert problems(mapping, [*picked, kept, HIDE | {"columns": "value"}]) == []
+
+
 def test_a_pseudonym_is_not_made_twice():
     assert "is a pseudonym already" in problems(MAPPING, [HIDE, {"kind": "sort", "by": "id"}, HIDE])[0]
