@@ -83,6 +83,26 @@ def test_an_expression_cannot_leave_its_place(expression):
     assert problems(N, [{"kind": "derive", "column": "x", "expression": expression}])
 
 
+@pytest.mark.parametrize(
+    ("kind", "text", "refusal"),
+    [
+        ("sql", "SELECT 1 AS n; SELECT 2 AS n", "exactly one statement"),
+        ("sql", "CREATE TABLE t AS SELECT 1", "Only one SELECT"),
+        ("sql", "WITH gone AS (DELETE FROM rows RETURNING n) FROM gone", "Only a SELECT"),
+        ("sql", 'WITH "own.csv" AS (SELECT 1 AS n) FROM "own.csv"', "cannot be the name of a WITH query"),
+        ("sql", "FROM etlportal_table_0", "The rows are in the table rows"),
+        ("derive", "etlportal_seen", "There is no column"),
+        ("derive", "(SELECT 1)", "cannot have a subquery"),
+        ("derive", "sum(n) OVER ()", "cannot have a window function"),
+        ("derive", "COLUMNS('n')", "cannot have * or COLUMNS()"),
+        ("derive", "#1", "cannot have a column's position"),
+    ],
+)
+def test_the_guard_refuses_before_duckdb_has_to(kind, text, refusal):
+    written = {"query": text} if kind == "sql" else {"column": "x", "expression": text}
+    assert refusal in problems(N, [{"kind": kind, **written}])[0]
+
+
 @pytest.mark.parametrize("statement", OUTSIDE)
 def test_duckdb_itself_refuses_what_leads_outside(transform, places, statement):
     with pytest.raises(StepError) as raised:
