@@ -22,6 +22,7 @@ MASK = "***"
 
 _UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
 _REMEMBERED = 100_000
+_REMEMBERED_BYTES = 16 * 2**20
 
 
 def _signer(key: bytes, purpose: bytes) -> Callable[[bytes], bytes]:
@@ -59,7 +60,9 @@ class _Remembering:
         self._known: pa.RecordBatch | None = None
 
     def __call__(self, values: pa.Array) -> pa.Array:
-        known = self._known if self._known is not None and len(self._known) < _REMEMBERED else None
+        known = self._known
+        if known is not None and (len(known) >= _REMEMBERED or known.nbytes >= _REMEMBERED_BYTES):
+            known = None
         places = pa.nulls(len(values), pa.int32()) if known is None else pc.index_in(values, known["value"])
         if known is None or places.null_count > values.null_count:
             new = pc.unique(values.filter(places.is_null()).drop_null())
