@@ -75,6 +75,7 @@ def test_every_kind_has_a_form_and_is_refused_while_it_is_empty(edit):
     for kind in transform_kinds():
         assert "opened.text.name" in editor.click(f"add_transform:{kind}:transforms", transforms=None).fields
         assert 'class="problem"' not in editor.text
+        assert "add_column:" not in editor.text
     editor.click("add_transform:filter:transforms", transforms=None).click("go:general").click("save")
     assert shown_problems(editor) == [("text.where", "This field is required.")]
 

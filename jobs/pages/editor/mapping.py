@@ -24,8 +24,8 @@ class MappingStep(EditorStep):
         with suppress(InvalidDefinition):
             shape = self.shape()
             if self.draft.step == "mapping":
-                left_out, fields = fitting.offers(self.draft.mapping, shape, self._samples)
-                context = {"left_out": left_out, "fields": fields, "is_open": shape.is_open, **self._checked(shape)}
+                left_out, inside = fitting.offers(self.draft.mapping, shape, self._samples)
+                context = {"left_out": left_out, "inside": inside, "is_open": shape.is_open, **self._checked(shape)}
                 if self.language.is_form and not shape.is_open:
                     origins = (column.origin for column in self.draft.mapping)
                     context["unseen"] = [origin for origin in origins if not fitting.place_of(origin, shape)]
