@@ -88,11 +88,12 @@ class FileReader:
 
     def sample(self, most: int) -> Sample:
         rows: list[list[Any]] = []
+        names = self._columns[0]
         for number, file in enumerate(self._files):
             if len(rows) < most:
                 added = [file.name] if self._layout.file_name_column else []
                 with self._table(number) as table:
-                    rows += [row + added for row in table.first_rows(self._columns[0], most - len(rows))]
+                    rows += [row + added for row in table.first_rows(names, most - len(rows))]
         return Sample(self.describe().columns, rows, self._suggest(_PREVIEWED_CELLS).columns)
 
     def close(self) -> None:
@@ -136,9 +137,9 @@ class FileReader:
 
     def _fill(self, profiles: Sequence[Profile], picks: NamedPicks, most_cells: int | None) -> bool:
         """Whether there was any row."""
-        seen = 0
+        seen, names = 0, self._columns[0]
         for number in range(len(self._files)):
-            with self._table(number) as table, closing(table.parts(picks, self._columns[0])) as parts:
+            with self._table(number) as table, closing(table.parts(picks, names)) as parts:
                 for part in parts:
                     for column, profile in enumerate(profiles):
                         profile.see(part.usable(column), part.stored.get(column))
@@ -149,7 +150,7 @@ class FileReader:
 
     @contextmanager
     def _table(self, number: int) -> Iterator[Table]:
-        """A file's name may be a patient's, so an error has it only in its detail."""
+        """A file's name may be a patient's, so an error has it only in its detail. Nested, it would have it twice."""
         file = self._files[number]
         self._control.check()
         try:

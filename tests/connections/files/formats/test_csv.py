@@ -75,6 +75,13 @@ def bound_picks(reader):
     return [Pick(position) for position, _ in enumerate(reader.describe().columns)]
 
 
+@pytest.mark.parametrize("ask", [lambda reader: reader.sample(5), lambda reader: reader.suggest_mapping()])
+def test_an_error_tells_its_file_once(ask):
+    with pytest.raises(StepError, match=r"^File 1 of 2: The file already") as error:
+        ask(reader_of({"Novak.csv": "a,b\nx,y\n", "b.csv": "a,b\nz,w\n"}, file_name_column="a"))
+    assert error.value.detail == "Novak.csv"
+
+
 def test_a_column_that_one_file_lacks_stops_the_step_unless_it_is_optional():
     files = {"a.csv": "a,b\nx,y\n", "Novak.csv": "a,c\nz,w\n"}
     with pytest.raises(StepError, match=r'^File 2 of 2: The file has no column "b".*optional_columns') as error:
