@@ -30,6 +30,7 @@ _OF_ONE_TRY = (
     "transforms",
     "causes",
     "warnings",
+    "has_flagged_rows",
     "started_at",
     "exposure",
     "no_work_output",

@@ -129,7 +129,7 @@ class JobAttempt(Attempt):
         causes = [{**reason._asdict(), "rows": n} for reason, n in self._report.causes.most_common(_LISTED_CAUSES)]
         transforms = [each.written(timed=self._run.execution.dry_run) for each in self._report.measures]
         told = {"warnings": self._report.all_warnings, "columns": self._report.columns}
-        self.save_progress(causes=causes, transforms=transforms, **told)
+        self.save_progress(causes=causes, transforms=transforms, has_flagged_rows=bool(self._report.flagged), **told)
 
     def _after_failure(self) -> str:
         parameter_set = self._frozen.parameter_set(self._frozen.job_step(self._run.position))

@@ -372,6 +372,7 @@ class Migration(migrations.Migration):
                 ("columns", models.JSONField(default=list)),
                 ("causes", models.JSONField(default=list)),
                 ("warnings", models.JSONField(default=list)),
+                ("has_flagged_rows", models.BooleanField(default=False)),
                 ("unsettled", models.BooleanField(db_index=True, default=False)),
                 (
                     "exposure",

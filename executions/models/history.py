@@ -144,6 +144,7 @@ class StepRun(Run):
     columns = models.JSONField(default=list)
     causes = models.JSONField(default=list)
     warnings = models.JSONField(default=list)
+    has_flagged_rows = models.BooleanField(default=False)
     details = models.ForeignKey(StoredFile, models.SET_NULL, null=True, related_name="+")
     # The target has not yet said whether the load was committed.
     unsettled = models.BooleanField(default=False, db_index=True)

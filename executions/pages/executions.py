@@ -1,4 +1,3 @@
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,10 +65,6 @@ class StepView:
     parts: list[tuple[str, float, float]]
     causes: dict[str, int]
     mails: dict[str, str]
-
-    @property
-    def has_flags(self) -> bool:
-        return any(re.match(r"[\d,]+ flagged: ", warning) for warning in self.run.warnings)
 
 
 class Report(ProjectPage):

@@ -323,7 +323,7 @@ def schedule_and_run(browser, postgres):
 
     browser.click("More actions for nightly")
     browser.check("plans")
-    browser.click("Dry run nightly")
+    browser.click("Dry run (debug run) nightly")
     expect(page.locator("h1")).to_contain_text("Failed")
     assert postgres.tables() == []
     browser.check("dry-run")
