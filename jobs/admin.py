@@ -17,6 +17,7 @@ from jobs.models import Chain, Job, MappingColumn, ParameterSet, Template
 from projects.admin.base import PROJECT_FILTER, GatedInline, OwnValuesFilter, actor_of
 from projects.admin.defined import DefinedAdmin
 from projects.admin.documents import DocumentsForm
+from projects.editing import Busy
 from projects.problems import Problem
 from projects.reading import read_json
 
@@ -107,7 +108,10 @@ class TransformingAdmin(DefinedAdmin):
 
     @admin.action(description="Run the saved tests")
     def run_tests(self, request: HttpRequest, rows: QuerySet) -> HttpResponse:
-        lines = [line for row in rows for line in checkup(defined=row, actor=actor_of(request)).lines]
+        try:
+            lines = [line for row in rows for line in checkup(defined=row, actor=actor_of(request)).lines]
+        except Busy as busy:
+            lines = [str(busy)]
         return self.page(request, "admin/text.html", title="Saved tests", lines=lines)
 
 

@@ -21,6 +21,7 @@ from jobs.libraries import ready_to_run
 from jobs.models import Job
 from jobs.models.transforming import library_for
 from projects.audit import audit_record
+from projects.editing import Busy
 from projects.problems import InvalidDefinition, Problem, one_of
 
 Format = Literal["json", "csv"]
@@ -32,10 +33,6 @@ _WATCH_SECONDS = 0.2
 
 _places = threading.BoundedSemaphore(MOST_AT_ONCE)
 logger = logging.getLogger(__name__)
-
-
-class Busy(Exception):
-    pass
 
 
 class BrokenOff(Exception):

@@ -1,5 +1,9 @@
-"""Tries a job's or a chain's transforms, saved or not, on a few rows. Nothing is loaded."""
+"""Tries a job's or a chain's transforms, saved or not, on a few rows. Nothing is loaded.
 
+Whatever runs rows raises `Busy` while too many others do, so that no test counts as failed for that.
+"""
+
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -27,6 +31,7 @@ from jobs.models import Chain, Job
 from jobs.models.transforming import library_for
 from jobs.previews import MAX_ROWS, PREVIEW_SECONDS, preview_surroundings
 from projects.audit import audit_record
+from projects.editing import Busy
 from projects.models import Project
 
 if TYPE_CHECKING:
@@ -34,6 +39,12 @@ if TYPE_CHECKING:
     from jobs.engine.trials import Trial
 
 T = TypeVar("T")
+
+# For one web process. Each trial starts a process of its own, and most end within the wait.
+MOST_AT_ONCE = 2
+WAIT_SECONDS = 5.0
+
+_places = threading.BoundedSemaphore(MOST_AT_ONCE)
 
 
 @dataclass(frozen=True)
@@ -184,10 +195,14 @@ def _in_time(work: Callable[["Occasion"], T], tried: Tried, library: Library, va
     def run(control: Control) -> T:
         return work(Occasion(library, surroundings, tried.now, values, control, lambda _: None))
 
+    if not _places.acquire(timeout=WAIT_SECONDS):
+        raise Busy(f"This web process is running {MOST_AT_ONCE} previews or tests already. Try again shortly.")
     try:
         return within(PREVIEW_SECONDS, run, "The source or a transform")
     except Skipped as skipped:
         raise StepError(str(skipped)) from None
+    finally:
+        _places.release()
 
 
 def _audit(tried: Tried, actor: str, action: str, connections: list[str]) -> None:

@@ -1,6 +1,8 @@
 """Changes to connections, jobs and plans: each is checked, gets a version, and is audited."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import reduce
 from itertools import count
 from operator import getitem
@@ -20,11 +22,13 @@ from projects.writing import difference
 
 D = TypeVar("D", bound=Defined)
 
-LOOKED_AT_VALUES = "looked at the parameter values of"
-
 
 class Conflict(Exception):
     """The request is sound, but the stored state is against it."""
+
+
+class Busy(Conflict):
+    """The same request can succeed once others have ended."""
 
 
 def definition_store(model: type[D], project: Project, definition: Any) -> D:
@@ -153,21 +157,32 @@ def version_restore(*, defined: D, version: Version, actor: str) -> D:
 
 
 def version_show(*, defined: Defined, version: Version, against: Version | None, actor: str) -> list[str]:
-    """The difference from `against`, parameter values included, so the look is audited."""
+    """The difference from `against`, parameter values and saved tests included, so the look is audited."""
     shown = [each.definition for each in (version, against) if each]
     data_seen(defined, shown, actor)
     return difference(against.definition if against else None, version.definition)
 
 
 def data_seen(defined: Defined, shown: list[dict[str, Any]], actor: str) -> None:
-    if any(map(defined.data_in, shown)):
-        audit_record(project=defined.project, actor=actor, action=LOOKED_AT_VALUES, subject=defined.subject)
+    data_of_many_seen(defined.project, [(defined, written) for written in shown], actor)
+
+
+def data_of_many_seen(project: Project, shown: Iterable[tuple[Defined, dict[str, Any]]], actor: str) -> None:
+    """Makes one entry for each sort of data."""
+    subjects: dict[str, dict[str, None]] = defaultdict(dict)
+    for defined, written in shown:
+        for sort, data in defined.data_in(written).items():
+            if data:
+                subjects[sort][defined.subject] = None
+    for sort, names in subjects.items():
+        audit_record(project=project, actor=actor, action=f"looked at the {sort} of", subject=", ".join(names))
 
 
 def difference_without_data(model: type[Defined], before: dict | None, after: dict | None) -> list[str]:
     lines = difference(*(written and model.without_data(written) for written in (before, after)))
-    if before and after and _canonical(model.data_in(before)) != _canonical(model.data_in(after)):
-        lines.append("~ parameter values (not shown)")
+    if before and after:
+        old, new = model.data_in(before), model.data_in(after)
+        lines += [f"~ {sort} (not shown)" for sort in new if _canonical(old[sort]) != _canonical(new[sort])]
     return lines
 
 

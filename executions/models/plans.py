@@ -68,9 +68,10 @@ class Plan(Defined):
         return {**written, "steps": [hidden(step) for step in written["steps"]]}
 
     @staticmethod
-    def data_in(written: dict[str, Any]) -> list[Any]:
+    def data_in(written: dict[str, Any]) -> dict[str, list[Any]]:
         parameters = (each for step in written["steps"] for each in step.get("parameters", []))
-        return [data for each in parameters if (data := {name: each[name] for name in _DATA if name in each})]
+        values = [data for each in parameters if (data := {name: each[name] for name in _DATA if name in each})]
+        return {"parameter values": values}
 
     def definition(self) -> PlanDefinition:
         steps = list(self.steps.all())

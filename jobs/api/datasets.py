@@ -16,13 +16,12 @@ from pydantic import Field
 from rest_framework.decorators import action
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.request import Request
-from rest_framework.response import Response
 from typing_extensions import TypedDict
 
 from connections.connectors.base.errors import StepError, TransientError
 from jobs.api.queries import PREVIEW_ERROR, refusal
 from jobs.api.trials import ColumnBody
-from jobs.datasets import BrokenOff, Busy, Dataset, Format
+from jobs.datasets import BrokenOff, Dataset, Format
 from projects.api.base import InProject
 from projects.api.schema import ERROR, shape
 from projects.definition import Definition, Name
@@ -96,8 +95,6 @@ class Datasets(InProject):
         try:
             dataset = Dataset(job, body.parameter_set, overrides, body.format)
             dataset.open(actor=self.actor, is_abandoned=lambda: bool(client and _has_hung_up(client)))
-        except Busy as busy:
-            return Response({"detail": str(busy)}, 429, headers={"Retry-After": "5"})
         except StepError as error:
             return refusal(error, 502 if error.stage or isinstance(error, TransientError) else 422)
         if client:

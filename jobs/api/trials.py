@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiResponse, extend_schema
 from pydantic import Field
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -21,7 +21,7 @@ from jobs.models import Job
 from jobs.previews import MAX_ROWS
 from jobs.trials import Tried, saved_test_show, transforms_outline, transforms_preview
 from projects.api.base import Definitions
-from projects.api.schema import ProblemBody, shape, stands_for_its_kinds
+from projects.api.schema import ERROR, ProblemBody, shape, stands_for_its_kinds
 from projects.definition import Definition, Name
 from projects.models import Defined, Role
 from projects.problems import InvalidDefinition, Problem, one_of
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 stands_for_its_kinds(Transform, transform_kinds)
 
 Row = dict[str, str | None]
+_BUSY = OpenApiResponse(ERROR, "Other previews or tests are running. `Retry-After` says when to ask again.")
 
 
 class OutlineRequest(Definition):
@@ -132,7 +133,7 @@ class Transforming(Definitions):
 
     @extend_schema(
         request=shape("TrialRequest", TrialRequest, request=True),
-        responses={200: shape("Trial", TrialBody), 400: PREVIEW_ERROR},
+        responses={200: shape("Trial", TrialBody), 400: PREVIEW_ERROR, 429: _BUSY},
     )
     @action(["post"], detail=True)
     def preview(self, request: Request, slug: str, pk: str) -> Response:
@@ -143,7 +144,7 @@ class Transforming(Definitions):
             return refusal(error)
         return refusal(trial.error) if trial.error else Response(_trial_body(trial))
 
-    @extend_schema(request=None, responses=shape("Checkup", CheckupBody))
+    @extend_schema(request=None, responses={200: shape("Checkup", CheckupBody), 429: _BUSY})
     @action(["post"], detail=True)
     def test(self, request: Request, slug: str, pk: str) -> Response:
         """Checks it, and runs its saved tests."""

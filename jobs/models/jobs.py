@@ -51,9 +51,9 @@ class Job(Transforming):
         return {**Transforming.without_data(written), "parameter_sets": sets}
 
     @staticmethod
-    def data_in(written: dict[str, Any]) -> list[Any]:
+    def data_in(written: dict[str, Any]) -> dict[str, list[Any]]:
         values = [each["values"] for each in written["parameter_sets"] if each.get("values")]
-        return values + Transforming.data_in(written)
+        return {"parameter values": values, **Transforming.data_in(written)}
 
     def definition(self) -> JobDefinition:
         return JobDefinition.parse(

@@ -35,8 +35,8 @@ class Transforming(Defined):
         return {**written, "tests": tests} if tests else written
 
     @staticmethod
-    def data_in(written: dict[str, Any]) -> list[Any]:
-        return [each for each in written.get("tests", []) if "input" in each]
+    def data_in(written: dict[str, Any]) -> dict[str, list[Any]]:
+        return {"saved tests": [each for each in written.get("tests", []) if "input" in each]}
 
     @property
     def kind(self) -> str:

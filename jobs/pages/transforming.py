@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 
 from jobs.checkups import checkup, configuration_errors
 from jobs.engine.transforms.base import Transform
 from jobs.models import Chain
 from jobs.models.transforming import library_for, whole_library
-from projects.editing import data_seen
+from projects.editing import Busy, data_seen
 from projects.models import Role
 from projects.pages.base import ProjectPage
 from projects.pages.lists import ListPage
@@ -67,7 +68,11 @@ class RunTests(ProjectPage):
     def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
         self.title = f"Tests of {self.object}"
         back = self.url(self.object._meta.model_name, self.object.pk)
-        return self.render(checkup=checkup(defined=self.object, actor=self.actor), back=back)
+        try:
+            return self.render(checkup=checkup(defined=self.object, actor=self.actor), back=back)
+        except Busy as busy:
+            messages.error(request, str(busy))
+            return self.redirect(back)
 
 
 def spelled_out(options: dict[str, Any]) -> list[tuple[str, str]]:

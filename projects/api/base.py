@@ -16,7 +16,6 @@ from typing_extensions import TypedDict
 from projects import editing
 from projects.access import Access
 from projects.api.schema import shape
-from projects.audit import audit_record
 from projects.definition import Definition
 from projects.models import Defined, Project, Role, Version, fields_of
 
@@ -117,9 +116,7 @@ class Definitions(Listed):
 
     def represent_all(self, rows: list[Any]) -> list[dict[str, Any]]:
         answers = super().represent_all(rows)
-        shown = (row for row, answer in zip(rows, answers, strict=True) if row.data_in(answer))
-        if subject := ", ".join(row.subject for row in shown):
-            audit_record(project=self.project, actor=self.actor, action=editing.LOOKED_AT_VALUES, subject=subject)
+        editing.data_of_many_seen(self.project, zip(rows, answers, strict=True), self.actor)
         return answers
 
     def create(self, request: Request, slug: str) -> Response:

@@ -8,7 +8,7 @@ from django.http import Http404
 from rest_framework import exceptions, pagination, parsers, renderers
 from rest_framework.response import Response
 
-from projects.editing import Conflict
+from projects.editing import Busy, Conflict
 from projects.encryption import WrongKey
 from projects.problems import InvalidDefinition, Problem
 from projects.reading import read_json
@@ -65,6 +65,8 @@ def answer_error(error: Exception, context: dict[str, Any]) -> Response | None:
     if isinstance(error, InvalidDefinition):
         problems = error.problems[:_SHOWN_PROBLEMS]
         return Response({"detail": "\n".join(map(str, problems)), "problems": list(map(_problem, problems))}, 400)
+    if isinstance(error, Busy):
+        return Response({"detail": str(error)}, 429, headers={"Retry-After": "5"})
     if isinstance(error, Conflict | WrongKey):
         return Response({"detail": str(error)}, 409)
     if isinstance(error, Http404):

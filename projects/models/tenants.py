@@ -96,9 +96,9 @@ class Defined(models.Model):
         return written
 
     @staticmethod
-    def data_in(written: dict[str, Any]) -> list[Any]:
-        """What `without_data` leaves out."""
-        return []
+    def data_in(written: dict[str, Any]) -> dict[str, list[Any]]:
+        """What `without_data` leaves out, by the words that the audit trail has for it."""
+        return {}
 
     def secrets(self) -> dict[str, str]:
         return {}

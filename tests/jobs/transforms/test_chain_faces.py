@@ -1,6 +1,7 @@
 """Chains and transforms in project files, the API, the admin, the portal and on the command line."""
 
 import html
+import threading
 from types import SimpleNamespace
 
 import jsonschema_rs
@@ -106,7 +107,19 @@ def test_saved_tests_are_kept_from_viewers_and_from_the_audit_trail(ward):
     assert not any(word in str(seen) for word in ("7001", "7002", "14002", "'tests'", "Saved tests"))
     assert not any(word in str(list(AuditEntry.objects.values_list("difference"))) for word in ("7001", "7002"))
     assert not AuditEntry.objects.filter(actor__startswith="viewer").exists()
-    assert AuditEntry.objects.filter(action__startswith="looked", subject='the chain "outer"').count() == 1
+    entries = AuditEntry.objects.filter(subject='the chain "outer"')
+    assert [each.action for each in entries.filter(action__startswith="looked")] == ["looked at the saved tests of"]
+    assert entries.get(action="changed").difference == "~ saved tests (not shown)"
+
+
+def test_trials_beyond_the_limit_are_refused_and_do_not_count_as_failed(ward, monkeypatch):
+    monkeypatch.setattr("jobs.trials._places", threading.BoundedSemaphore(0))
+    monkeypatch.setattr("jobs.trials.WAIT_SECONDS", 0)
+    ward.api("POST", f"jobs/{ward.job}/preview/", {}, status=429)
+    ward.api("POST", f"chains/{ward.outer}/test/", {}, status=429)
+    action = {"action": "run_tests", "_selected_action": ward.outer}
+    for page, posted in ((f"/projects/ward/chains/{ward.outer}/test/", {}), ("/admin/jobs/chain/", action)):
+        assert "Try again shortly." in ward.browser.post(page, posted, follow=True).text
 
 
 def test_every_face_runs_the_saved_tests(ward, portal):
