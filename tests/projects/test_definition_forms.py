@@ -25,6 +25,7 @@ from projects.problems import InvalidDefinition
 from tests.pages import Form
 
 VALUES = {"a": "5", "b": 5, "c": 1.0, "d": True, "e": None, "f": "", "g": '"', "h": " 007", "i": "null", "j": "x\ny"}
+VALUES |= {"k": "250.00", "l": 1e22, "m": 1e-7}
 MAPPED = {"kind": "value_map", "column": "c"}
 STORED = [
     *((kind, Document(kind.example.encode()).data) for kind in transform_kinds().values()),
@@ -66,6 +67,12 @@ def test_a_stored_definition_comes_back_unchanged(model, data, look):
     entered = posted(form_of(model, Entered.of(stored), "form", looks=lambda *_: look))
     again = Entered.model_validate_json(entered.model_dump_json()).parsed(model)
     assert again.model_dump_json() == stored.model_dump_json()
+
+
+def test_a_code_that_looks_like_a_number_keeps_its_spelling():
+    typed = {"250.00": "250.00", "1E5": "1E5", "-0": "-0", "1e999": "1e999", "1.5": 1.5, "2": 2, "true": True}
+    rows = [Entered(text={"key": text, "value": text}) for text in typed]
+    assert Entered(text=MAPPED, rows={"values": rows}).parsed(ValueMap).values == typed
 
 
 def test_wrong_text_stays_with_its_problem():

@@ -41,7 +41,9 @@ _WORDING = {
     ("rename", "columns", "key"): Look("Column"),
     ("rename", "columns", "value"): Look("New name"),
     ("value_map", "values", "key"): Look("Value"),
-    ("value_map", "values", "value"): Look("Becomes"),
+    ("value_map", "values", "value"): Look(
+        "Becomes", "A code such as `007` or `250.00` stays text, unless Type is a number's."
+    ),
     ("sort", "by"): Look("Sort by", ""),
     ("pivot", "columns"): Look("New columns", ""),
     ("pseudonymise", "columns"): Look("Identifiers"),

@@ -130,7 +130,7 @@ def _as_text(slot: Slot, value: Any) -> str:
         return "\n".join(_as_text(slot.inner[0], item) for item in value)
     if slot.shape is Shape.DATA:
         return to_yaml(value) if value else ""
-    if isinstance(value, str) and (slot.shape is not Shape.SCALAR or (value and _scalar(value) == value)):
+    if isinstance(value, str) and (slot.shape is not Shape.SCALAR or (value and _as_spelled(value) == value)):
         return value
     return json.dumps(value).removesuffix(".0" if slot.shape is Shape.NUMBER else "")
 
@@ -145,7 +145,17 @@ def _from_text(slot: Slot, text: str, place: Location) -> Any:
             return [_from_text(slot.inner[0], line, place) for line in text.split("\n") if line.strip()] or _LEFT_OUT
         case Shape.DATA:
             return _from_yaml(text, place)
+        case Shape.SCALAR:
+            return _as_spelled(text)
     return _scalar(text)
+
+
+def _as_spelled(text: str) -> Any:
+    """Where text is allowed too, a code such as 250.00 stays text, since as a number it would come back as 250.0."""
+    value = _scalar(text)
+    if isinstance(value, str | None):
+        return value
+    return value if json.dumps(value, default=float) == text.strip() else text
 
 
 def _scalar(text: str) -> Any:
