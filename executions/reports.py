@@ -167,12 +167,13 @@ def remarks_on(step: StepRun) -> list[str]:
     return [remark for remark in (step.note, step.found_no_work and no_work) if remark]
 
 
-def counts_in_words(step: StepRun, loaded: str = "loaded", separator: str = ", ") -> str:
+def counts_in_words(step: StepRun, separator: str = ", ") -> str:
     """Empty where there is nothing to count."""
     if not step.started_at or step.status == Status.SKIPPED:
         return ""
     told: dict[str, int | None]
     if step.kind == StepKind.JOB:
+        loaded = "would be loaded" if step.execution.dry_run else "loaded"
         told = {"read": step.rows_read, loaded: step.rows_loaded, "rejected": step.rows_rejected}
         told |= {"filtered": step.rows_filtered or None, "unchanged": step.rows_unchanged or None}
     else:

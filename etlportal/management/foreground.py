@@ -84,7 +84,7 @@ def summary(execution: Execution) -> str:
     steps = list(execution.steps.all())
     for step in steps:
         line = f"{step.name}: {_in_words(step.status)}"
-        if counts := counts_in_words(step, "would be loaded" if execution.dry_run else "loaded"):
+        if counts := counts_in_words(step):
             line += f" ({counts})"
         lines += [line, *(f"    {note}" for note in [*transforms_in_words(step), *step_notes(step)])]
     ending = " This was a dry run: nothing was written." if execution.dry_run else ""

@@ -98,7 +98,7 @@ class Report(ProjectPage):
                     run,
                     step,
                     job_id if (job_id := job_ids.get(step.get("job"))) in existing else None,
-                    counts_in_words(run, "to load" if execution.dry_run else "loaded", " · "),
+                    counts_in_words(run, " · "),
                     remarks_on(run),
                     _ADVICE.get(run.failed_part, "") if run.status == Status.FAILED else "",
                     min(100 * start / elapsed, 99),

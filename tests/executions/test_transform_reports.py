@@ -1,6 +1,6 @@
 import re
 
-from executions.models import StepRun
+from executions.models import LogLine, StepRun
 from projects.models import Project, Role
 from tests.projects.conftest import join
 
@@ -16,6 +16,7 @@ def test_every_face_tells_what_the_transforms_did(portal, sqlite):
     portal.define(sqlite, portal.job({"n": "INTEGER"}, rows, {"error_limit": 1}, transforms=TRANSFORMS))
     debugged = portal.command("run", "ward", "plan", "--debug").out
     assert "4 read, 2 would be loaded, 1 rejected, 1 filtered" in debugged
+    assert "2 would be loaded" in LogLine.objects.latest("pk").message
     assert re.search(r"Transform 1 \(filter\): 3 in, 2 out, [\d.]+ s", debugged)
     execution = portal.run()
     told = [(each["kind"], each["rows_in"], each["rows_out"]) for each in execution["steps"][0]["transforms"]]
