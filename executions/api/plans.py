@@ -1,4 +1,3 @@
-import json
 from datetime import datetime
 from typing import Any
 
@@ -22,6 +21,7 @@ from executions.multipart import MULTIPART, files_receive
 from executions.reports import execution_report
 from executions.upload_needs import upload_needs
 from executions.uploads import intake_for
+from jobs.api.overrides import Override, as_typed
 from projects.api.base import Definitions, describes
 from projects.api.plumbing import JsonParser
 from projects.api.schema import shape
@@ -32,7 +32,7 @@ from projects.reading import read_json
 
 
 class RunRequest(Definition):
-    parameters: dict[str, bool | int | float | str] = Field({}, description="Each overrides that name in every step.")
+    parameters: dict[str, Override] = Field({}, description="Each overrides that name in every step.")
     dry_run: bool = False
 
 
@@ -118,7 +118,7 @@ class Plans(Definitions):
             execution = execution_start(
                 plan=plan,
                 actor=self.actor,
-                overrides={name: v if isinstance(v, str) else json.dumps(v) for name, v in body.parameters.items()},
+                overrides=as_typed(body.parameters),
                 uploads=intake.received,
                 dry_run=body.dry_run,
                 key=request.headers.get("Idempotency-Key", ""),

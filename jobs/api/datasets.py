@@ -1,7 +1,6 @@
 """A job as a dataset, over HTTP."""
 
 import errno
-import json
 import select
 import socket
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from rest_framework.request import Request
 from typing_extensions import TypedDict
 
 from connections.connectors.base.errors import StepError, TransientError
+from jobs.api.overrides import Override, as_typed
 from jobs.api.queries import PREVIEW_ERROR, refusal
 from jobs.api.trials import ColumnBody
 from jobs.datasets import BrokenOff, Dataset, Format
@@ -36,7 +36,7 @@ _MEDIA_TYPES = {"json": "application/json", "csv": "text/csv; charset=utf-8"}
 
 class DatasetRequest(Definition):
     parameter_set: Name | None = Field(None, description="May be left out where the job has one.")
-    parameters: dict[Name, bool | int | float | str] = Field({}, description="Each overrides the set's value.")
+    parameters: dict[Name, Override] = Field({}, description="Each overrides the set's value.")
     format: Format = "json"
 
 
@@ -91,9 +91,8 @@ class Datasets(InProject):
         job, client = self.get_object(), request.META.get("gunicorn.socket")
         usual = {"format": "csv"} if request.headers.get("Accept", "").startswith("text/csv") else {}
         body = DatasetRequest.parse(usual | (request.data if request.method == "POST" else _asked_in_url(request)))
-        overrides = {name: v if isinstance(v, str) else json.dumps(v) for name, v in body.parameters.items()}
         try:
-            dataset = Dataset(job, body.parameter_set, overrides, body.format)
+            dataset = Dataset(job, body.parameter_set, as_typed(body.parameters), body.format)
             dataset.open(actor=self.actor, is_abandoned=lambda: bool(client and _has_hung_up(client)))
         except StepError as error:
             return refusal(error, 502 if error.stage or isinstance(error, TransientError) else 422)

@@ -80,6 +80,7 @@ def test_a_failure_before_the_first_row_has_its_status(ask, portal, sqlite, monk
     assert failure(ask(None)) == (400, "parameter_set: Name one of the job's sets. Choose from: strict, lenient.")
     assert failure(ask(mots=1)) == (400, 'parameters.mots: The job has no such parameter. Did you mean "most"?')
     assert failure(ask(most="many"))[0] == ask.client.get(ask.url, {"param": "most"}).status_code == 400
+    assert failure(ask(most=[1])) == (400, "parameters.most: Expected text, a number, true or false.")
     rejected = "A row was rejected, and error_limit allows none: the row fails a check: Bad."
     assert failure(ask(format="csv", bad=2)) == (422, rejected)
     portal.server.faults.before_query = lambda *_: Reply(401)

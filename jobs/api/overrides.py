@@ -1,0 +1,16 @@
+"""The values that a request gives for parameters, in place of a set's."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from jobs.engine.parameter_values import plain_value
+
+Override = Annotated[bool | int | float | str, BeforeValidator(plain_value)]
+
+
+def as_typed(overrides: Mapping[str, Override]) -> dict[str, str]:
+    """As they would be given on the command line."""
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in overrides.items()}
