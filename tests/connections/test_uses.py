@@ -74,7 +74,7 @@ def test_a_database_that_is_added_as_a_source_is_read_only_and_offered_as_no_tar
     listed = admin_client.get("/projects/ward/connections/?tab=target").context["rows"]
     in_editor = admin_client.get("/projects/ward/jobs/new/").context["targets"]
     in_admin = admin_client.get("/admin/autocomplete/?app_label=jobs&model_name=job&field_name=target").json()
-    assert ([row.name for row in listed], in_editor, len(in_admin["results"])) == (["dwh"], ["dwh"], 1)
+    assert ([row.name for row in listed], in_editor, len(in_admin["results"])) == (["dwh"], {"dwh": "table"}, 1)
 
 
 def test_only_an_admin_allows_procedures(portal, postgres, admin_client):

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -137,6 +138,21 @@ class ValueMap(Transform):
     default: Value = Field(None, description="The new value for all others.")
     into: OptionalName = Field("", description="A new column for the result. Left out: the same one.")
     type: TypeName = Field("", description="Of the result. Left out: that of the new values, or with `keep` the old.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _codes_as_typed(cls, data: Any) -> Any:
+        """A project file's 250.10 is a number. Where the result is text, it must not become "250.1"."""
+        if not (isinstance(data, dict) and isinstance(listed := data.get("values"), dict)):
+            return data
+        written, type_name = [*listed.values(), data.get("default")], str(data.get("type", "")).upper()
+        if type_name.startswith("STRING") or (not type_name and any(isinstance(each, str) for each in written)):
+            *values, default = (str(each) if isinstance(each, Decimal) else each for each in written)
+            return data | {"values": dict(zip(listed, values, strict=True)), "default": default}
+        respelt = [each for each in written if isinstance(each, Decimal) and str(each) != repr(float(each))]
+        if respelt and not type_name and data.get("unlisted") == "keep":
+            raise invalid(Problem(("type",), f"Give the type, to say whether {respelt[0]} is text or a number."))
+        return data
 
     @model_validator(mode="after")
     def _one_rule_for_others(self) -> Self:

@@ -4,6 +4,8 @@ from uuid import UUID
 
 import pytest
 
+from projects.documents import Document
+from projects.problems import InvalidDefinition
 from tests.jobs.transforms.driving import problems
 
 ID = "7d44b88c-4199-4bad-97dc-d78268e01398"
@@ -146,6 +148,18 @@ def test_a_warning_flags_the_rows_that_go_on(transform):
 def test_a_type_is_reached_by_the_mappings_rules_where_a_cast_would_round(transform):
     outcome = transform({"s": "STRING"}, [("1.5",), ("1_000",), ("2",)], derive("s", "s", type="INTEGER"))
     assert (outcome.rows, outcome.rejects) == ([(2,)], {1: ['"s" is not a whole number'], 2: ['"s" is not a number']})
+
+
+def test_a_code_in_a_value_map_stays_as_it_was_typed(transform):
+    def mapped(options):
+        written = Document(f"{{kind: value_map, column: s, {options}}}".encode(), "job").data
+        return transform({"s": "STRING"}, [("1.10",), ("b",)], written).rows
+
+    assert mapped("values: {1.10: 250.10, b: V58.6}") == [("250.10",), ("V58.6",)]
+    assert mapped("values: {1.10: 007}, default: 250.00, type: STRING") == [("007",), ("250.00",)]
+    assert mapped("values: {1.10: 2.50, b: 1}") == [(2.5,), (1.0,)]
+    with pytest.raises(InvalidDefinition, match=r"whether 250\.10 is text"):
+        mapped("values: {b: 250.10}, unlisted: keep")
 
 
 def test_parameters_stay_values(transform):
