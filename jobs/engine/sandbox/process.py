@@ -3,13 +3,13 @@
 import os
 import signal
 import subprocess
-import sys
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
+from connections.connectors.base.child import start_child
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError, Stopped
 from jobs.engine.sandbox.limits import Limits
@@ -33,7 +33,7 @@ class Exhausted(Exception):
 
 
 class Sandbox:
-    """The process starts with the first request. It gets none of the portal's environment.
+    """The process starts with the first request.
 
     With `idle_seconds`, it ends once it has waited that long for a request.
     """
@@ -58,24 +58,11 @@ class Sandbox:
             return self._process
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
-        own = {
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            # Address space that an allocator only reserves counts against the limit too.
-            "ARROW_DEFAULT_MEMORY_POOL": "system",
-            "MALLOC_ARENA_MAX": "1",
-        }
+        # Address space that an allocator only reserves counts against the limit too.
+        frugal = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "1"}
         try:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.worker"],
-                env=inherited | own,
-                cwd=self._resources.enter_context(spill_folder()),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                pipesize=_PIPE_BYTES,
-                start_new_session=True,  # Ctrl-C is for the step, which then ends it
-            )
+            folder = self._resources.enter_context(spill_folder())
+            process = start_child("-m", f"{__package__}.worker", environment=frugal, cwd=folder, pipesize=_PIPE_BYTES)
         except OSError as error:
             raise StepError(f"The process for transforms could not be started ({error.strerror}).") from None
         assert process.stdin

@@ -1,11 +1,10 @@
 """Runs the library in a process of its own, where a view can exhaust or crash nothing but that process."""
 
-import os
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 
+from connections.connectors.base.child import start_child
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError
 from connections.connectors.fhir.views.messages import Failure, Program, Request, Rows, receive, send
@@ -16,7 +15,7 @@ _ADVICE = "Look for a repeat that never ends, and for selects side by side, whos
 
 
 class Sandbox:
-    """The process starts with the first request. It gets none of the portal's environment."""
+    """The process starts with the first request."""
 
     def __init__(self, control: Control) -> None:
         self._control = control
@@ -24,16 +23,7 @@ class Sandbox:
 
     def start(self) -> subprocess.Popen[bytes]:
         if self._process is None:
-            inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
-            own = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "RAYON_NUM_THREADS": "1"}
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.evaluation"],
-                env=inherited | own,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,  # the library prints values there
-                start_new_session=True,  # Ctrl-C is for the step, which then ends it
-            )
+            self._process = start_child("-m", f"{__package__}.evaluation", environment={"RAYON_NUM_THREADS": "1"})
         return self._process
 
     def evaluate(self, program: Program, resources: list[bytes], seconds: int = 0) -> Rows | Failure:

@@ -4,8 +4,8 @@ It unpacks all sheets at once, and ends the process if it gets no memory. So a p
 """
 
 import subprocess
-import sys
 
+from connections.connectors.base.child import start_child
 from connections.connectors.base.control import Control
 from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.limits import MAX_UNPACKED_BYTES, in_units
@@ -27,8 +27,8 @@ except CalamineError:
 
 def check_xls(content: bytes, control: Control) -> None:
     # The file itself is held twice.
-    command = [sys.executable, "-P", "-c", _TRIAL, str(MAX_UNPACKED_BYTES + 2 * len(content))]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as trial, control.on_stop(trial.kill):
+    limit = str(MAX_UNPACKED_BYTES + 2 * len(content))
+    with start_child("-c", _TRIAL, limit, stderr=subprocess.PIPE) as trial, control.on_stop(trial.kill):
         _, said = trial.communicate(content)
     control.check()
     if trial.returncode:
