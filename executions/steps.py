@@ -20,23 +20,25 @@ from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
 from jobs.engine.parameters import with_outputs
 from jobs.engine.procedure import Callee, CallStep
 from jobs.engine.step import Destination, Step
-from jobs.libraries import ready_to_run
+from jobs.libraries import project_key, ready_to_run
 from projects.encryption import WrongKey
 
 
 def step_of(run: StepRun, frozen: FrozenPlan) -> Step:
     job, parameter_set = _definitions(run, frozen)
-    execution = run.execution
+    execution, destination = run.execution, destination_of(run, frozen)
     return Step(
         job=job,
         parameter_set=with_outputs(parameter_set, execution.overrides, partial(output_for, run)),
         source=_as_allowed_now(run, frozen, job.source),
-        destination=destination_of(run, frozen),
+        destination=destination,
         now=_now(run, frozen),
         overrides=execution.overrides,
         library=ready_to_run(frozen.library, job.transforms, execution.project, partial(_as_allowed_now, run, frozen)),
         execution=execution.pk,
         dry_run=execution.dry_run,
+        catch_up=execution.run_options().of_step(run.name),
+        key=project_key(execution.project) if destination.load.remembers else b"",
     )
 
 
@@ -55,6 +57,8 @@ def destination_of(run: StepRun, frozen: FrozenPlan) -> Destination:
         allow_empty=parameter_set.allow_empty,
         delivery=job.delivery,
         as_of=_now(run, frozen),
+        by_record=job.incremental is not None and not job.delivery,
+        remembers=job.incremental is not None or job.skip_unchanged,
     )
     return Destination(_with_secrets(run, frozen, job.target), load, _surroundings(run, frozen))
 

@@ -135,6 +135,7 @@ class JobAdmin(TransformingAdmin):
             folded_if_empty("In place of a query", *STRUCTURED),
             (None, {"fields": ["target", "table", "adopt_table", "key", "keep_latest_by", "rejects_table"]}),
             folded_if_empty("In place of a table", *DELIVERIES),
+            folded_if_empty("Only what has changed", "incremental", "skip_unchanged"),
             folded_if_empty("Transforms", "transforms", "tests"),
         ]
 

@@ -29,12 +29,13 @@ def ready_to_run(
     return replace(
         library,
         connections={name: with_secrets(name) for name in names},
-        pseudonym_key=_pseudonym_key(project) if needs_key else b"",
+        pseudonym_key=project_key(project) if needs_key else b"",
         limits=Limits(settings.TRANSFORM_MEMORY_MB, settings.TRANSFORM_SECONDS, settings.TRANSFORM_SPILL_GB),
     )
 
 
-def _pseudonym_key(project: Project) -> bytes:
+def project_key(project: Project) -> bytes:
+    """For pseudonyms, and for what targets remember. Rotating the portal's keys leaves it as it is."""
     fresh = {"sealed": lambda: encrypt(os.urandom(32)).decode()}
     try:
         return decrypt(PseudonymKey.objects.get_or_create(project=project, defaults=fresh)[0].sealed.encode())

@@ -22,7 +22,7 @@ def job_save(*, project: Project, definition: JobDefinition) -> Job:
     source, target = references_resolve(
         project.connections, {("source",): definition.source, ("target",): definition.target}
     )
-    plain = fields_of(definition, "query", "table", "adopt_table", "key", "keep_latest_by", "rejects_table")
+    plain = fields_of(definition, *Job.plain_fields)
     fields = {**plain, **_as_json(definition, Job.json_fields), "source": source, "target": target}
     job, _ = project.jobs.update_or_create(name=definition.name, defaults=fields)
     if "mapping" in definition.model_fields_set:

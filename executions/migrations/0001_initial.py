@@ -178,6 +178,7 @@ class Migration(migrations.Migration):
                 ("lane", models.BigIntegerField()),
                 ("definition", models.JSONField()),
                 ("overrides", models.JSONField(default=dict)),
+                ("options", models.JSONField(default=dict)),
                 ("dry_run", models.BooleanField(default=False)),
                 ("triggered_by", models.CharField(max_length=200)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),

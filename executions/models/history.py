@@ -6,6 +6,7 @@ from django.utils import timezone
 from connections.connectors.rest.sending import JOURNAL_NAME
 from executions.definitions import FrozenPlan, PlanDefinition
 from executions.models.plans import Plan
+from executions.run_options import RunOptions
 from projects.definition import NAME_LENGTH
 from projects.models import Project, StoredFile
 
@@ -69,6 +70,7 @@ class Execution(Run):
     lane = models.BigIntegerField()
     definition = models.JSONField()
     overrides = models.JSONField(default=dict)
+    options = models.JSONField(default=dict)
     dry_run = models.BooleanField(default=False)
     triggered_by = models.CharField(max_length=200)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -105,6 +107,9 @@ class Execution(Run):
 
     def frozen(self) -> FrozenPlan:
         return FrozenPlan.parse(self.definition)
+
+    def run_options(self) -> RunOptions:
+        return RunOptions.parse(self.options)
 
     def frozen_plan(self) -> PlanDefinition:
         return PlanDefinition.parse(self.definition["plan"])

@@ -169,7 +169,8 @@ class Plan(Defined):
         written = {job.name: job.definition().model_copy(update={"tests": []}) for job in jobs}
         library = library_for(self.project, [each for job in written.values() for each in job.transforms])
         connections.update(self.project.connections.filter(name__in=library.connections))
-        replaces_sets = any(each.action == Action.REPLACE_SET for job in jobs for each in job.parameter_sets.all())
+        sets = [(job, each) for job in written.values() for each in job.parameter_sets]
+        replaces_sets = any(job.incremental or each.action == Action.REPLACE_SET for job, each in sets)
         return FrozenPlan(
             slug=self.project.slug,
             time_zone=self.project.time_zone,

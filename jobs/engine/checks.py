@@ -11,6 +11,7 @@ from connections.connectors.registry import kind_named
 from jobs.engine.asking import shape_for
 from jobs.engine.definitions import JobDefinition
 from jobs.engine.flow.columns import Column
+from jobs.engine.incremental.layout import incremental_problems
 from jobs.engine.job_parameters import job_shape
 from jobs.engine.outline import outline_of
 from jobs.engine.parameters import known_values
@@ -25,6 +26,7 @@ def job_problems(
     problems = outline.problems + column_problems(job, target, outline.columns or []) + _target_problems(job, target)
     try:
         shape_for(job, source, job.mapping, "source")
+        problems = problems or incremental_problems(job, source, library, outline.columns or [])
     except InvalidDefinition as error:
         problems += error.problems
     if not any(problem.location[0] in ("source", "transforms", job.asked_by) for problem in problems):

@@ -21,6 +21,7 @@ from connections.connectors.files.output import FileOutput
 from connections.connectors.rest.sending import RestDelivery
 from jobs.engine.extraction import Extraction
 from jobs.engine.flow.columns import Column
+from jobs.engine.incremental.options import Incremental
 from jobs.engine.mapping import MAX_COLUMNS, MappedColumn
 from jobs.engine.parameter_values import query_values
 from jobs.engine.transforms.base import as_list
@@ -36,7 +37,7 @@ DEFAULT_SET = "default"
 DELIVERIES = ("output", "send")
 
 # Databases cannot index these, or do not compare them exactly.
-_NOT_IN_A_KEY = (Kind.DOUBLE, Kind.JSON, Kind.BINARY)
+NOT_IN_A_KEY = (Kind.DOUBLE, Kind.JSON, Kind.BINARY)
 # Text is left out, as each database orders it in its own way.
 _ORDERED = (Kind.INTEGER, Kind.DECIMAL, Kind.DOUBLE, Kind.DATE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
 
@@ -89,6 +90,8 @@ class JobDefinition(Extraction, _Reading):
     keep_latest_by: Annotated[str, StringConstraints(strip_whitespace=True, max_length=NAME_LENGTH)] = Field(
         "", description="For MERGE: a column whose highest value wins, among the rows read and against the table."
     )
+    incremental: Incremental | None = Field(None, description="Reads only what has changed since the last run.")
+    skip_unchanged: bool = Field(False, description="Reads all, and loads only the keys whose rows have changed.")
     mapping: list[MappedColumn] = Field(
         [], max_length=MAX_COLUMNS, description="Left out: the stored one, or one made at the first run."
     )
@@ -137,7 +140,10 @@ class JobDefinition(Extraction, _Reading):
     @model_validator(mode="after")
     def _key_suits_the_actions(self) -> Self:
         actions = [each.action for each in self.parameter_sets]
-        if not self.key and (keyed := next((action for action in actions if action.needs_key), None)):
+        # With no cursor column, the source's own records are what REPLACE goes by.
+        is_by_record = self.incremental and not self.incremental.cursor
+        needing = (each for each in actions if each.needs_key and not (is_by_record and each is Action.REPLACE))
+        if not self.key and (keyed := next(needing, None)):
             raise invalid(Problem(("key",), f"The action {keyed} needs a key: the columns that tell rows apart."))
         if len(set(self.key)) < len(self.key):
             raise invalid(Problem(("key",), "A column is named twice."))
@@ -167,7 +173,7 @@ class JobDefinition(Extraction, _Reading):
         for field, name in named:
             if name and name not in kinds:
                 problems.append(Problem((field,), f'{lacks} "{name}".{one_of(name, kinds)}'))
-            elif field == "key" and kinds[name] in _NOT_IN_A_KEY:
+            elif field == "key" and kinds[name] in NOT_IN_A_KEY:
                 problems.append(Problem((field,), f'"{name}" is of the type {kinds[name]}, which cannot be in a key.'))
             elif field != "key" and name and kinds[name] not in _ORDERED:
                 problems.append(Problem((field,), f'"{name}" must be a number, a date or a timestamp.'))

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any, Protocol
 
 from connections.connectors.base.batch import SourceBatch
@@ -24,6 +25,7 @@ _BATCH_BYTES = 8 * 2**20
 _BATCH_SECONDS = 0.5
 
 Found = tuple[list[BoundColumn], Iterator[SourceBatch]]
+Reader = Callable[[Sequence[Pick]], Iterator[SourceBatch]]
 
 
 class Feed(Protocol):
@@ -47,7 +49,7 @@ class SourceFeed:
         control: Control,
         warn: Callable[[str], None],
     ) -> None:
-        self._text, self._runs = text, runs
+        self.text, self.runs = text, runs
         self.control = Control(control.notes)
         self.source = kind_named(connection.type).source_class(connection, surroundings, self.control, warn)
         self.unmapped: list[str] = []
@@ -57,10 +59,10 @@ class SourceFeed:
         self._resources.enter_context(control.on_stop(self.control.stop))
 
     def suggest(self) -> tuple[list[MappedColumn], bool]:
-        return _as_mapping(stoppable(lambda: self.source.suggest_mapping(self._text, self._runs), self.control))
+        return _as_mapping(stoppable(lambda: self.source.suggest_mapping(self.text, self.runs), self.control))
 
-    def read(self, mapping: Sequence[MappedColumn]) -> Found:
-        shape = self.source.describe(self._text, self._runs)
+    def read(self, mapping: Sequence[MappedColumn], instead: Reader | None = None) -> Found:
+        shape = self.source.describe(self.text, self.runs)
         try:
             bound = bind(mapping, shape)
         except InvalidDefinition as error:
@@ -69,7 +71,8 @@ class SourceFeed:
                 f"The mapping no longer fits the {'file' if shape.is_of_file else 'query'}. {causes}"
             ) from None
         self.unmapped = unmapped_columns(bound, shape)
-        return bound, _regrouped(self.source.read(self._text, self._runs, [column.pick for column in bound]))
+        read = instead or partial(self.source.read, self.text, self.runs)
+        return bound, _regrouped(read([column.pick for column in bound]))
 
     def close(self) -> None:
         self._resources.close()

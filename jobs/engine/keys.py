@@ -1,16 +1,12 @@
 """Finds the rows that share their key with another, in bounded memory."""
 
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connections.connectors.base.batch import pack, unpack
-from connections.connectors.base.spool import Spool
+from jobs.engine.piles import Pile
 
-_PART_BYTES = 24 * 2**20
 _NO_ROWS = pa.array([], pa.int64())
 
 
@@ -20,7 +16,7 @@ class KeySieve:
     def __init__(self) -> None:
         self._names: list[str] = []
         self._latest = False
-        self._seen, self._bytes = Spool(in_memory=_PART_BYTES), 0
+        self._seen = Pile()
         self._rows_seen = self._rows_sifted = 0
         self._verdicts: tuple[pa.Array, pa.Array] | None = None
 
@@ -34,39 +30,17 @@ class KeySieve:
         self._rows_seen += len(counted)
         more = {"number": numbers, **({"latest": latest} if self._latest else {})}
         rows = pa.table(dict(zip(self._names, key, strict=True)) | more).filter(counted).drop_null()
-        self._bytes += rows.nbytes
-        self._seen.append(pack(rows))
+        self._seen.add(rows)
 
     def sift(self, rows: int) -> tuple[pa.Array, pa.Array]:
         """Which of the next rows are repeated, and which superseded."""
         if self._verdicts is None:
-            repeated, superseded = zip((_NO_ROWS, _NO_ROWS), *map(self._judge, self._parts()), strict=True)
+            verdicts = map(self._judge, self._seen.parts(self._names))
+            repeated, superseded = zip((_NO_ROWS, _NO_ROWS), *verdicts, strict=True)
             self._verdicts = pa.concat_arrays(repeated).sort(), pa.concat_arrays(superseded).sort()
         numbers = pa.arange(self._rows_sifted, self._rows_sifted + rows)
         self._rows_sifted += rows
         return _among(numbers, self._verdicts[0]), _among(numbers, self._verdicts[1])
-
-    def _parts(self) -> Iterator[pa.Table]:
-        """All rows of one key are in the same part."""
-        count = self._bytes // _PART_BYTES + 1
-        with ExitStack() as stack:
-            parts = [self._seen]
-            if count > 1:
-                parts = [stack.enter_context(closing(Spool(in_memory=1))) for _ in range(count)]
-                for rows in _tables_in(self._seen):
-                    places = pa.array([zlib.crc32(key) % count for key in self._joined(rows).to_pylist()], pa.int32())
-                    for place, part in enumerate(parts):
-                        part.append(pack(rows.filter(pc.equal(places, place))))
-            for part in parts:
-                if tables := list(_tables_in(part)):
-                    yield pa.concat_tables(tables)
-
-    def _joined(self, rows: pa.Table) -> pa.ChunkedArray:
-        texts = (
-            each if each.type in (pa.binary(), pa.binary(16)) else each.cast(pa.string())
-            for each in rows.select(self._names).columns
-        )
-        return pc.binary_join_element_wise(*(each.cast(pa.binary()) for each in texts), b"")
 
     def _judge(self, rows: pa.Table) -> tuple[pa.Array, pa.Array]:
         """The numbers of the rows that are repeated, and of those that a later one supersedes."""
@@ -90,7 +64,3 @@ def _among(numbers: pa.Array, listed: pa.Array) -> pa.Array:
         start, end = pc.search_sorted(listed, pa.array([numbers[0].as_py(), numbers[-1].as_py() + 1])).to_pylist()
         listed = listed[start:end]
     return pc.is_in(numbers, listed)
-
-
-def _tables_in(spool: Spool) -> Iterator[pa.Table]:
-    return (table for stored in spool for table in unpack(stored))

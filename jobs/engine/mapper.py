@@ -75,13 +75,14 @@ class Mapper:
 
     @property
     def empty_columns(self) -> list[str]:
-        return [column.name for column in self._columns if self._rows_seen and not column.has_values]
+        return [column.name for column in self._columns if not column.has_values]
 
     def map(self, source: SourceBatch) -> Sheet:
         numbers = pa.arange(self._rows_seen + 1, self._rows_seen + 1 + len(source))
         self._rows_seen += len(source)
         records = pa.nulls(len(source), pa.string()) if source.records is None else source.records
-        sheet = Sheet(pa.table({"number": numbers, "record": records}), {})
+        tracked = {} if source.tracked is None else {"tracked": source.tracked}
+        sheet = Sheet(pa.table({"number": numbers, "record": records, **tracked}), {})
         unusable = defaultdict(list)
         for row, cause in source.problems.items():
             unusable[cause].append(row)

@@ -3,30 +3,32 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from itertools import chain
 from typing import Any, TypeVar
-
-import pyarrow as pa
 
 from connections.connectors.base.batch import Batch, SourceBatch
 from connections.connectors.base.control import Control, read_ahead
-from connections.connectors.base.errors import Safeguard
+from connections.connectors.base.errors import Safeguard, Skipped, StepError
 from connections.connectors.base.source import Values
-from connections.connectors.base.spool import Spool
-from connections.connectors.base.target import Action, Layout, Publication, Refusal, TargetColumn
+from connections.connectors.base.target import Action, Layout, Publication, TargetColumn
 from connections.connectors.base.types import Kind
 from connections.connectors.registry import kind_named
 from jobs.engine.checks import column_problems
+from jobs.engine.companions import Companion, Held
 from jobs.engine.feeds import SourceFeed
 from jobs.engine.flow.flow import Flow
 from jobs.engine.flow.opening import Occasion, opened_flow
-from jobs.engine.flow.tally import SetAside, Tally
+from jobs.engine.flow.tally import Tally
+from jobs.engine.incremental.layout import incremental_problems
+from jobs.engine.incremental.opening import IncrementalLoad
+from jobs.engine.incremental.tracking import RECORD
 from jobs.engine.job_parameters import divided, job_shape
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.parameters import resolve
 from jobs.engine.rejects_table import RejectsTable
-from jobs.engine.report import Reason, Report
+from jobs.engine.replacing import KeyRemoval, Wholeness
+from jobs.engine.report import Report
 from jobs.engine.step import Step
+from jobs.engine.writing import Writing
 
 T = TypeVar("T")
 
@@ -37,6 +39,7 @@ FAST_SOURCE_SECONDS = 2.0
 
 # Enough to keep reading while the table's old rows are deleted. A batch comes with two tallies.
 _ITEMS_AHEAD = 24
+_MOST_TRIES = 10
 
 
 def suggest_mapping(step: Step, control: Control, report: Report) -> tuple[list[MappedColumn], bool]:
@@ -52,20 +55,25 @@ def run_step(
     before_commit: Callable[[], None],
     before_lasting_write: Callable[[], None] = lambda: None,
 ) -> None:
-    """Returns once the rows are committed.
+    """Returns once the rows are committed. Raises `Skipped` if there is nothing to do.
 
     Until `before_lasting_write` is called, any exception but `OutcomeUnknown` means that nothing changed.
     """
-    with ExitStack() as resources:
-        load = _Load(step, control, report, resources)
-        load.prepare()
-        load.read()
-        publication = load.write(before_lasting_write)
-        load.enter("committing")
-        before_commit()
-        counts = {"rows_loaded": publication.rows_written, "rows_replaced": publication.rows_replaced}
-        with report.working_on("load"):
-            publication.commit(report.counts | counts)
+    try:
+        with ExitStack() as resources:
+            load = _Load(step, control, report, resources)
+            load.prepare()
+            load.read()
+            load.sift()
+            publication = load.write(before_lasting_write)
+            load.enter("committing")
+            before_commit()
+            counts = {"rows_loaded": publication.rows_written, "rows_replaced": publication.rows_replaced}
+            with report.working_on("load"):
+                publication.commit(report.counts | counts)
+    except BaseException:
+        report.rows_deleted = 0
+        raise
     report.rows_loaded, report.rows_replaced = publication.rows_written, publication.rows_replaced
 
 
@@ -73,93 +81,134 @@ class _Load:
     def __init__(self, step: Step, control: Control, report: Report, resources: ExitStack) -> None:
         self._step, self._control, self._report, self._resources = step, control, report, resources
         self._action = step.parameter_set.action
-        self._rejects_table: RejectsTable | None = None
+        self._companions: list[Companion] = []
+        self._incremental: IncrementalLoad | None = None
 
     def prepare(self) -> None:
         """Finds whatever is wrong with the transforms or the table before the source is contacted."""
         step, report = self._step, self._report
-        self._runs, values = _values(step)
+        self._runs, self._values = _values(step)
         report.error_limit = step.parameter_set.error_limit
-        occasion = Occasion(step.library, step.surroundings, step.now, values, self._control, report.warn)
+        occasion = Occasion(step.library, step.surroundings, step.now, self._values, self._control, report.warn)
         with report.working_on("transform"):
             # Apart, each transform has a time of its own.
             options: dict[str, Any] = {"error_limit": report.error_limit, "fuses": not step.dry_run}
             opened = opened_flow(step.job.recipe, occasion, meanwhile=self._load_connectors, **options)
             self._flow = flow = self._resources.enter_context(opened)
         report.measures, report.columns = flow.measures, _lineage(flow)
-        if problems := column_problems(step.job, step.destination.connection, flow.columns):
+        problems = column_problems(step.job, step.destination.connection, flow.columns)
+        if problems := problems or incremental_problems(step.job, step.source, step.library, flow.columns):
             raise Safeguard(f"The job's {problems[0].location[0]} cannot be used. {problems[0].message}")
-        self._columns = step.job.target_columns(flow.columns)
+        own = step.job.target_columns(flow.columns)
+        self._columns = [*own, RECORD] if step.destination.load.by_record else own
         with report.working_on("load"):
             self._layout = self._target.prepare(self._columns)
-            if table := step.job.rejects_table_name:
-                rejects = RejectsTable(step, table, flow.builder.hides_values)
-                self._rejects_table = self._resources.enter_context(closing(rejects))
-                rejects.prepare(self._control)
+            self._gather_companions()
         _warn_about(self._layout, self._columns, report)
-        flow.aim(self._layout.columns, merges=self._action is Action.MERGE)
+        flow.aim(self._layout.columns[: len(own)], merges=self._action is Action.MERGE)
 
     def _load_connectors(self) -> None:
         self._target = self._step.destination.open(self._control)
         _ = kind_named(self._step.source.type).source_class
 
+    def _gather_companions(self) -> None:
+        step, flow = self._step, self._flow
+        if step.job.incremental:
+            self._incremental = IncrementalLoad(
+                step, flow, self._target, self._runs, self._values, self._control, self._report
+            )
+            self._bring(*self._incremental.companions)
+        elif self._action is Action.REPLACE:
+            if step.parameter_set.error_limit != 0:
+                flow.identify(step.job.key)
+                self._bring(Wholeness("key", "key"))
+            self._bring(KeyRemoval(step.job.key))
+        if table := step.job.rejects_table_name:
+            self._bring(rejects := RejectsTable(step, table, flow.builder.hides_values))
+            rejects.prepare(self._control)
+
+    def _bring(self, *companions: Companion) -> None:
+        self._companions += [self._resources.enter_context(closing(each)) for each in companions]
+
     def read(self) -> None:
         """Until the source ends, or the rows may be written as they come."""
         step, report = self._step, self._report
         self.enter("reading")
+        self._held = self._resources.enter_context(closing(Held()))
+        self._feed = feed = self._resources.enter_context(closing(_feed(step, self._runs, self._control, report)))
         with report.working_on("transform"):
             self._flow.start()
-        self._spool = self._resources.enter_context(closing(Spool()))
-        self._feed = feed = self._resources.enter_context(closing(_feed(step, self._runs, self._control, report)))
         with report.working_on("source"):
-            bound, batches = feed.read(step.job.mapping)
+            bound, batches = self._incremental.read(feed) if self._incremental else feed.read(step.job.mapping)
         if feed.unmapped:
             report.warn(f"Not loaded, because the mapping leaves them out: {', '.join(feed.unmapped)}.")
         transformed = _taken(self._flow.run(bound, _from_source(batches, report)), report.working_on("transform"))
         self._items = read_ahead([transformed], feed.control, _ITEMS_AHEAD)
-        if not step.dry_run:
-            self._hold_back()
+        needs_all = any(each.holds_back for each in self._companions)
+        if needs_all or not step.dry_run:
+            self._hold_back(may_stream=self._layout.writes_unseen and not needs_all)
 
-    def _hold_back(self) -> None:
-        # REPLACE removes the old rows of every key first.
-        may_stream = self._layout.writes_unseen and self._action is not Action.REPLACE
+    def _hold_back(self, may_stream: bool) -> None:
         deadline = time.monotonic() + FAST_SOURCE_SECONDS
         for item in self._items:
             if isinstance(item, Tally):
                 self._account_for(item)
                 continue
-            self._spool.append(item.to_bytes())
+            self._held.append(item)
             is_fast = self._report.rows_read >= FAST_SOURCE_ROWS and time.monotonic() < deadline
             if may_stream and (is_fast or self._flow.waits_for_all_rows):
                 return
 
+    def sift(self) -> None:
+        with self._report.working_on("load"):
+            for companion in self._companions:
+                self._hold_instead(companion.sift(self._held))
+            reasons = (each.why_idle(self._held) for each in self._companions)
+            if not self._feed.source.awaits_commit and (why := next(filter(None, reasons), "")):
+                self._report.check_totals(0)
+                raise Skipped(why)
+
+    def _hold_instead(self, items: Iterable[Batch | Tally] | None) -> None:
+        if items is not None:
+            with closing(self._held):
+                self._held = self._resources.enter_context(closing(Held()))
+                for item in items:
+                    self._account_for(item) if isinstance(item, Tally) else self._held.append(item)
+
     def write(self, before_lasting_write: Callable[[], None]) -> Publication:
         step, report = self._step, self._report
-        self.enter("waiting for the table")
-        with report.working_on("load"):
-            opened = self._target.publish(self._columns, self._layout, rehearsal=step.dry_run)
-            publication = self._resources.enter_context(opened)
-        if not (self._layout.rolls_back or step.dry_run):
-            before_lasting_write()
-        self.enter("loading")
-        if self._action is Action.REPLACE:
-            with report.working_on("load"):
-                for batch in map(Batch.from_bytes, self._spool):
-                    publication.remove(batch.data.select([column.name for column in self._columns if column.in_key]))
-        try:
-            self._write_rows(publication)
-        finally:
-            for warning in publication.warnings:
-                report.warn(warning)
+        publication = self._written(before_lasting_write)
         report.rows_unchanged += publication.rows_unchanged
         report.check_totals(publication.rows_written)
         if not step.parameter_set.allow_empty:
             self._refuse_emptying(publication)
-        if self._rejects_table:
-            with report.working_on("load"):
-                self._rejects_table.write(publication)
+        with report.working_on("load"):
+            for companion in self._companions:
+                companion.complete(publication)
         report.follow_up = None if step.dry_run else self._feed.source.follow_up()
         return publication
+
+    def _written(self, before_lasting_write: Callable[[], None]) -> Publication:
+        """A refused row has cost its key the old rows, so the load is undone and made again without that key."""
+        step, report = self._step, self._report
+        wholeness = next((each for each in self._companions if isinstance(each, Wholeness)), None)
+        for _ in range(_MOST_TRIES):
+            with ExitStack() as attempt:
+                self.enter("waiting for the table")
+                with report.working_on("load"):
+                    opened = self._target.publish(self._columns, self._layout, rehearsal=step.dry_run)
+                    publication = attempt.enter_context(opened)
+                if not (self._layout.rolls_back or step.dry_run):
+                    before_lasting_write()
+                self.enter("loading")
+                writing = Writing(publication, self._layout, self._companions, report, self._account_for)
+                writing.run(self._held, self._items, self._feed.control)
+                if not (wholeness and writing.has_refusals and self._layout.rolls_back):
+                    self._resources.push(attempt.pop_all())
+                    return publication
+            self._hold_instead(writing.accepted(self._held))
+            self._hold_instead(wholeness.sift(self._held))
+        raise StepError("The table refuses other rows each time that those of a refused key are left out.")
 
     def _refuse_emptying(self, publication: Publication) -> None:
         replaced, advice = publication.rows_replaced, "If that is right, set allow_empty: true on the parameter set."
@@ -168,32 +217,12 @@ class _Load:
         if replaced and (measure := self._flow.made_of_nothing):
             raise Safeguard(f"No row reached {measure}, and its result would replace what is in the table. {advice}")
 
-    def _write_rows(self, publication: Publication) -> None:
-        report, size = self._report, self._layout.rows_per_write
-        items = chain(map(Batch.from_bytes, self._spool), self._items)
-        encoded = (
-            (item, None if isinstance(item, Tally) else publication.encode(item.data))
-            for item in (_cut(items, size) if size else items)
-        )
-        for item, ready in read_ahead([encoded], self._feed.control, 3):
-            if isinstance(item, Tally):
-                self._account_for(item)
-                continue
-            try:
-                with report.working_on("load"):
-                    refusals = publication.write(item.data, ready, report.rejects_left)
-            finally:
-                report.rows_loaded = 0 if self._layout.rolls_back else publication.rows_written
-            if refusals:
-                self._account_for(Tally(rejected=_refused(item, refusals)))
-        with report.working_on("load"):
-            publication.complete()
-
     def _account_for(self, tally: Tally) -> None:
         if tally.rejected:
-            self._feed.source.note_rejects(tally.rejected.numbers)
-            if self._rejects_table:
-                self._rejects_table.add(tally.rejected)
+            is_numbered = self._incremental is None or self._incremental.keeps_order
+            self._feed.source.note_rejects(tally.rejected.numbers if is_numbered else [None])
+        for companion in self._companions:
+            companion.take(tally)
         self._report.take(tally)
 
     def enter(self, phase: str) -> None:
@@ -237,27 +266,3 @@ def _taken(items: Iterator[T], timed: Callable[[Callable[..., T | None]], Callab
 
 def _from_source(batches: Iterator[SourceBatch], report: Report) -> Iterator[SourceBatch]:
     return _taken(batches, lambda take: report.apart_from("transform")(report.working_on("source")(take)))
-
-
-def _cut(items: Iterable[Batch | Tally], size: int) -> Iterator[Batch | Tally]:
-    """Into batches of so many rows, but for the last."""
-    rest = None
-    for item in items:
-        if isinstance(item, Tally):
-            yield item
-            continue
-        if rest:
-            item = Batch(pa.concat_tables([rest.data, item.data]), pa.concat_tables([rest.identity, item.identity]))
-        pieces = [Batch(item.data[n : n + size], item.identity[n : n + size]) for n in range(0, len(item), size)]
-        rest = pieces.pop() if len(pieces[-1]) < size else None
-        yield from pieces
-    if rest:
-        yield rest
-
-
-def _refused(batch: Batch, refusals: list[Refusal]) -> SetAside:
-    refusals = sorted(refusals, key=lambda refusal: refusal.position)
-    rows = [refusal.position for refusal in refusals]
-    taken = Batch(batch.data.take(rows), batch.identity.take(rows))
-    reasons = [[Reason(refusal.column, refusal.cause)] for refusal in refusals]
-    return SetAside(reasons, taken, taken.data, [refusal.detail for refusal in refusals])

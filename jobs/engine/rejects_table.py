@@ -13,7 +13,8 @@ from connections.connectors.base.names import TableName
 from connections.connectors.base.spool import Spool
 from connections.connectors.base.target import Action, Publication, TargetColumn
 from connections.connectors.base.types import ColumnType
-from jobs.engine.flow.tally import SetAside, texts_of
+from jobs.engine.companions import Companion
+from jobs.engine.flow.tally import Tally, texts_of
 from jobs.engine.step import Step
 
 # The values are JSON as text, since a JSON column refuses some of what rows are rejected for.
@@ -33,7 +34,7 @@ _COLUMNS = [
 _SCHEMA = pa.schema({column.name: arrow_type(column.type) for column in _COLUMNS})
 
 
-class RejectsTable:
+class RejectsTable(Companion):
     """A record's own identifier can be the patient's, so a job that `hides_values` leaves it out."""
 
     def __init__(self, step: Step, table: TableName, hides_values: bool) -> None:
@@ -47,6 +48,7 @@ class RejectsTable:
         """Makes the table by a load of no rows, as some databases cannot do so inside the job's transaction."""
         own = self._step.destination.load
         load = replace(own, id=str(uuid.uuid5(uuid.UUID(own.id), "rejects")), table=self._table, action=Action.KEEP)
+        load = replace(load, by_record=False, remembers=False)
         target = replace(self._step.destination, load=load).open(control)
         layout = target.prepare(_COLUMNS)
         for column, stored in zip(_COLUMNS, layout.columns, strict=True):
@@ -59,7 +61,9 @@ class RejectsTable:
         except OutcomeUnknown as error:
             raise TransientError(f'The target was lost while "{self._table}" was made.', detail=error.detail) from None
 
-    def add(self, rejected: SetAside) -> None:
+    def take(self, tally: Tally) -> None:
+        if not (rejected := tally.rejected):
+            return
         step, identity, count = self._step, rejected.rows.identity, len(rejected.reasons)
         common = [[each] * count for each in (step.execution, step.now, step.job.name, step.parameter_set.name)]
         records = [None] * count if self._hides_values else identity["record"]
@@ -67,6 +71,6 @@ class RejectsTable:
         values = [json.dumps(row, ensure_ascii=False) for row in texts_of(rejected.for_the_target)]
         self._spool.append(pack(pa.table([*common, identity["number"], records, reasons, values], schema=_SCHEMA)))
 
-    def write(self, publication: Publication) -> None:
+    def complete(self, publication: Publication) -> None:
         for stored in self._spool:
             publication.append_to(self._table, _COLUMNS, next(unpack(stored)))

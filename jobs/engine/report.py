@@ -57,6 +57,7 @@ class Report:
     # By transforms. Where they fold rows, it is negative.
     rows_added: int = 0
     rows_replaced: int = 0
+    rows_deleted: int = 0
     causes: Counter[Reason] = field(default_factory=Counter)
     rejects: list[Reject] = field(default_factory=list)
     flags: Counter[Reason] = field(default_factory=Counter)
@@ -72,6 +73,7 @@ class Report:
     # What the source is to do once the load is committed.
     follow_up: Any = None
     _kept_characters: int = 0
+    _rows_excused: int = 0
 
     @contextmanager
     def working_on(self, part: str) -> Iterator[None]:
@@ -101,12 +103,12 @@ class Report:
 
     @property
     def counts(self) -> Counts:
-        names = ("rows_read", "rows_loaded", "rows_rejected", "rows_filtered", "rows_unchanged", "rows_replaced")
-        return {name: getattr(self, name) for name in names}
+        names = ("read", "loaded", "rejected", "filtered", "unchanged", "replaced", "deleted")
+        return {f"rows_{name}": getattr(self, f"rows_{name}") for name in names}
 
     @property
     def rejects_left(self) -> int | None:
-        return None if self.error_limit is None else self.error_limit - self.rows_rejected
+        return None if self.error_limit is None else self.error_limit - self.rows_rejected + self._rows_excused
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -145,9 +147,10 @@ class Report:
 
     def _reject(self, rejected: "SetAside") -> None:
         self.rows_rejected += len(rejected.reasons)
+        self._rows_excused += len(rejected.reasons) * rejected.is_excused
         self.causes.update(chain.from_iterable(rejected.reasons))
         self._keep(self.rejects, MAX_KEPT_REJECTS, rejected)
-        if self.error_limit is not None and self.rows_rejected > self.error_limit:
+        if (left := self.rejects_left) is not None and left < 0:
             rows = "A row was" if self.rows_rejected == 1 else f"{self.rows_rejected:,} rows were"
             causes = "; ".join(str(reason) for reason, _ in self.causes.most_common(3))
             self.failed_part = "rejects"

@@ -1,7 +1,7 @@
 """Everything that one step needs, frozen, with no tie to the portal's database."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +11,7 @@ from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Load, Target
 from connections.connectors.registry import kind_named
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from jobs.engine.incremental.options import CatchUp
 from jobs.engine.transforms.library import Library
 
 
@@ -41,6 +42,9 @@ class Step:
     dry_run: bool = False
     # What earlier loads left for the source to do, and is not done.
     loaded: Sequence[Any] = ()
+    catch_up: CatchUp = field(default_factory=CatchUp)
+    # The project's own, where the load `remembers`.
+    key: bytes = field(default=b"", repr=False)
 
     @property
     def surroundings(self) -> Surroundings:

@@ -116,6 +116,19 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "incremental",
+                    models.TextField(
+                        blank=True,
+                        help_text="Reads only what has changed, as YAML or JSON: {} for AQL, or {cursor: updated_at}",
+                    ),
+                ),
+                (
+                    "skip_unchanged",
+                    models.BooleanField(
+                        default=False, help_text="Reads all, and loads only the keys whose rows have changed."
+                    ),
+                ),
+                (
                     "rejects_table",
                     models.CharField(
                         blank=True,

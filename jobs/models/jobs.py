@@ -20,7 +20,9 @@ from projects.problems import Location, Problem
 
 class Job(Transforming):
     save_service = "jobs.services:job_save"
-    json_fields = (*STRUCTURED, *DELIVERIES, *Transforming.json_fields)
+    json_fields = (*STRUCTURED, *DELIVERIES, "incremental", *Transforming.json_fields)
+    # Stored as the definition has them.
+    plain_fields = ("query", "table", "adopt_table", "key", "keep_latest_by", "skip_unchanged", "rejects_table")
 
     source = models.ForeignKey(Connection, models.RESTRICT, related_name="jobs_reading")
     query = models.TextField(blank=True, help_text="AQL, HFQL or SQL, with parameters as $name or :name.")
@@ -41,6 +43,12 @@ class Job(Transforming):
     keep_latest_by = models.CharField(
         max_length=NAME_LENGTH, blank=True, help_text="For MERGE: a column whose highest value wins."
     )
+    incremental = models.TextField(
+        blank=True, help_text="Reads only what has changed, as YAML or JSON: {} for AQL, or {cursor: updated_at}"
+    )
+    skip_unchanged = models.BooleanField(
+        default=False, help_text="Reads all, and loads only the keys whose rows have changed."
+    )
     rejects_table = models.CharField(
         max_length=300, blank=True, help_text="A table of the target, to which each load adds its rejects."
     )
@@ -58,7 +66,7 @@ class Job(Transforming):
     def definition(self) -> JobDefinition:
         return JobDefinition.parse(
             {
-                **fields_of(self, "name", "query", "table", "adopt_table", "key", "keep_latest_by", "rejects_table"),
+                **fields_of(self, "name", *self.plain_fields),
                 **self.written_as_json(),
                 "source": self.source.name,
                 "target": self.target.name,

@@ -42,6 +42,15 @@ class Cells:
             None if self.status is None else self.status[:size],
         )
 
+    def filter(self, kept: pa.Array) -> "Cells":
+        units, status = (None if each is None else each.filter(kept) for each in (self.units, self.status))
+        return Cells(self.values.filter(kept), _kept_problems(self.problems, kept), units, status)
+
+
+def _kept_problems(problems: dict[int, str], kept: pa.Array) -> dict[int, str]:
+    rows = pc.indices_nonzero(kept).to_pylist() if problems else []
+    return {new: problems[old] for new, old in enumerate(rows) if old in problems}
+
 
 def _joined_problems(parts: Sequence[dict[int, str]], sizes: Sequence[int]) -> dict[int, str]:
     starts = accumulate(sizes, initial=0)
@@ -66,11 +75,13 @@ class SourceBatch:
     """One `Cells` for each pick. `records` says which source record each row is from, if that is known.
 
     `problems` gives the cause for each row that is unusable as a whole. It completes "The row …".
+    `tracked` names the records by which an incremental job replaces rows.
     """
 
     cells: list[Cells]
     records: pa.Array | None = None
     problems: dict[int, str] = field(default_factory=dict)
+    tracked: pa.Array | None = None
 
     def __len__(self) -> int:
         return len(self.cells[0].values)
@@ -84,17 +95,28 @@ class SourceBatch:
         cells = [Cells.join(column) for column in zip(*(part.cells for part in parts), strict=True)]
         sizes = [len(part) for part in parts]
         records = _concatenate([part.records for part in parts], sizes)
-        return cls(cells, records, _joined_problems([part.problems for part in parts], sizes))
+        tracked = _concatenate([part.tracked for part in parts], sizes)
+        return cls(cells, records, _joined_problems([part.problems for part in parts], sizes), tracked)
 
     def head(self, size: int) -> "SourceBatch":
-        records = None if self.records is None else self.records[:size]
+        records, tracked = (None if each is None else each[:size] for each in (self.records, self.tracked))
         problems = {row: cause for row, cause in self.problems.items() if row < size}
-        return SourceBatch([cells.head(size) for cells in self.cells], records, problems)
+        return SourceBatch([cells.head(size) for cells in self.cells], records, problems, tracked)
+
+    def filter(self, kept: pa.Array) -> "SourceBatch":
+        if not kept.false_count:
+            return self
+        records, tracked = (None if each is None else each.filter(kept) for each in (self.records, self.tracked))
+        cells = [each.filter(kept) for each in self.cells]
+        return SourceBatch(cells, records, _kept_problems(self.problems, kept), tracked)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Typed rows. `identity` holds each row's `number` in the read and its source `record`."""
+    """Typed rows. `identity` holds each row's `number` in the read and its source `record`.
+
+    It has `tracked` in an incremental job, and `key`, as text, where the step goes by the job's key.
+    """
 
     data: pa.Table
     identity: pa.Table

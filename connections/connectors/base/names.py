@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 RESERVED_PREFIX = "etlportal_"
 ORIGIN_COLUMN = "etlportal_origin"
+RECORD_COLUMN = "etlportal_record"
 
 _PART = r'"(?:[^"]|"")+"|[^.]+'
 

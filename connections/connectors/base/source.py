@@ -7,10 +7,12 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
+from connections.connectors.base.changes import ChangeLog, Part
 from connections.connectors.base.control import Control
 from connections.connectors.base.types import ColumnType, Kind
 
@@ -68,6 +70,12 @@ class QueryShape:
     is_of_file: bool = False
     # Whoever maps one of these beside a magnitude keeps its units.
     unit_fields: tuple[str, ...] = ("units",)
+    # What its source calls a record, where it has a `change_log`.
+    record_noun: str = ""
+    # The clause by which one record's rows depend on other records, such as LIMIT. No cursor can then be right.
+    across_records: str = ""
+    # Whether `read_part` gives less than all rows.
+    reads_parts: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,11 +145,28 @@ class Source(ABC):
     def probe(self) -> str:
         """Reads as little as proves that it may, and says so in a sentence. Its errors carry their stage."""
 
+    def clock(self) -> datetime:
+        """The source's own time, where it tells it. Asked before all else."""
+        return datetime.now(UTC)
+
+    def change_log(self, query: str, runs: Sequence[Values]) -> ChangeLog:
+        """Only where the query's shape has a `record_noun`. `describe` is asked only before its `read`."""
+        raise NotImplementedError
+
+    def read_part(self, query: str, runs: Sequence[Values], picks: Sequence[Pick], part: Part) -> Iterator[SourceBatch]:
+        """In place of `read`. It may give more records than the `part` has, but each whole and once."""
+        return self.read(query, runs, picks)
+
     def take_up(self, *, adds_rows: bool, loaded: Sequence[Any]) -> None:  # noqa: B027
         """Told first, and only to a job's own source.
 
         Where the step only `adds_rows`, some may be left for next time. `loaded` is what is left of earlier follow-ups.
         """
+
+    @property
+    def awaits_commit(self) -> bool:
+        """Whether its `follow_up` is due even if no row has changed."""
+        return False
 
     def note_rejects(self, rows: Sequence[int | None]) -> None:  # noqa: B027
         """By their numbers, from 1 in the order of `read`. None is a row that a transform made of several."""

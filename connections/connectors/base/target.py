@@ -11,6 +11,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from connections.connectors.base.control import Control
+from connections.connectors.base.memory import Memory
 from connections.connectors.base.names import TableName
 from connections.connectors.base.source import Surroundings
 from connections.connectors.base.types import ColumnType
@@ -59,6 +60,9 @@ class Load:
 
     `origin` stands for the job and parameter set, and `known_origins` for all that the project's plans use.
     A target with no tables gets the job's `delivery`, whose label is then the `table`.
+
+    One that goes `by_record` is incremental: each row gets its origin, and comes with its record in a last column,
+    `RECORD_COLUMN`. One that `remembers` has a memory.
     """
 
     id: str
@@ -72,6 +76,8 @@ class Load:
     allow_empty: bool = False
     delivery: Any = None
     as_of: datetime | None = None
+    by_record: bool = False
+    remembers: bool = False
 
 
 class Intent(NamedTuple):
@@ -115,10 +121,20 @@ class Publication(ABC):
     # Older than the row that the table has for their key.
     rows_unchanged: int = 0
     warnings: Sequence[str] = ()
+    # Where the load `remembers`. What is written to it commits with the rows.
+    memory: Memory
 
     @abstractmethod
     def remove(self, keys: pa.Table) -> None:
         """For REPLACE, before any `write`: removes the rows that have one of these keys."""
+
+    def remove_records(self, records: pa.Array) -> int:
+        """Before any `write`: removes the rows of the load's origin that have one of these. Gives their number."""
+        raise NotImplementedError
+
+    def remove_own(self, but: pa.Array) -> int:
+        """The same for all its rows, as REPLACE_SET does, but those with one of these records."""
+        raise NotImplementedError
 
     def encode(self, data: pa.Table) -> Any:
         """The work of a write that needs no connection. Another thread does it, ahead of `write`."""
@@ -173,6 +189,14 @@ class Target(ABC):
         self, columns: list[TargetColumn], layout: Layout, rehearsal: bool
     ) -> AbstractContextManager[Publication]:
         """A `rehearsal` counts what would happen, and writes nothing."""
+
+    def recall(self) -> AbstractContextManager[Memory]:
+        """To read, with no lock. It makes nothing, and what is not there yet is empty."""
+        raise NotImplementedError
+
+    def amend(self) -> AbstractContextManager[Memory]:
+        """To change notes and no row, while loads wait. It commits at the block's end, and counts as no load."""
+        raise NotImplementedError
 
     @abstractmethod
     def settle(self) -> Counts | None:

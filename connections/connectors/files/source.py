@@ -61,6 +61,10 @@ class FileSource(Source):
         count = sum(entry.kind == "file" for entry in listing(self._place, "").values())
         return f"The folder may be read, and {files_are(count)} in it."
 
+    @property
+    def awaits_commit(self) -> bool:
+        return bool(self._placed and self._reading and self._reading[0].removes_files)
+
     def note_rejects(self, rows: Sequence[int | None]) -> None:
         assert self._reading
         if None in rows:

@@ -51,6 +51,12 @@ class Flow:
             builder.add(Merge(fitted, stored))
         builder.segment.results = {column.name: column for column in fitted}
 
+    def identify(self, key: Sequence[str]) -> None:
+        """Each row gets its `key`, a reject too if it has come as far as these columns."""
+        by_name = {column.name: column for column in self.columns}
+        for segment in self._segments:
+            segment.key = [by_name[name] for name in key]
+
     def start(self) -> None:
         for segment in self._segments:
             segment.operations = with_evaluations(segment.operations, self._context.fuses)
@@ -60,7 +66,7 @@ class Flow:
 
     def run(self, bound: Sequence[BoundColumn], batches: Iterable[SourceBatch]) -> Iterator[Batch | Tally]:
         """A tally comes before the batch that it is about."""
-        stream: Iterator[Any] = self._sheets(Mapper(bound, self.mapped, self._context.zone), batches)
+        stream: Iterator[Any] = self._sheets(bound, batches)
         for section in self.builder.sections:
             stream = section.run(stream)
         return stream
@@ -69,13 +75,15 @@ class Flow:
         for part in self._parts():
             part.close()
 
-    def _sheets(self, mapper: Mapper, batches: Iterable[SourceBatch]) -> Iterator[Sheet | Tally]:
-        for batch in batches:
-            if len(batch):
-                sheet = mapper.map(batch)
-                yield Tally(rows_read=len(batch))
-                yield sheet
-        if empty := mapper.empty_columns:
+    def _sheets(self, bound: Sequence[BoundColumn], batches: Iterable[SourceBatch]) -> Iterator[Sheet | Tally]:
+        """With no batch, nothing need be `bound`."""
+        mapper = None
+        for batch in filter(len, batches):
+            mapper = mapper or Mapper(bound, self.mapped, self._context.zone)
+            sheet = mapper.map(batch)
+            yield Tally(rows_read=len(batch))
+            yield sheet
+        if mapper and (empty := mapper.empty_columns):
             self._context.warn(f"No row has a value in: {', '.join(empty)}.")
 
     @property

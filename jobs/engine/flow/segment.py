@@ -15,6 +15,7 @@ from jobs.engine.flow.context import Context
 from jobs.engine.flow.parts import Operation
 from jobs.engine.flow.sheet import WHOLE_ROW, Fault, Sheet, only
 from jobs.engine.flow.tally import SetAside, Tally
+from jobs.engine.key_texts import spelt
 
 
 class Checkpoint(Operation):
@@ -47,6 +48,8 @@ class Segment:
         self.shown = {column.name: column for column in columns}
         self.for_the_target: Sequence[Column] | None = None
         self.results: Mapping[str, Column] = {}
+        # If it has all these columns, they give each row's identity its `key`.
+        self.key: Sequence[Column] = ()
 
     def run(self, upstream: Iterable[Sheet | Batch | Tally]) -> Iterator[Batch | Tally]:
         looks_twice = any(operation.needs_all_rows for operation in self.operations)
@@ -86,6 +89,9 @@ class Segment:
         for operation in self.operations:
             if isinstance(operation, Checkpoint):
                 operation.count(sheet)
+        if self.key and all(column.id in sheet.values for column in self.key):
+            others = [name for name in sheet.identity.column_names if name != "key"]
+            sheet.identity = sheet.identity.select(others).append_column("key", spelt([sheet[c] for c in self.key]))
         sound = sheet.without(pa.repeat(True, len(sheet)), sheet.faults)
         kept = pc.and_not(pc.and_(sheet.live, sound), sheet.unchanged)
         yield Tally(

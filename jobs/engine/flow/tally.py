@@ -13,12 +13,16 @@ from jobs.engine.report import MAX_VALUE_CHARACTERS, Reason, Reject
 
 @dataclass(frozen=True)
 class SetAside:
-    """Rows with their reasons. `for_the_target` has those of their values that may go into a table of rejects."""
+    """Rows with their reasons. `for_the_target` has those of their values that may go into a table of rejects.
+
+    Rejects that are excused do not count against the error limit.
+    """
 
     reasons: list[list[Reason]]
     rows: Batch
     for_the_target: pa.Table
     details: Sequence[str] = ()
+    is_excused: bool = False
 
     @property
     def numbers(self) -> list[int | None]:

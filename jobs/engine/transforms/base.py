@@ -78,6 +78,11 @@ class Transform(Definition):
     def build(self, builder: Builder) -> None:
         raise NotImplementedError
 
+    @property
+    def crosses_records(self) -> bool:
+        """Whether what it makes of a row depends on other rows, which a cursor would not show it."""
+        return False
+
     def fields_with(self, role: Role) -> dict[str, str]:
         """Those that are filled in."""
         names = [name for name, field in type(self).model_fields.items() if role in field.metadata]

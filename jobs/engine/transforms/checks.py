@@ -38,6 +38,10 @@ class Check(Transform):
             raise invalid(Problem(("rule",), "This field is required, or else required or unique."))
         return self
 
+    @property
+    def crosses_records(self) -> bool:
+        return bool(self.unique)
+
     def build(self, builder: Builder) -> None:
         from jobs.engine.operations.checking import Demand
         from jobs.engine.operations.uniqueness import Unique

@@ -31,6 +31,10 @@ class Distinct(Transform):
         [], description="In which they agree. Left out: all. With only some, sort first to say which row is kept."
     )
 
+    @property
+    def crosses_records(self) -> bool:
+        return True
+
     def build(self, builder: Builder) -> None:
         from jobs.engine.operations import ordering
 

@@ -44,6 +44,10 @@ class Pivot(Transform):
     function: Function | None = Field(None, description="For several values in one cell. Left out: all are rejected.")
     unlisted: Literal["reject", "filter"] = Field("reject", description="For a row with another name, or with none.")
 
+    @property
+    def crosses_records(self) -> bool:
+        return True
+
     def build(self, builder: Builder) -> None:
         from jobs.engine.operations.checking import Demand
         from jobs.engine.operations.formulas import Keep

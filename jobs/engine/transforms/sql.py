@@ -25,6 +25,10 @@ class Sql(Transform):
 
     query: SqlQuery = Field(min_length=1, description="In DuckDB's SQL. It can read no other table.")
 
+    @property
+    def crosses_records(self) -> bool:
+        return True
+
     def build(self, builder: Builder) -> None:
         from jobs.engine.flow.builder import Unknown
         from jobs.engine.operations.converting import Vet

@@ -107,6 +107,10 @@ class Aggregate(Transform):
     def sql(self) -> Sequence[str]:
         return [each.of for each in self.columns]
 
+    @property
+    def crosses_records(self) -> bool:
+        return True
+
     def build(self, builder: Builder) -> None:
         key, totals, by_name = builder.named(self.group_by, "group_by"), [], {c.name: c for c in builder.columns}
         for position, each in enumerate(self.columns):

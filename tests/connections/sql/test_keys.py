@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from jobs.engine import feeds, keys
+from jobs.engine import feeds, piles
 from tests.harness import counts
 
 READINGS = {"id": "STRING", "n": "INTEGER"}
@@ -128,7 +128,7 @@ def test_replace_replaces_all_rows_of_each_incoming_key(portal, warehouse, monke
 
 
 def test_merges_with_a_key_of_several_types_agree_with_a_plain_model(portal, warehouse, monkeypatch):
-    monkeypatch.setattr(keys, "_PART_BYTES", 2000)
+    monkeypatch.setattr(piles, "PART_BYTES", 2000)
     monkeypatch.setattr(feeds, "BATCH_ROWS", 1)
     portal.source["page_size"] = 70
     mapping = {"id": "UUID", "seen": "DATE", **dict.fromkeys(("n", "version"), "INTEGER")}

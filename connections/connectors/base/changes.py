@@ -1,0 +1,60 @@
+"""What an incremental job asks of a source."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from connections.connectors.base.batch import SourceBatch
+    from connections.connectors.base.source import Pick
+
+# A datetime with no zone is wall time in the project's.
+Bound = datetime | date | int
+
+
+class ChangeLog(ABC):
+    """Of a source that has records of its own, such as compositions, for one query and all its runs.
+
+    A record's name is text that no change to it alters. Times are the source's own.
+    """
+
+    @abstractmethod
+    def newest(self) -> datetime | None:
+        """The time of the latest change that `changed` could list."""
+
+    @abstractmethod
+    def changed(self, since: datetime | None, until: datetime | None) -> Iterator[pa.Table]:
+        """Each record last changed at or after `since` and before `until`, whether the query selects it or not.
+
+        The columns are `record`, `version`, which is text that each change alters, and `at`, an instant. Records of
+        other times may come too, and one may come twice. One with a null `at` is compared by its version in every run.
+        """
+
+    @abstractmethod
+    def selected(self, records: Sequence[str] | None) -> Iterator[pa.Array]:
+        """Those of these records, or of all, that the query selects now. Others may come too if it selects them."""
+
+    @abstractmethod
+    def read(self, picks: Sequence[Pick], records: Sequence[str] | None) -> Iterator[SourceBatch]:
+        """The query's rows of exactly these records, or of all, with `tracked`. Each record in one whole version."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of a query's records, each with all its rows. Rows with the same values of `key` are one record.
+
+    They are those that are `listed`, if that is given. Otherwise, those with a row whose `cursor` is null, or at or
+    after `since` and before `until`. `listed` has a tuple of values, in the types of the picks, for each.
+    """
+
+    key: Sequence[Pick]
+    cursor: Pick
+    since: Bound | None = None
+    until: Bound | None = None
+    listed: Sequence[tuple[Any, ...]] | None = None

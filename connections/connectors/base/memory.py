@@ -1,0 +1,51 @@
+"""What a target keeps for later loads: cursors, open rejects and the reducer's digests."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+MAX_NOTE_BYTES = 2**20
+MAX_NOTE_NAME = 100
+MAX_RECORD_LENGTH = 255
+
+
+class Memory(ABC):
+    """Of one table, for one project. Its notes are bytes that the engine has sealed, under ASCII names.
+
+    `last_loads` has the id of each origin's latest load, the latest of all last. Earlier ones leave it once the table
+    is emptied or made again, by whomever. Notes outlast that, and the engine tells by it which of them still hold.
+    """
+
+    last_loads: Mapping[str, str]
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def write(self, name: str, note: bytes) -> None:
+        """In the place of any with that name."""
+
+    @abstractmethod
+    def erase(self, prefix: str) -> None:
+        """All notes whose names begin so."""
+
+    @abstractmethod
+    def count_rows(self) -> int | None:
+        """All that the table has. None where the target cannot tell."""
+
+    # These are about the rows that have the load's origin and a record. A target with no tables has none.
+
+    def has_records(self) -> bool | None:
+        return None
+
+    def count_records(self) -> int:
+        return 0
+
+    def records(self, among: pa.Array | None = None) -> Iterator[pa.Array]:
+        """Each once, some thousands at a time."""
+        return iter(())

@@ -1,0 +1,1 @@
+"""Loads only the records that have changed since the cursor."""

@@ -1,0 +1,154 @@
+"""Finds changes by a mapped column that rises with each. What the source cannot leave out is left out here."""
+
+import pickle
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from datetime import datetime
+from functools import partial
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.errors import Safeguard
+from connections.connectors.base.source import Values
+from connections.connectors.base.spool import Spool
+from jobs.engine.feeds import Found, SourceFeed
+from jobs.engine.incremental.fields import Fields, records_of, window_of
+from jobs.engine.incremental.layout import CursorColumns
+from jobs.engine.incremental.options import DeletedKeys, Incremental
+from jobs.engine.incremental.reading import ChangeReader, Findings, Span, differing, is_within, within
+from jobs.engine.incremental.records import named
+from jobs.engine.incremental.scale import Scale
+from jobs.engine.incremental.state import TAIL
+from jobs.engine.key_texts import NO_KEYS, union, without
+from jobs.engine.mapping import MappedColumn
+from jobs.engine.piles import Pile
+
+OpenFeed = Callable[[str, Sequence[Values]], SourceFeed]
+
+
+class ColumnReader(ChangeReader):
+    """Each read has a feed of its own, and the first is the job's. A record with several rows needs `whole_records`."""
+
+    def __init__(
+        self,
+        feed: SourceFeed,
+        open_feed: OpenFeed,
+        mapping: Sequence[MappedColumn],
+        options: Incremental,
+        columns: CursorColumns,
+        whole_records: bool,
+    ) -> None:
+        self.options, self.scale = options, Scale(columns.cursor.column_type.kind, feed.source.surroundings.zone)
+        self._feed, self._open_feed, self._columns = feed, open_feed, columns
+        self._text, self._runs = feed.text, feed.runs
+        self._rows = Fields(mapping, columns.record, columns.cursor, self.scale)
+        # A parameter narrows the rows, and knows nothing of records.
+        self._wants_single_rows = whole_records and bool(options.parameter)
+
+    def everything(self, findings: Findings) -> Found:
+        clock = self._feed.source.clock()
+        bound, batches = self._feed.read(self._rows.mapping)
+        return bound, self._watched(batches, findings, clock)
+
+    def _watched(self, batches: Iterator[SourceBatch], findings: Findings, clock: datetime) -> Iterator[SourceBatch]:
+        """Only the rows near the highest value so far can end up in the tail."""
+        with closing(Pile()) as records:
+            for batch, at in map(self._rows.tracked, batches):
+                cursor = self.scale.advanced(findings.marks.cursor, pc.max(at).as_py(), clock)
+                near = window_of(batch, at, (self.scale.since(cursor, self.options), None))
+                self._advance(findings, pa.concat_tables([findings.tail, near]), clock)
+                if self._wants_single_rows:
+                    records.add(pa.table({"record": batch.tracked}))
+                yield batch
+            for part in records.parts(["record"]):
+                self._check_single(part["record"])
+
+    def changes(self, findings: Findings, backfill: Span | None, again: pa.Array) -> Found:
+        clock, span = self._feed.source.clock(), (self.scale.since(findings.marks.cursor, self.options), None)
+        self._feed.runs = self._runs_from(span[0])
+        bound, batches = self._rows.read(self._feed, span)
+
+        def changed(window: pa.Table) -> pa.Array:
+            records = differing(window, within(findings.tail, span))
+            self._advance(findings, window, clock)
+            return records
+
+        def read() -> Iterator[SourceBatch]:
+            taken = yield from self._chosen(batches, span, changed, findings)
+            if backfill:
+                with closing(self._open_feed(self._text, self._runs_from(backfill[0]))) as feed:
+                    ranged = self._rows.read(feed, backfill)[1]
+                    fresh = partial(_others, taken)
+                    taken = union([taken, (yield from self._chosen(ranged, backfill, fresh, findings))])
+            wanted = without(named(again), taken)
+            for batch in self._listed(self._rows, wanted):
+                yield batch.filter(pc.is_in(batch.tracked, wanted))
+            findings.replaced = union([findings.replaced, taken, wanted])
+
+        return bound, read()
+
+    def _chosen(
+        self, batches: Iterator[SourceBatch], span: Span, choose: Callable[[pa.Table], pa.Array], findings: Findings
+    ) -> Generator[SourceBatch, None, pa.Array]:
+        """All rows of the records that are chosen by their rows in the span. Returns those records."""
+        with closing(Spool()) as spool:
+            parts = [TAIL.empty_table()]
+            for batch, at in map(self._rows.tracked, batches):
+                parts.append(window_of(batch, at, span))
+                spool.append(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
+            window = pa.concat_tables(parts)
+            if self._wants_single_rows:
+                self._check_single(window["record"])
+            records = choose(window)
+            for batch in map(pickle.loads, spool):
+                is_chosen = pc.is_in(batch.tracked, records)
+                findings.rows_unchanged += is_chosen.false_count
+                yield batch.filter(is_chosen)
+        return records
+
+    def selected(self, among: pa.Array | None) -> Iterator[pa.Array]:
+        record, cursor = self._columns.record, self._columns.cursor
+        fields = Fields([*record, *([] if cursor in record else [cursor])], record, cursor, self.scale)
+        return (batch.tracked for batch in self._listed(fields, among))
+
+    def _listed(self, fields: Fields, records: pa.Array | None) -> Iterator[SourceBatch]:
+        if records is None or len(records):
+            with closing(self._open_feed(self._text, self._runs)) as feed:
+                for batch in fields.read(feed, listed=records)[1]:
+                    yield fields.tracked(batch)[0]
+
+    def named_as_deleted(self, findings: Findings) -> pa.Array:
+        deleted = self.options.deletes
+        assert isinstance(deleted, DeletedKeys)
+        mapping = self._columns.of_deleted(deleted)
+        record, cursor = mapping[: len(self._columns.record)], mapping[-1] if deleted.cursor else None
+        fields, marks = Fields(mapping, record, cursor, self.scale), findings.marks
+        span, found, reached = (self.scale.since(marks.deletions, self.options), None), [NO_KEYS], marks.deletions
+        with closing(self._open_feed(deleted.text, self._runs)) as feed:
+            clock = feed.source.clock()
+            for batch, at in map(fields.tracked, fields.read(feed, span)[1]):
+                found += [] if findings.is_full else [records_of(batch).filter(is_within(at, span))]
+                reached = self.scale.advanced(reached, pc.max(at).as_py(), clock)
+        findings.marks = msgspec.structs.replace(marks, deletions=reached)
+        return named(union(found))
+
+    def _runs_from(self, since: int | None) -> Sequence[Values]:
+        if since is None or not self.options.parameter:
+            return self._runs
+        return [{**values, self.options.parameter: self.scale.written(since)} for values in self._runs]
+
+    def _check_single(self, records: pa.ChunkedArray) -> None:
+        records = named(records)
+        if len(pc.unique(records)) < len(records):
+            names = ", ".join(each.column for each in self._columns.record)
+            raise Safeguard(
+                f"The source has several rows with the same {names}. Asked by {self.options.parameter}, it would give "
+                "only the changed ones, and the others would be lost. Use a key that tells its rows apart."
+            )
+
+
+def _others(taken: pa.Array, window: pa.Table) -> pa.Array:
+    return without(union([window["record"]]), taken)

@@ -1,0 +1,80 @@
+"""What the two ways of finding changes have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jobs.engine.feeds import Found
+from jobs.engine.incremental.options import Incremental
+from jobs.engine.incremental.scale import Scale
+from jobs.engine.incremental.state import TAIL, Marks
+from jobs.engine.key_texts import NO_KEYS
+
+Span = tuple[int | None, int | None]
+
+
+@dataclass
+class Findings:
+    """What a read has found beside its rows. It is complete once they have all been taken.
+
+    The rows of the `replaced` records give way to what was read, even if that is nothing.
+    """
+
+    is_full: bool
+    marks: Marks
+    tail: pa.Table = field(default_factory=TAIL.empty_table)
+    replaced: pa.Array = field(default_factory=lambda: NO_KEYS)
+    rows_unchanged: int = 0
+
+
+class ChangeReader(ABC):
+    """It serves one run."""
+
+    noun = "record"
+    scale: Scale
+    options: Incremental
+
+    @abstractmethod
+    def everything(self, findings: Findings) -> Found: ...
+
+    @abstractmethod
+    def changes(self, findings: Findings, backfill: Span | None, again: pa.Array) -> Found:
+        """Since the cursor and the tail that the `findings` begin with, and the records that are wanted `again`."""
+
+    @abstractmethod
+    def selected(self, among: pa.Array | None) -> Iterator[pa.Array]:
+        """The records that the query selects now. Others than those asked about may come too."""
+
+    def named_as_deleted(self, findings: Findings) -> pa.Array:
+        """By the job's query of deleted keys, since its own cursor."""
+        raise NotImplementedError
+
+    def _advance(self, findings: Findings, window: pa.Table, clock: datetime) -> None:
+        """`window` is like a tail, and has all that the new one needs."""
+        cursor = self.scale.advanced(findings.marks.cursor, pc.max(window["at"]).as_py(), clock)
+        findings.marks = Marks(cursor, findings.marks.deletions, findings.marks.reconciled_at)
+        findings.tail = within(window, (self.scale.since(cursor, self.options), None))
+
+
+def is_within(at: pa.Array | pa.ChunkedArray, span: Span) -> pa.Array:
+    """A row with no time can have changed at any."""
+    inside = pc.is_valid(at)
+    for bound, compare in zip(span, (pc.greater_equal, pc.less), strict=True):
+        if bound is not None:
+            inside = pc.and_(inside, compare(at, pa.scalar(bound, pa.int64())))
+    return pc.or_kleene(inside, pc.is_null(at))
+
+
+def within(rows: pa.Table, span: Span) -> pa.Table:
+    return rows.filter(is_within(rows["at"], span))
+
+
+def differing(window: pa.Table, tail: pa.Table) -> pa.Array:
+    """The window's records whose rows the tail does not have just so."""
+    now, then = (rows.group_by("record", use_threads=False).aggregate([("digest", "sum")]) for rows in (window, tail))
+    changed = now.join(then, ["record", "digest_sum"], join_type="left anti", use_threads=False)
+    return changed["record"].combine_chunks()

@@ -1,0 +1,65 @@
+"""The names of records, as the table has them."""
+
+import base64
+from collections.abc import Callable, Iterable
+from contextlib import closing
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.memory import MAX_RECORD_LENGTH
+from jobs.engine.key_texts import union, without
+from jobs.engine.notes import Damaged, derived
+from jobs.engine.piles import Pile
+
+# Begins the name of a row that has no key. No key is spelt so.
+NAMELESS = "\\?"
+
+
+def named(records: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Those that a source can be asked for."""
+    return records.filter(pc.invert(pc.starts_with(records, NAMELESS)))
+
+
+class Spelling:
+    """A record's name can be the patient's, so in a job that hides values it is sealed, the same way each time."""
+
+    def __init__(self, key: bytes, hides_values: bool) -> None:
+        self._cipher = AESSIV(derived(key, "records")) if hides_values else None
+
+    def stored(self, records: pa.Array | pa.ChunkedArray) -> pa.Array:
+        if cipher := self._cipher:
+            records = _each_once(records, lambda name: base64.urlsafe_b64encode(cipher.encrypt(name, None)))
+        if (pc.max(pc.utf8_length(records)).as_py() or 0) > MAX_RECORD_LENGTH:
+            most = "174 bytes, with pseudonyms" if cipher else f"{MAX_RECORD_LENGTH} characters"
+            raise StepError(f"The key or name of a record is longer than an incremental job can keep: {most}.")
+        return records
+
+    def clear(self, stored: pa.Array) -> pa.Array:
+        if not (cipher := self._cipher):
+            return stored
+        try:
+            return _each_once(stored, lambda name: cipher.decrypt(base64.urlsafe_b64decode(name), None))
+        except (InvalidTag, ValueError):
+            raise Damaged("A row's record was changed in the table. A full reload mends that.") from None
+
+
+def _each_once(texts: pa.Array | pa.ChunkedArray, change: Callable[[bytes], bytes]) -> pa.Array:
+    distinct = pc.unique(texts)
+    changed = pa.array(map(change, distinct.cast(pa.binary()).to_pylist()), pa.binary()).cast(pa.string())
+    return changed.take(pc.index_in(texts, distinct))
+
+
+def only_in(first: Iterable[pa.Array], second: Iterable[pa.Array]) -> pa.Array:
+    """In bounded memory, but for the result."""
+    with closing(Pile()) as pile:
+        for is_first, parts in ((True, first), (False, second)):
+            for records in map(pc.unique, parts):
+                pile.add(pa.table({"record": records, "is_first": pa.repeat(is_first, len(records))}))
+        return union(
+            without(part["record"].filter(part["is_first"]), part["record"].filter(pc.invert(part["is_first"])))
+            for part in pile.parts(["record"])
+        )

@@ -1,0 +1,75 @@
+"""A cursor's values as whole numbers. Those of times are microseconds."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from connections.connectors.base.changes import Bound
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.types import ColumnType, Kind
+from jobs.engine.conversion.columns import convert
+from jobs.engine.conversion.values import Rule
+from jobs.engine.incremental.options import Incremental
+
+_MICROSECOND = timedelta(microseconds=1)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SECOND = 10**6
+_HOUR, _DAY = 3600 * _SECOND, 86_400 * _SECOND
+_FIRST, _LAST = ((datetime(year, 1, 3, tzinfo=UTC) - _EPOCH) // _MICROSECOND for year in (1, 9999))
+
+
+@dataclass(frozen=True)
+class Scale:
+    kind: Kind
+    zone: ZoneInfo
+
+    def numbers(self, values: pa.Array) -> pa.Array:
+        try:
+            return (values.cast(pa.timestamp("us")) if self.kind is Kind.DATE else values).cast(pa.int64())
+        except pa.ArrowInvalid:
+            raise StepError("The cursor has a number with more than 18 digits.") from None
+
+    def advanced(self, cursor: int | None, highest: int | None, clock: datetime) -> int | None:
+        """Never past the source's time: one row with a wrong date would hide all changes until then."""
+        if highest is not None and not self.kind.is_number:
+            now = clock if self.kind is Kind.TIMESTAMP else clock.astimezone(self.zone).replace(tzinfo=UTC)
+            highest = min(highest, (now - _EPOCH) // _MICROSECOND)
+        return max((each for each in (cursor, highest) if each is not None), default=None)
+
+    def since(self, cursor: int | None, options: Incremental) -> int | None:
+        if cursor is None:
+            return None
+        if self.kind.is_number:
+            return max(cursor - options.look_back_numbers, -(2**63))
+        since = cursor - options.look_back_seconds * _SECOND - _HOUR * self._is_repeated(cursor)
+        return since - since % (_DAY if self.kind is Kind.DATE else _SECOND)
+
+    def _is_repeated(self, cursor: int) -> bool:
+        """In the hour that a clock change repeats, a later change can have an earlier wall time."""
+        moment = self.bound(cursor)
+        if not isinstance(moment, datetime):
+            return False
+        local = moment.astimezone(self.zone) if moment.tzinfo else moment.replace(tzinfo=self.zone)
+        return local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
+
+    def bound(self, number: int) -> Bound:
+        if self.kind.is_number:
+            return number
+        moment = _EPOCH + min(max(number, _FIRST), _LAST) * _MICROSECOND
+        if self.kind is Kind.DATE:
+            return moment.date()
+        return moment if self.kind is Kind.TIMESTAMP else moment.replace(tzinfo=None)
+
+    def written(self, number: int) -> str | int:
+        bound = self.bound(number)
+        return bound if isinstance(bound, int) else bound.isoformat().replace("+00:00", "Z")
+
+    def read(self, text: str) -> int:
+        """Raises `ValueError`, whose message completes "The value …"."""
+        kind = Kind.INTEGER if self.kind.is_number else self.kind
+        values, problems = convert(pa.array([text]), Rule(ColumnType(kind), self.zone))
+        if problems:
+            raise ValueError(problems[0])
+        return int(self.numbers(values)[0].as_py())

@@ -1,0 +1,71 @@
+"""Looks at a parameter set's cursor and open rejects from outside a run, and changes them by hand."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.target import Target
+from jobs.engine.incremental.scale import Scale
+from jobs.engine.incremental.state import OPEN, State
+from jobs.engine.notes import Damaged
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Unless it `holds`, the next run is a full reload. A changed definition, which also forces one, is not seen."""
+
+    cursor: str | int | None
+    execution: int
+    loaded_at: datetime
+    reconciled_at: datetime | None
+    open_count: int
+    holds: bool
+
+
+class Cursor:
+    """`key` is the project's own."""
+
+    def __init__(self, target: Target, key: bytes) -> None:
+        self._target, self._key, self._origin = target, key, target.load.origin
+
+    def standing(self) -> Standing | None:
+        """None before the first load."""
+        with self._target.recall() as memory:
+            if not (head := State(memory, self._key, self._origin).head()):
+                return None
+            holds = head.describes(memory, self._origin) and not head.is_reset
+        scale, cursor = Scale(head.kind, self._target.surroundings.zone), head.marks.cursor
+        written = None if cursor is None else scale.written(cursor)
+        return Standing(written, head.execution, head.loaded_at, head.marks.reconciled_at, head.open_count, holds)
+
+    def open_rejects(self) -> pa.Table:
+        """With the columns of `OPEN`. A record's name can be a patient's value."""
+        with self._target.recall() as memory:
+            state = State(memory, self._key, self._origin)
+            return state.open_rejects() if state.head() else OPEN.empty_table()
+
+    def reset(self) -> None:
+        """The next run is a full reload. Until then, rows and open rejects stay."""
+        with self._target.amend() as memory:
+            state = State(memory, self._key, self._origin)
+            try:
+                if head := state.head():
+                    state.save(msgspec.structs.replace(head, is_reset=True))
+            except Damaged:
+                state.erase()
+
+    def dismiss(self, records: Collection[str] | None) -> int:
+        """These open rejects, or all. Gives how many there were. Their old rows stay."""
+        with self._target.amend() as memory:
+            state = State(memory, self._key, self._origin)
+            if not (head := state.head()):
+                return 0
+            before = state.open_rejects()
+            listed = before["record"] if records is None else pa.array(list(records), pa.string())
+            after = before.filter(pc.invert(pc.is_in(before["record"], listed)))
+            state.save(msgspec.structs.replace(head, open_count=len(after)), open_rejects=after)
+        return len(before) - len(after)

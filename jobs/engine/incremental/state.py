@@ -1,0 +1,80 @@
+"""What the target remembers of one job and parameter set."""
+
+import hashlib
+import secrets
+from datetime import datetime
+
+import msgspec
+import pyarrow as pa
+
+from connections.connectors.base.batch import pack, unpack
+from connections.connectors.base.errors import TransientError
+from connections.connectors.base.memory import Memory
+from connections.connectors.base.types import Kind
+from jobs.engine.notes import Notes
+
+# What the look-back would read again: it is loaded only if it differs.
+TAIL = pa.schema({"record": pa.string(), "at": pa.int64(), "digest": pa.uint64()})
+OPEN = pa.schema(
+    {"record": pa.string(), "reasons": pa.string(), "execution": pa.int64(), "since": pa.timestamp("us", "UTC")}
+)
+
+
+class Marks(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far the source has been read. The first two are on the cursor's `Scale`."""
+
+    cursor: int | None = None
+    deletions: int | None = None
+    reconciled_at: datetime | None = None
+
+
+class Head(msgspec.Struct, frozen=True):
+    """`revision` is new with every change."""
+
+    load: str
+    execution: int
+    loaded_at: datetime
+    definition: dict[str, str]
+    kind: Kind
+    marks: Marks
+    has_records: bool
+    open_count: int
+    is_reset: bool = False
+    revision: str = ""
+
+    def describes(self, memory: Memory, origin: str) -> bool:
+        """False once the table has been emptied, or this set has loaded it with no cursor."""
+        return memory.last_loads.get(origin) == self.load and not (self.has_records and memory.has_records() is False)
+
+
+class State:
+    def __init__(self, memory: Memory, key: bytes, origin: str) -> None:
+        self._notes = Notes(memory, key, f"cursor {hashlib.sha256(origin.encode()).hexdigest()[:32]} ")
+
+    def head(self) -> Head | None:
+        stored = self._notes.read("head")
+        return msgspec.json.decode(stored, type=Head) if stored else None
+
+    def expect(self, revision: str) -> None:
+        """Under the table's lock."""
+        if revision != (head.revision if (head := self.head()) else ""):
+            raise TransientError("The cursor was changed while the source was read, by another run or by hand.")
+
+    def tail(self) -> pa.Table:
+        return self._table("tail", TAIL)
+
+    def open_rejects(self) -> pa.Table:
+        return self._table("open", OPEN)
+
+    def save(self, head: Head, tail: pa.Table | None = None, open_rejects: pa.Table | None = None) -> None:
+        for name, table in (("tail", tail), ("open", open_rejects)):
+            if table is not None:
+                self._notes.write(name, pack(table))
+        self._notes.write("head", msgspec.json.encode(msgspec.structs.replace(head, revision=secrets.token_hex(8))))
+
+    def erase(self) -> None:
+        self._notes.erase()
+
+    def _table(self, name: str, schema: pa.Schema) -> pa.Table:
+        stored = self._notes.read(name)
+        return next(unpack(stored)) if stored else schema.empty_table()

@@ -1,0 +1,49 @@
+"""Tables that are too long for memory, dealt into parts by their keys."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import pack, unpack
+from connections.connectors.base.spool import Spool
+
+PART_BYTES = 24 * 2**20
+
+
+class Pile:
+    def __init__(self, in_memory: int = PART_BYTES) -> None:
+        self._spool, self._bytes = Spool(in_memory), 0
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def add(self, rows: pa.Table) -> None:
+        self._bytes += rows.nbytes
+        self._spool.append(pack(rows))
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        return (table for stored in self._spool for table in unpack(stored))
+
+    def parts(self, key: Sequence[str]) -> Iterator[pa.Table]:
+        """All rows of one key are in the same part."""
+        count = self._bytes // PART_BYTES + 1
+        with ExitStack() as stack:
+            parts = [self]
+            if count > 1:
+                parts = [stack.enter_context(closing(Pile(in_memory=1))) for _ in range(count)]
+                for rows in self:
+                    keys = _joined(rows.select(key)).to_pylist()
+                    places = pa.array([zlib.crc32(each) % count for each in keys], pa.int32())
+                    for place, part in enumerate(parts):
+                        part.add(rows.filter(pc.equal(places, place)))
+            for part in parts:
+                if tables := list(part):
+                    yield pa.concat_tables(tables)
+
+
+def _joined(rows: pa.Table) -> pa.ChunkedArray:
+    texts = (each if each.type in (pa.binary(), pa.binary(16)) else each.cast(pa.string()) for each in rows.columns)
+    return pc.binary_join_element_wise(*(each.cast(pa.binary()) for each in texts), b"")
