@@ -1,5 +1,6 @@
 """Seals what a target remembers, as keys and cursors can be a patient's values."""
 
+import hashlib
 import hmac
 import os
 import zlib
@@ -25,6 +26,10 @@ class Damaged(Safeguard):
     """A note was changed, or sealed with another key."""
 
 
+def prefix_for(purpose: str, origin: str) -> str:
+    return f"{purpose} {hashlib.sha256(origin.encode()).hexdigest()[:32]} "
+
+
 class Notes:
     """Those of a memory whose names begin with `prefix`. One of any size is stored in pieces."""
 
@@ -40,12 +45,16 @@ class Notes:
             raise Damaged("What the target remembers of earlier loads is incomplete.") from None
 
     def write(self, name: str, content: bytes | memoryview, compresses: bool = True) -> None:
+        """One that fits a single piece is replaced in one step."""
         packed = zlib.compress(content, level=int(compresses))
-        self.erase(f"{name}#")
-        for number, start in enumerate(range(0, len(packed) + 1, _PIECE_BYTES)):
+        starts = range(0, len(packed) + 1, _PIECE_BYTES)
+        for number, start in enumerate(starts):
             place, nonce = self._place(name, number), os.urandom(_NONCE_BYTES)
             sealed = self._cipher.encrypt(nonce, packed[start : start + _PIECE_BYTES], place.encode())
             self._memory.write(place, nonce + sealed)
+        if self._memory.read(self._place(name, len(starts))) is not None:  # it was longer before
+            self.erase(f"{name}#")
+            self.write(name, content, compresses)
 
     def erase(self, beginning: str = "") -> None:
         self._memory.erase(self._prefix + beginning)

@@ -35,13 +35,18 @@ class Pile:
             if count > 1:
                 parts = [stack.enter_context(closing(Pile(in_memory=1))) for _ in range(count)]
                 for rows in self:
-                    keys = _joined(rows.select(key)).to_pylist()
-                    places = pa.array([zlib.crc32(each) % count for each in keys], pa.int32())
+                    places = _places(rows.select(key), count)
                     for place, part in enumerate(parts):
                         part.add(rows.filter(pc.equal(places, place)))
             for part in parts:
                 if tables := list(part):
                     yield pa.concat_tables(tables)
+
+
+def _places(key: pa.Table, count: int) -> pa.Array:
+    if key.schema.types == [pa.uint64()]:  # digests, which are spread evenly as they are
+        return pc.divide(key[0], pa.scalar(2**64 // count + 1, pa.uint64())).cast(pa.int32())
+    return pa.array([zlib.crc32(each) % count for each in _joined(key).to_pylist()], pa.int32())
 
 
 def _joined(rows: pa.Table) -> pa.ChunkedArray:

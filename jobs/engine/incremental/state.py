@@ -1,6 +1,5 @@
 """What the target remembers of one job and parameter set."""
 
-import hashlib
 import secrets
 from datetime import datetime
 
@@ -11,7 +10,7 @@ from connections.connectors.base.batch import pack, unpack
 from connections.connectors.base.errors import TransientError
 from connections.connectors.base.memory import Memory
 from connections.connectors.base.types import Kind
-from jobs.engine.notes import Notes
+from jobs.engine.notes import Notes, prefix_for
 
 # What the look-back would read again: it is loaded only if it differs.
 TAIL = pa.schema({"record": pa.string(), "at": pa.int64(), "digest": pa.uint64()})
@@ -49,7 +48,7 @@ class Head(msgspec.Struct, frozen=True):
 
 class State:
     def __init__(self, memory: Memory, key: bytes, origin: str) -> None:
-        self._notes = Notes(memory, key, f"cursor {hashlib.sha256(origin.encode()).hexdigest()[:32]} ")
+        self._notes = Notes(memory, key, prefix_for("cursor", origin))
 
     def head(self) -> Head | None:
         stored = self._notes.read("head")
