@@ -154,11 +154,28 @@ class JobDefinition(Extraction, _Reading):
         return self
 
     @model_validator(mode="after")
+    def _rows_can_be_skipped(self) -> Self:
+        if self.skip_unchanged and not self.key:
+            raise invalid(Problem(("key",), "skip_unchanged needs a key: the columns that tell rows apart."))
+        for position, each in enumerate(self.parameter_sets if self.skip_unchanged and not self.delivery else []):
+            if not (each.action.needs_key or each.action is Action.KEEP):
+                message = (
+                    f"With skip_unchanged, {each.action} would remove the unchanged rows. Choose MERGE or REPLACE."
+                )
+                raise invalid(Problem(("parameter_sets", position, "action"), message))
+        return self
+
+    @model_validator(mode="after")
     def _rejects_can_be_kept(self) -> Self:
         if self.rejects_table and all(each.error_limit == 0 for each in self.parameter_sets):
             message = "It would stay empty, as a load with a reject fails. Raise a parameter set's error_limit."
             raise invalid(Problem(("rejects_table",), message))
         return self
+
+    @property
+    def has_reducer(self) -> bool:
+        """In a table, a cursor does its work."""
+        return self.skip_unchanged and bool(self.delivery or not self.incremental)
 
     @property
     def recipe(self) -> JobRecipe:

@@ -24,6 +24,7 @@ from jobs.engine.incremental.tracking import RECORD
 from jobs.engine.job_parameters import divided, job_shape
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.parameters import resolve
+from jobs.engine.reducer.reducing import Reducer
 from jobs.engine.rejects_table import RejectsTable
 from jobs.engine.replacing import KeyRemoval, Wholeness
 from jobs.engine.report import Report
@@ -123,6 +124,8 @@ class _Load:
                 flow.identify(step.job.key)
                 self._bring(Wholeness("key", "key"))
             self._bring(KeyRemoval(step.job.key))
+        if step.job.has_reducer:
+            self._bring(Reducer(step, self._target, self._layout, self._control, self._report))
         if table := step.job.rejects_table_name:
             self._bring(rejects := RejectsTable(step, table, flow.builder.hides_values))
             rejects.prepare(self._control)

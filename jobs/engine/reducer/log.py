@@ -34,7 +34,7 @@ class Head(msgspec.Struct, frozen=True):
 
 
 class Log:
-    """Loads that overwrite by key share the table's, as each changes what the others have left. Others have their own."""
+    """Loads that overwrite by key share the table's, as each changes what the others have left."""
 
     def __init__(self, memory: Memory, project_key: bytes, load: Load) -> None:
         self._memory, self._load, self._is_shared = memory, load, load.action.needs_key

@@ -83,11 +83,14 @@ class Reducer(Companion):
         log.save(self._own)
         if before and not is_lean:
             log.erase(before.generation)
-        self._keys_loaded = 0
+        self._publication, self._keys_loaded, self._rows_written = publication, 0, 0
 
     def wrote(self, batch: Batch, refusals: Sequence[Refusal]) -> None:
         if self._step.dry_run:
             return
+        before, self._rows_written = self._rows_written, self._publication.rows_written
+        if self._lasts and self._rows_written - before + len(refusals) < len(batch):
+            return  # it has given up halfway, and the step is about to fail
         refused = pa.array([each.position for each in refusals], pa.int64())
         entries = entries_of(batch).filter(pc.invert(pc.is_in(pa.arange(0, len(batch)), refused)))
         self._appender.add([entries])
