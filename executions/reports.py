@@ -66,6 +66,7 @@ class StepReport(Times):
     rows_unchanged: int
     rows_deleted: int
     rows_replaced: int
+    open_rejects: int
     rows_inserted: int | None
     rows_modified: int | None
     rows_affected: int | None
@@ -91,6 +92,7 @@ class ExecutionReport(Times):
     created_at: str
     scheduled_for: str | None
     missed_since: str | None
+    idle_before: int
     retry_at: str | None
     rerun_of: int | None
     uploads: list[UploadReport]
@@ -117,6 +119,8 @@ def execution_notes(execution: Execution) -> list[str]:
     if execution.missed_since:
         since = in_zone(execution.missed_since, execution.project)
         notes.append(f"It runs once for all firings since {since}, which could not run in time.")
+    if count := execution.idle_before:
+        notes.append(f"It stands for {count:,} more firing{pluralize(count)} before it that had nothing to do.")
     if execution.retry_at:
         notes.append(f"The next try is at {in_zone(execution.retry_at, execution.project)}.")
     if uploaded := uploads_in_words(execution):
@@ -176,6 +180,7 @@ def counts_in_words(step: StepRun, separator: str = ", ") -> str:
         loaded = "would be loaded" if step.execution.dry_run else "loaded"
         told = {"read": step.rows_read, loaded: step.rows_loaded, "rejected": step.rows_rejected}
         told |= {"filtered": step.rows_filtered or None, "unchanged": step.rows_unchanged or None}
+        told |= {"deleted": step.rows_deleted or None}
     else:
         told = {"inserted": step.rows_inserted, "modified": step.rows_modified, "deleted": step.rows_deleted or None}
         told |= {"affected": step.rows_affected}

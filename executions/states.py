@@ -12,6 +12,7 @@ from django.utils import timezone
 from connections.connectors.base.target import Counts
 from executions.batches import why_turned_away
 from executions.follow_ups import follow_ups_commit
+from executions.idling import idle_fold
 from executions.leases import NO_LEASE
 from executions.memory import outputs_remember
 from executions.models import LOADED, UNFINISHED, Event, Execution, Status, StepKind, StepRun
@@ -157,6 +158,7 @@ def conclude(execution: Execution) -> None:
     if worst != execution.status:
         move(execution, worst, rows_loaded=rows_loaded, retry_at=None, **NO_LEASE)
     outputs_discard(execution)
+    idle_fold(execution)
 
 
 def _in_words(step: StepRun) -> str:

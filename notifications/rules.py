@@ -7,6 +7,7 @@ from django.db import transaction
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
+from executions.idling import PASSES_OVER_REJECTS
 from executions.models import LOADED, UNFINISHED, Event, Execution, Plan, Status, StepKind, StepRun
 from notifications.attachments import file_mails_compose, recipients_of
 from notifications.models import Message, Watch
@@ -82,7 +83,8 @@ def _handle(number: int) -> None:
     watch, _ = Watch.objects.select_for_update().get_or_create(plan=plan)
     # An older one ends again when its receipt is found late.
     if execution.pk >= watch.latest:
-        watch.latest, watch.is_well = execution.pk, not has_errors
+        is_silent = Execution.objects.filter(PASSES_OVER_REJECTS, pk=execution.pk).exists()
+        watch.latest, watch.is_well = execution.pk, not (has_errors or is_silent)
     if has_errors:
         watch.untold, watch.last_untold = watch.untold + 1, execution
         _tell_untold(watch)

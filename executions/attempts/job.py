@@ -128,7 +128,8 @@ class JobAttempt(Attempt):
         details_keep(run=self._run, details=Details.of_load(self._report, server_text))
         causes = [{**reason._asdict(), "rows": n} for reason, n in self._report.causes.most_common(_LISTED_CAUSES)]
         transforms = [each.written(timed=self._run.execution.dry_run) for each in self._report.measures]
-        told = {"warnings": self._report.all_warnings, "columns": self._report.columns}
+        told: dict[str, Any] = {"warnings": self._report.all_warnings, "columns": self._report.columns}
+        told |= {"open_rejects": self._report.open_rejects}
         self.save_progress(causes=causes, transforms=transforms, has_flagged_rows=bool(self._report.flagged), **told)
 
     def _after_failure(self) -> str:

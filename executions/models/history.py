@@ -77,6 +77,8 @@ class Execution(Run):
     scheduled_for = models.DateTimeField(null=True)
     # The first of the earlier firings that this execution stands for, after downtime or behind a slow run.
     missed_since = models.DateTimeField(null=True)
+    # How many firings just before it had nothing to do either, and are no longer listed.
+    idle_before = models.BigIntegerField(default=0)
     # Relative times in parameter values count from it.
     as_of = models.DateTimeField(default=timezone.now)
     rerun_of = models.BigIntegerField(null=True)
@@ -141,6 +143,8 @@ class StepRun(Run):
     rows_unchanged = models.BigIntegerField(default=0)
     rows_deleted = models.BigIntegerField(default=0)
     rows_replaced = models.BigIntegerField(default=0)
+    # Of an incremental job: the rejected records, of this run and of earlier ones, that are yet to be loaded.
+    open_rejects = models.BigIntegerField(default=0)
     # source, transform, load or rejects, where a failure lies in one of them.
     failed_part = models.CharField(max_length=20, blank=True)
     seconds_by_part = models.JSONField(default=dict)

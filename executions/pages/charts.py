@@ -38,7 +38,8 @@ class Chart:
 def charts(project: Project) -> list[Chart]:
     first = timezone.localdate() - timedelta(DAYS - 1)
     days: list[list[DayTotal]] = [[] for _ in range(DAYS)]
-    for total in project.day_totals.filter(day__range=(first, timezone.localdate()), executions__gt=0):
+    counted = project.day_totals.filter(executions__gt=0, status__in=_OUTCOMES)
+    for total in counted.filter(day__range=(first, timezone.localdate())):
         days[(total.day - first).days].append(total)
     totals = [total for day in days for total in day]
     count, failed = (

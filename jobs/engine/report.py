@@ -58,6 +58,7 @@ class Report:
     rows_added: int = 0
     rows_replaced: int = 0
     rows_deleted: int = 0
+    open_rejects: int = 0
     causes: Counter[Reason] = field(default_factory=Counter)
     rejects: list[Reject] = field(default_factory=list)
     flags: Counter[Reason] = field(default_factory=Counter)

@@ -244,6 +244,7 @@ class Tracking(Companion):
         state.save(head, self.findings.tail, still_open if has_changed else None)
 
     def _warn_of(self, still_open: pa.Table) -> None:
-        if count := len(still_open):
+        self._report.open_rejects = count = len(still_open)
+        if count:
             are = f"1 rejected {self._reader.noun} is" if count == 1 else f"{count:,} rejected {self._reader.noun}s are"
             self._report.warn(f"{are} open: missing or out of date, until changed at the source, retried or dismissed.")

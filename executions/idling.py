@@ -1,0 +1,28 @@
+"""Keeps a plan that polls from burying its history."""
+
+from django.db.models import Exists, OuterRef, Q
+
+from executions.models import Execution, Status, StepRun
+
+# Such an execution has done nothing about the rejects of an earlier one, so it does not say that all is well.
+PASSES_OVER_REJECTS = Q(status=Status.SKIPPED) & Q(
+    Exists(StepRun.objects.filter(execution=OuterRef("pk"), open_rejects__gt=0))
+)
+
+
+def idle_fold(execution: Execution) -> None:
+    """Of the scheduled executions in a row that had nothing to do, the first and the last stay.
+
+    A notice of recovery links to the first, and the last counts those in between.
+    """
+    earlier = Execution.objects.filter(lane=execution.lane, pk__lt=execution.pk).defer("definition")
+    last_two = list(earlier[:2]) if _was_idle(execution) else []
+    if len(last_two) == 2 and all(map(_was_idle, last_two)):
+        middle = last_two[0]
+        execution.idle_before = middle.idle_before + 1
+        Execution.objects.filter(pk=execution.pk).update(idle_before=execution.idle_before)
+        middle.delete()
+
+
+def _was_idle(execution: Execution) -> bool:
+    return execution.status == Status.SKIPPED and execution.scheduled_for is not None
