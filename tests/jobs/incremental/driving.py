@@ -1,0 +1,62 @@
+"""A table of laboratory results as the source of a job that loads only what has changed."""
+
+from connections.connectors.base.control import Control
+from executions.dispatch import execution_create
+from executions.models import Plan, StepRun
+from executions.reports import execution_report
+from executions.steps import step_of
+from tests.harness import work_off
+
+MAPPING = [{"column": "id"}, {"column": "n", "type": "INTEGER"}, {"column": "at", "type": "TIMESTAMP"}]
+
+
+class Lab:
+    """Times are minutes after one morning's start."""
+
+    def __init__(self, portal, warehouse):
+        self.portal, self.warehouse = portal, warehouse
+        warehouse.sql("CREATE TABLE results (id VARCHAR(300), n VARCHAR(20), at VARCHAR(40))")
+
+    def define(self, action="REPLACE", parameter_set=None, **job):
+        sets = [{"name": "all", "action": action, **(parameter_set or {})}]
+        usual = {"source": "warehouse", "query": "SELECT id, n, at FROM results", "mapping": MAPPING, "key": ["id"]}
+        return self.portal.apply(self.portal.project_file(self.warehouse, usual | {"parameter_sets": sets} | job))
+
+    def put(self, id, values, minute=0):
+        """In the place of all rows with this id."""
+        self.remove(id)
+        at = "NULL" if minute is None else f"'{time_of(minute)}'"
+        for value in values if isinstance(values, list) else [values]:
+            self.warehouse.sql(f"INSERT INTO results VALUES ({_quoted(id)}, '{value}', {at})")
+
+    def remove(self, *ids):
+        self.warehouse.sql(f"DELETE FROM results WHERE id IN ({', '.join(map(_quoted, ids))})")
+
+    def run(self, **catch_up):
+        execution = execution_create(plan=Plan.objects.get(), triggered_by="test", options={"steps": {"job": catch_up}})
+        work_off()
+        execution.refresh_from_db()
+        return execution_report(execution)["steps"][0]
+
+    def table(self):
+        return self.warehouse.rows("id, n")
+
+    def target(self):
+        """With the project's key."""
+        run = StepRun.objects.latest("pk")
+        step = step_of(run, run.execution.frozen())
+        return step.destination.open(Control()), step.key
+
+
+def time_of(minute):
+    return f"2024-05-01T{minute // 60:02}:{minute % 60:02}:00Z" if isinstance(minute, int) else minute
+
+
+def _quoted(text):
+    return "NULL" if text is None else "'" + text.replace("'", "''") + "'"
+
+
+def outcome(step):
+    """Its status, with the counts that are not 0."""
+    names = ("loaded", "rejected", "filtered", "deleted")
+    return step["status"], {name: step[f"rows_{name}"] for name in names if step[f"rows_{name}"]}
