@@ -15,7 +15,9 @@ IDLE = ("skipped", {})
 def test_only_new_changed_and_failed_rows_are_loaded(portal, warehouse):
     lab = Lab(portal, warehouse)
     warehouse.sql("CREATE TABLE readings (id VARCHAR(10), n INTEGER CHECK (n < 100))")
-    lab.define("MERGE", {"error_limit": None}, skip_unchanged=True, mapping=MAPPING[:2], query="SELECT id, n FROM results")
+    lab.define(
+        "MERGE", {"error_limit": None}, skip_unchanged=True, mapping=MAPPING[:2], query="SELECT id, n FROM results"
+    )
     for id, value in {"a": 1, "b": 2, "refused": 100}.items():
         lab.put(id, value)
     assert outcome(lab.run()) == ("completed_with_errors", {"loaded": 2, "rejected": 1})
