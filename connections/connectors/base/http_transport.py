@@ -1,0 +1,101 @@
+"""The HTTP client's dealings with urllib3: addresses, bodies, and its failures in our own words."""
+
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from urllib.parse import parse_qsl, urlencode
+
+import urllib3
+from urllib3 import exceptions as failures
+
+from connections.connectors.base.control import Control
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.http_pool import HandshakeError
+
+# By OpenSSL's verification code.
+_CERTIFICATE_FAULTS = {
+    9: "is not valid yet",
+    10: "has expired",
+    62: "is for another host name",
+    64: "is for another host name",
+}
+
+
+def with_query(url: str, query: dict[str, str]) -> str:
+    """A link that the server gave may have these parameters already."""
+    if not query:
+        return url
+    address, _, written = url.partition("#")[0].partition("?")
+    others = [pair for pair in written.split("&") if pair and not dict(parse_qsl(pair, True)).keys() & query.keys()]
+    return f"{address}?{'&'.join([*others, urlencode(query)])}"
+
+
+def origin(url: str) -> tuple[str | None, ...] | None:
+    """Read by the parser that then opens it, so that the two cannot disagree."""
+    try:
+        parts = urllib3.util.parse_url(url)
+    except failures.LocationParseError:
+        return None
+    return parts.scheme, parts.auth, parts.host, str(parts.port or (443 if parts.scheme == "https" else 80))
+
+
+@contextmanager
+def cut_at(deadline: float, response: urllib3.BaseHTTPResponse, control: Control | None) -> Iterator[None]:
+    """A socket's timeout starts again with each byte, so it would never end an answer that trickles.
+
+    A stop of the `control` cuts it too.
+    """
+    cut = partial(_shut, response)
+    timer = threading.Timer(deadline - time.monotonic(), cut)
+    timer.daemon = True
+    timer.start()
+    try:
+        with control.interruptible(cut) if control else nullcontext():
+            yield
+    finally:
+        timer.cancel()
+
+
+def _shut(response: urllib3.BaseHTTPResponse) -> None:
+    with suppress(ValueError, RuntimeError, OSError):  # it has just been read to the end
+        response.shutdown()
+
+
+def read_up_to(response: urllib3.BaseHTTPResponse, limit: int) -> bytes | None:
+    announced = response.length_remaining
+    if announced is not None and "Content-Encoding" not in response.headers:
+        return response.read() if announced <= limit else None
+    chunks, size = [], 0
+    for chunk in response.stream(2**22):
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > limit:
+            return None
+    return b"".join(chunks)
+
+
+def came_before_sending(error: failures.HTTPError) -> bool:
+    return isinstance(error, HandshakeError | failures.ConnectTimeoutError | failures.LocationValueError)
+
+
+def transport_error(error: failures.HTTPError, detail: str, who: str, late: bool, seconds: float) -> StepError:
+    if isinstance(error, failures.SSLError) and not isinstance(error.args[0], ssl.SSLEOFError):
+        if isinstance(error.args[0], ssl.SSLCertVerificationError):
+            untrusted = "is not trusted here. If a private CA issued it, give that as ca_certificate"
+            fault = _CERTIFICATE_FAULTS.get(error.args[0].verify_code, untrusted)
+            return StepError(f"{who} has a TLS certificate that {fault}.", detail=detail, stage="tls")
+        return StepError(f"{who} could not be reached over TLS. Check https and the port.", detail=detail, stage="tls")
+    if isinstance(error, failures.LocationValueError):
+        return StepError(f"{who} has an address that cannot be used.", detail=detail, stage="address")
+    if isinstance(error, failures.NameResolutionError):
+        return TransientError(f"{who} has a host name that could not be found.", detail=detail, stage="address")
+    if isinstance(error, failures.ConnectTimeoutError):
+        return TransientError(
+            f"{who} could not be reached. Check its address and port.", detail=detail, stage="address"
+        )
+    if late or isinstance(error, failures.ReadTimeoutError):
+        return TransientError(f"{who} timed out: no full answer within {seconds:g} seconds.", detail=detail)
+    return TransientError(f"{who} broke off the connection.", detail=detail)
