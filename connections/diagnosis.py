@@ -53,10 +53,18 @@ def _diagnose(connection: Connection) -> Diagnosis:
 
 def _loads(connection: Connection, definition: ConnectionDefinition) -> list[Intent] | None:
     """None where it is only read."""
-    written = connection.jobs_writing.values_list("table", "parameter_sets__action", "key")
+    written = connection.jobs_writing.values_list(
+        "table", "parameter_sets__action", "key", "incremental", "skip_unchanged"
+    )
     loads = [
-        Intent(TableName.parse(table) if table else TableName(None, ""), Action(action), key)
-        for table, action, key in written
+        Intent(
+            TableName.parse(table) if table else TableName(None, ""),
+            Action(action),
+            key,
+            by_record=incremental is not None,
+            remembers=incremental is not None or skips,
+        )
+        for table, action, key, incremental, skips in written
         if action
     ]
     is_only_read = getattr(definition, "read_only", False) or (connection.jobs_reading.exists() and not written)

@@ -1,14 +1,18 @@
 import json
+from functools import partial
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.db import models
 
+from connections.connectors.base.memory import MAX_NOTE_NAME, Shelf
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.source import Surroundings
 from connections.connectors.registry import ConnectionKind, kind_named
 from connections.permitted import permitted_folders
+from projects.connecting import briefly_connected
 from projects.encryption import WrongKey, decrypt
-from projects.models import Defined, fields_of
+from projects.models import Defined, Project, fields_of
 from projects.problems import Problem
 
 
@@ -33,7 +37,7 @@ class Connection(Defined):
 
     @property
     def surroundings(self) -> Surroundings:
-        return Surroundings(ZoneInfo(self.project.time_zone), self.project.folder, permitted_folders(self.project))
+        return surroundings_of(self.project)
 
     @property
     def job_names(self) -> list[str]:
@@ -78,3 +82,41 @@ class Connection(Defined):
         plans = self.project.plans.filter(uses)
         transforming = [user for use in self.used_by.all() for user in use.users()]
         return [*dict.fromkeys([*jobs, *transforming]), *self.project.plans.filter(pk__in=plans.values("pk"))]
+
+
+class Note(models.Model):
+    """What an API or a file target remembers. The engine has sealed it."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    place = models.CharField(max_length=64)
+    name = models.CharField(max_length=MAX_NOTE_NAME)
+    content = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "place", "name"], name="one_note")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class _NoteShelf(Shelf):
+    def __init__(self, project: Project, place: str) -> None:
+        self._where: dict[str, Any] = {"project_id": project.pk, "place": place}
+
+    @briefly_connected()
+    def read(self, name: str) -> bytes | None:
+        found = Note.objects.filter(**self._where, name=name).first()
+        return bytes(found.content) if found else None
+
+    @briefly_connected()
+    def write(self, name: str, note: bytes) -> None:
+        Note.objects.update_or_create(**self._where, name=name, defaults={"content": note})
+
+    @briefly_connected()
+    def erase(self, prefix: str) -> None:
+        Note.objects.filter(**self._where, name__startswith=prefix).delete()
+
+
+def surroundings_of(project: Project) -> Surroundings:
+    zone, shelves = ZoneInfo(project.time_zone), partial(_NoteShelf, project)
+    return Surroundings(zone, project.folder, permitted_folders(project), shelves=shelves)

@@ -6,13 +6,13 @@ from datetime import timedelta
 from typing import BinaryIO
 
 from django.conf import settings
-from django.db import connection
 from django.db.models import F, Q
 from django.utils import timezone
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.store import FileStore, UploadedFile
 from executions.models import LOADED, OutputFile, Status, StepRun, Upload
+from projects.connecting import briefly_connected
 from projects.models import StoredFile
 from projects.store import FileDraft, file_delete, file_readable
 
@@ -55,7 +55,7 @@ class _StepStore:
         self._try = {"run_id": run.pk, "load_id": run.load_id}
 
     def uploaded(self, file_id: str) -> list[UploadedFile]:
-        with _briefly_connected():
+        with briefly_connected():
             uploads = Upload.objects.filter(execution=self._execution_id, file_id=file_id).select_related("stored")
             files = [file_readable(upload.stored) for upload in uploads]
         if not all(files):
@@ -64,7 +64,7 @@ class _StepStore:
 
     @contextmanager
     def keeping(self, name: str, *, also_on_failure: bool = False) -> Iterator[BinaryIO]:
-        with _briefly_connected():
+        with briefly_connected():
             draft = FileDraft(project=self._project, lifetime=file_lifetime(), name=name)
             OutputFile.objects.create(**self._try, also_on_failure=also_on_failure, stored=draft.stored)
         try:
@@ -72,21 +72,8 @@ class _StepStore:
         except BaseException:
             draft.break_off()
             if not also_on_failure:
-                with _briefly_connected():
+                with briefly_connected():
                     draft.discard()
             raise
-        with _briefly_connected():
+        with briefly_connected():
             draft.finish()
-
-
-@contextmanager
-def _briefly_connected() -> Iterator[None]:
-    """Nothing else closes the connection of a connector's thread, and an old one may not outlast a long step."""
-    if connection.in_atomic_block:
-        yield
-        return
-    connection.close()
-    try:
-        yield
-    finally:
-        connection.close()

@@ -1,5 +1,6 @@
 """Builds what the engine needs for a step from an execution's frozen copy."""
 
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from zoneinfo import ZoneInfo
@@ -9,8 +10,7 @@ from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.procedure import Claim
 from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Load
-from connections.models import Connection
-from connections.permitted import permitted_folders
+from connections.models import Connection, surroundings_of
 from executions.definitions import FrozenPlan, origin_of, why_no_procedures
 from executions.files import store_for
 from executions.memory import remembered_for
@@ -57,7 +57,7 @@ def destination_of(run: StepRun, frozen: FrozenPlan) -> Destination:
         allow_empty=parameter_set.allow_empty,
         delivery=job.delivery,
         as_of=_now(run, frozen),
-        by_record=job.incremental is not None and not job.delivery,
+        by_record=job.goes_by_record,
         remembers=job.incremental is not None or job.skip_unchanged,
     )
     return Destination(_with_secrets(run, frozen, job.target), load, _surroundings(run, frozen))
@@ -86,8 +86,7 @@ def callee_of(run: StepRun, frozen: FrozenPlan) -> Callee:
 
 
 def _surroundings(run: StepRun, frozen: FrozenPlan) -> Surroundings:
-    project = run.execution.project
-    return Surroundings(ZoneInfo(frozen.time_zone), project.folder, permitted_folders(project), store_for(run))
+    return replace(surroundings_of(run.execution.project), zone=ZoneInfo(frozen.time_zone), store=store_for(run))
 
 
 def _now(run: StepRun, frozen: FrozenPlan) -> datetime:

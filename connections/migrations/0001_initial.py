@@ -35,4 +35,22 @@ class Migration(migrations.Migration):
                 "constraints": [models.UniqueConstraint(fields=("project", "name"), name="connection_name_in_project")],
             },
         ),
+        migrations.CreateModel(
+            name="Note",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("place", models.CharField(max_length=64)),
+                ("name", models.CharField(max_length=100)),
+                ("content", models.BinaryField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="projects.project"
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("project", "place", "name"), name="one_note")],
+            },
+        ),
     ]

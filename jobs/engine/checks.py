@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from connections.connectors.base.errors import QueryError
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.source import QueryShape
+from connections.connectors.files.names import placeholders
 from connections.connectors.registry import kind_named
 from jobs.engine.asking import shape_for
 from jobs.engine.definitions import JobDefinition
@@ -55,6 +56,10 @@ def _target_problems(job: JobDefinition, target: ConnectionDefinition) -> list[P
         return [Problem(("target",), f'"{target.name}" is set to read_only, so it is not a target.')]
     if kind.delivery != job.delivered_by:
         return [Problem((job.delivered_by,), f"{is_of_type}, which takes {kind.delivery} instead.")]
+    is_placed = bool(getattr(target, "place_class", ""))
+    if is_placed and job.output and not placeholders(job.output.label) and (job.incremental or job.skip_unchanged):
+        message = "Each file has only what has changed, and would replace the last. Put {date} and {time} in the name."
+        return [Problem(("output", "name"), message)]
     if not (rejects := job.rejects_table_name):
         return []
     messages = [problem.message for problem in target.table_problems(rejects, [])]

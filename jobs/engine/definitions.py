@@ -14,9 +14,10 @@ from pydantic import (
 )
 
 from connections.connectors.base.delivery import Delivery
-from connections.connectors.base.names import TableName
+from connections.connectors.base.memory import MAX_RECORD_LENGTH
+from connections.connectors.base.names import RECORD_COLUMN, TableName
 from connections.connectors.base.target import Action, TargetColumn
-from connections.connectors.base.types import Kind
+from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.files.output import FileOutput
 from connections.connectors.rest.sending import RestDelivery
 from jobs.engine.extraction import Extraction
@@ -40,6 +41,7 @@ DELIVERIES = ("output", "send")
 NOT_IN_A_KEY = (Kind.DOUBLE, Kind.JSON, Kind.BINARY)
 # Text is left out, as each database orders it in its own way.
 _ORDERED = (Kind.INTEGER, Kind.DECIMAL, Kind.DOUBLE, Kind.DATE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
+_RECORD = TargetColumn(RECORD_COLUMN, ColumnType(Kind.STRING, length=MAX_RECORD_LENGTH), indexed=True)
 
 
 def _in_capitals(text: Any) -> Any:
@@ -176,6 +178,13 @@ class JobDefinition(Extraction, _Reading):
     def has_reducer(self) -> bool:
         """In a table, a cursor does its work."""
         return self.skip_unchanged and bool(self.delivery or not self.incremental)
+
+    @property
+    def goes_by_record(self) -> bool:
+        return self.incremental is not None and not self.delivery
+
+    def stored_columns(self, columns: Sequence[Column]) -> list[TargetColumn]:
+        return self.target_columns(columns) + [_RECORD] * self.goes_by_record
 
     @property
     def recipe(self) -> JobRecipe:

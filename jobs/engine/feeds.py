@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.cells import decode_exactly, pick_one_by_one
@@ -13,7 +13,7 @@ from connections.connectors.base.control import Control, stoppable
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.json_records import suggest_for_records
 from connections.connectors.base.options import ConnectionDefinition
-from connections.connectors.base.source import Pick, Suggestion, Surroundings, Values
+from connections.connectors.base.source import Pick, QueryShape, Suggestion, Surroundings, Values
 from connections.connectors.registry import kind_named
 from jobs.engine.binding import BoundColumn, bind, unmapped_columns
 from jobs.engine.mapping import MappedColumn
@@ -25,7 +25,13 @@ _BATCH_BYTES = 8 * 2**20
 _BATCH_SECONDS = 0.5
 
 Found = tuple[list[BoundColumn], Iterator[SourceBatch]]
-Reader = Callable[[Sequence[Pick]], Iterator[SourceBatch]]
+
+
+class Way(NamedTuple):
+    """Of reading some of a source's rows."""
+
+    describe: Callable[[], QueryShape]
+    read: Callable[[Sequence[Pick]], Iterator[SourceBatch]]
 
 
 class Feed(Protocol):
@@ -61,8 +67,10 @@ class SourceFeed:
     def suggest(self) -> tuple[list[MappedColumn], bool]:
         return _as_mapping(stoppable(lambda: self.source.suggest_mapping(self.text, self.runs), self.control))
 
-    def read(self, mapping: Sequence[MappedColumn], instead: Reader | None = None) -> Found:
-        shape = self.source.describe(self.text, self.runs)
+    def read(self, mapping: Sequence[MappedColumn], way: Way | None = None) -> Found:
+        asked = (self.text, self.runs)
+        way = way or Way(partial(self.source.describe, *asked), partial(self.source.read, *asked))
+        shape = way.describe()
         try:
             bound = bind(mapping, shape)
         except InvalidDefinition as error:
@@ -71,8 +79,7 @@ class SourceFeed:
                 f"The mapping no longer fits the {'file' if shape.is_of_file else 'query'}. {causes}"
             ) from None
         self.unmapped = unmapped_columns(bound, shape)
-        read = instead or partial(self.source.read, self.text, self.runs)
-        return bound, _regrouped(read([column.pick for column in bound]))
+        return bound, _regrouped(way.read([column.pick for column in bound]))
 
     def close(self) -> None:
         self._resources.close()

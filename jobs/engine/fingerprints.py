@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 
+from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.source import Values
 from jobs.engine.step import Step
 from jobs.engine.transforms.chains import ChainCall
@@ -12,7 +13,7 @@ from jobs.engine.transforms.chains import ChainCall
 def of_extraction(step: Step, runs: Sequence[Values]) -> dict[str, str]:
     mapping = [each.model_copy(update={"index": False, "comment": ""}).dump() for each in step.job.mapping]
     parts = {
-        "the source's address": step.source.address,
+        "the source's address": _reach(step.source),
         "the query": step.job.text,
         "the mapping": mapping,
         "a parameter's value": sorted(map(digest_of, runs)),
@@ -29,10 +30,15 @@ def of_transforms(step: Step, values: Values) -> dict[str, str]:
         "a chain": {
             name: chain.dump() | {"description": ""} for name, chain in library.chains.items() if name in called
         },
-        "a lookup's address": {name: each.address for name, each in library.connections.items()},
+        "a lookup's address": {name: _reach(each) for name, each in library.connections.items()},
         "a value for the transforms": dict(values),
     }
     return {words: digest_of(part) for words, part in parts.items()}
+
+
+def _reach(connection: ConnectionDefinition) -> list[str]:
+    """Another user may see other rows."""
+    return [*connection.whereabouts, getattr(connection, "username", "")]
 
 
 def digest_of(written: object) -> str:

@@ -34,7 +34,7 @@ class Notes:
     """Those of a memory whose names begin with `prefix`. One of any size is stored in pieces."""
 
     def __init__(self, memory: Memory, key: bytes, prefix: str) -> None:
-        self._memory, self._prefix = memory, prefix
+        self._shelf, self._prefix = memory.shelf, prefix
         self._cipher = AESGCM(derived(key, "notes"))
 
     def read(self, name: str) -> bytes | None:
@@ -51,19 +51,19 @@ class Notes:
         for number, start in enumerate(starts):
             place, nonce = self._place(name, number), os.urandom(_NONCE_BYTES)
             sealed = self._cipher.encrypt(nonce, packed[start : start + _PIECE_BYTES], place.encode())
-            self._memory.write(place, nonce + sealed)
-        if self._memory.read(self._place(name, len(starts))) is not None:  # it was longer before
+            self._shelf.write(place, nonce + sealed)
+        if self._shelf.read(self._place(name, len(starts))) is not None:  # it was longer before
             self.erase(f"{name}#")
             self.write(name, content, compresses)
 
     def erase(self, beginning: str = "") -> None:
-        self._memory.erase(self._prefix + beginning)
+        self._shelf.erase(self._prefix + beginning)
 
     def _pieces(self, name: str) -> Iterator[bytes]:
         """The last is the first that is not full."""
         for number in count():
             place = self._place(name, number)
-            if (stored := self._memory.read(place)) is None:
+            if (stored := self._shelf.read(place)) is None:
                 return
             try:
                 piece = self._cipher.decrypt(stored[:_NONCE_BYTES], stored[_NONCE_BYTES:], place.encode())

@@ -20,7 +20,6 @@ from jobs.engine.flow.opening import Occasion, opened_flow
 from jobs.engine.flow.tally import Tally
 from jobs.engine.incremental.layout import incremental_problems
 from jobs.engine.incremental.opening import IncrementalLoad
-from jobs.engine.incremental.tracking import RECORD
 from jobs.engine.job_parameters import divided, job_shape
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.parameters import resolve
@@ -100,13 +99,12 @@ class _Load:
         problems = column_problems(step.job, step.destination.connection, flow.columns)
         if problems := problems or incremental_problems(step.job, step.source, step.library, flow.columns):
             raise Safeguard(f"The job's {problems[0].location[0]} cannot be used. {problems[0].message}")
-        own = step.job.target_columns(flow.columns)
-        self._columns = [*own, RECORD] if step.destination.load.by_record else own
+        self._columns = step.job.stored_columns(flow.columns)
         with report.working_on("load"):
             self._layout = self._target.prepare(self._columns)
             self._gather_companions()
         _warn_about(self._layout, self._columns, report)
-        flow.aim(self._layout.columns[: len(own)], merges=self._action is Action.MERGE)
+        flow.aim(self._layout.columns[: len(flow.columns)], merges=self._action is Action.MERGE)
 
     def _load_connectors(self) -> None:
         self._target = self._step.destination.open(self._control)
@@ -242,7 +240,9 @@ def _values(step: Step) -> tuple[list[Values], Values]:
 def _feed(step: Step, runs: list[Values], control: Control, report: Report) -> SourceFeed:
     feed = SourceFeed(step.source, step.job.text, runs, step.surroundings, control, report.warn)
     action = step.parameter_set.action
-    feed.source.take_up(adds_rows=action is Action.KEEP or action.needs_key, loaded=step.loaded)
+    # What an incremental job left out would fall behind its cursor.
+    adds_rows = (action is Action.KEEP or action.needs_key) and not step.job.incremental
+    feed.source.take_up(adds_rows=adds_rows, loaded=step.loaded)
     return feed
 
 

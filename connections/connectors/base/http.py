@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 from http import HTTPStatus
 from typing import ClassVar, TypeVar
 from urllib.parse import quote, quote_plus
@@ -74,7 +73,7 @@ class HttpClient:
         self._control = control
         self._pool = guarded_pool(most_at_once, connection.ca_certificate)
         self._tokens = Tokens(connection, self._ask_provider)
-        self._clock = ServerClock()
+        self.clock = ServerClock()
         self._turn_lock = threading.Lock()
         self._gap_seconds = 1 / per_second if per_second else 0.0
         self._next_turn = 0.0
@@ -82,15 +81,6 @@ class HttpClient:
 
     def close(self) -> None:
         self._pool.clear()
-
-    def clock(self, ask: Callable[[], object] | None = None) -> datetime:
-        """The server's time or a little less, by the Date of its answers. This machine's, where it has told none.
-
-        Before its first answer, `ask` is called to get one.
-        """
-        if ask and not self._clock.has_heard:
-            ask()
-        return self._clock.now()
 
     def explanation_in(self, body: bytes) -> str:
         """The server's own words in an answer, for an error's `detail`."""
@@ -153,7 +143,7 @@ class HttpClient:
                 response = self._send_logged_in(request)
                 if response.status in _TRANSIENT_STATUSES:
                     raise self.error_for(response)
-                self._clock.hear(response.headers.get("Date", ""))
+                self.clock.hear(response.headers.get("Date", ""))
                 return read(response)
             except TransientError as error:
                 if request.tries_in_doubt and not request.is_repeatable:

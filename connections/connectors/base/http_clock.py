@@ -4,6 +4,9 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
+from functools import partial
+
+from connections.connectors.base.changes import Clock
 
 
 class ServerClock:
@@ -11,7 +14,6 @@ class ServerClock:
 
     def __init__(self) -> None:
         self._first: tuple[datetime, float] | None = None
-        self.has_heard = False
 
     def hear(self, date: str) -> None:
         if self._first is None:
@@ -19,10 +21,11 @@ class ServerClock:
                 told = parsedate_to_datetime(date)
                 if 1970 <= told.year < 9999:
                     self._first = told.replace(tzinfo=told.tzinfo or UTC).astimezone(UTC), time.monotonic()
-        self.has_heard = True
 
-    def now(self) -> datetime:
-        if self._first is None:
-            return datetime.now(UTC)
-        told, heard_at = self._first
-        return told + timedelta(seconds=time.monotonic() - heard_at)
+    def at(self, moment: float) -> datetime:
+        """For a reading of `time.monotonic`. This machine's time, where the server has told none."""
+        told, heard_at = self._first or (datetime.now(UTC), time.monotonic())
+        return told + timedelta(seconds=moment - heard_at)
+
+    def started(self) -> Clock:
+        return partial(self.at, time.monotonic())

@@ -14,14 +14,8 @@ MAX_NOTE_NAME = 100
 MAX_RECORD_LENGTH = 255
 
 
-class Memory(ABC):
-    """Of one table, for one project. Its notes are bytes that the engine has sealed, under ASCII names.
-
-    `last_loads` has the id of each origin's latest load, the latest of all last. Earlier ones leave it once the table
-    is emptied or made again, by whomever. Notes outlast that, and the engine tells by it which of them still hold.
-    """
-
-    last_loads: Mapping[str, str]
+class Shelf(ABC):
+    """Notes are bytes that the engine has sealed. Their names have only small letters, digits, spaces and #."""
 
     @abstractmethod
     def read(self, name: str) -> bytes | None: ...
@@ -34,11 +28,22 @@ class Memory(ABC):
     def erase(self, prefix: str) -> None:
         """All notes whose names begin so."""
 
-    @abstractmethod
-    def count_rows(self) -> int | None:
-        """All that the table has. None where the target cannot tell."""
 
-    # These are about the rows that have the load's origin and a record. A target with no tables has none.
+class Memory:
+    """Of one table, for one project. By itself, it is that of a target with no rows to look at.
+
+    `last_loads` has the id of each origin's latest load, the latest of all last. Earlier ones leave it once the table
+    is emptied or made again, by whomever. Notes outlast that, and the engine tells by it which of them still hold.
+    """
+
+    def __init__(self, shelf: Shelf, last_loads: Mapping[str, str]) -> None:
+        self.shelf, self.last_loads = shelf, last_loads
+
+    def count_rows(self) -> int | None:
+        """All that the table has."""
+        return None
+
+    # These are about the rows that have the load's origin and a record.
 
     def has_records(self) -> bool | None:
         return None
@@ -47,5 +52,9 @@ class Memory(ABC):
         return 0
 
     def records(self, among: pa.Array | None = None) -> Iterator[pa.Array]:
-        """Each once, some thousands at a time."""
+        """Some thousands at a time. One may come more than once."""
         return iter(())
+
+
+def with_load(last_loads: Mapping[str, str], origin: str, load_id: str) -> dict[str, str]:
+    return {each: other for each, other in last_loads.items() if each != origin} | {origin: load_id}

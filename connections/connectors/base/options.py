@@ -35,6 +35,11 @@ class ConnectionDefinition(Definition):
     def address(self) -> tuple[Any, ...]:
         return (self.type, *(getattr(self, name) for name in self.address_fields))
 
+    @property
+    def whereabouts(self) -> list[str]:
+        """Once this has changed, the connection may lead to other data."""
+        return [self.type, *(str(getattr(self, name, "")) for name in ("url", "database", "file", "path"))]
+
     def secret(self, name: str) -> str:
         value: SecretStr | None = getattr(self, name)
         return value.get_secret_value() if value else ""

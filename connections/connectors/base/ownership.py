@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from connections.connectors.base.errors import Safeguard
-from connections.connectors.base.target import Action, Load
+from connections.connectors.base.memory import with_load
+from connections.connectors.base.target import Load
 
 _FOREIGN_ROWS = ""
 
@@ -16,7 +17,7 @@ class Provenance(msgspec.Struct, omit_defaults=True):
     """What is known of one table since it was last emptied.
 
     `marked` lists the origins whose rows name them in the origin column, and `unmarked` those whose rows
-    do not, with `_FOREIGN_ROWS` standing for rows that were adopted.
+    do not, with `_FOREIGN_ROWS` standing for rows that were adopted. `loads` has each origin's latest load.
     """
 
     project: str = ""
@@ -24,6 +25,18 @@ class Provenance(msgspec.Struct, omit_defaults=True):
     execution: str = ""
     marked: set[str] = set()
     unmarked: set[str] = set()
+    loads: list[tuple[str, str]] = []
+    # The last load left no row, so an empty table is no sign that somebody has emptied it.
+    is_left_empty: bool = False
+
+
+class Effect(NamedTuple):
+    """Of one load. It `marks` its rows with their origin, and `replaces_own` if all its earlier ones went."""
+
+    marks: bool
+    replaces_own: bool
+    has_written: bool
+    leaves_rows: Callable[[], bool]
 
 
 E = TypeVar("E", bound=Provenance)
@@ -58,16 +71,25 @@ class Holding(ABC, Generic[E]):
             return self._recorded
         return type(self._recorded)(self.load.project, unmarked={_FOREIGN_ROWS} if self.has_rows else set())
 
-    def entry_afterwards(self, identity: str, marks: bool, has_written: bool) -> E:
-        """For a load that `marks` its rows with their origin, or does not."""
-        before, origin = Provenance() if self.load.action.empties_table else self.entry, {self.load.origin}
+    @property
+    def last_loads(self) -> dict[str, str]:
+        return dict(self._recorded.loads) if self.is_ours and (self._recorded.is_left_empty or self.has_rows) else {}
+
+    def entry_afterwards(self, identity: str, effect: Effect) -> E:
+        load, origin = self.load, {self.load.origin}
+        before, loads = (Provenance(), {}) if load.action.empties_table else (self.entry, self.last_loads)
         marked, unmarked = before.marked, before.unmarked
-        if self.load.action is Action.REPLACE_SET:
+        if effect.replaces_own:
             marked, unmarked = marked - origin, unmarked - origin
-        if has_written:
-            marked, unmarked = (marked | origin, unmarked) if marks else (marked, unmarked | origin)
-        execution = self.load.execution if has_written else before.execution
-        return type(self._recorded)(self.load.project, identity, execution, marked, unmarked)
+        if effect.has_written:
+            marked, unmarked = (marked | origin, unmarked) if effect.marks else (marked, unmarked | origin)
+        execution = load.execution if effect.has_written else before.execution
+        # Only a load that remembers needs to know of others.
+        loads = with_load(loads, load.origin, load.id) if loads or load.remembers else {}
+        is_left_empty = bool(loads) and not (effect.has_written or effect.leaves_rows())
+        return type(self._recorded)(
+            load.project, identity, execution, marked, unmarked, list(loads.items()), is_left_empty
+        )
 
     def check_ownership(self) -> None:
         if not self.exists or self.is_ours or self.load.adopt_table:
@@ -97,12 +119,16 @@ class Holding(ABC, Generic[E]):
             )
 
     def replaces_unmarked(self, has_rows_of: Callable[[str | None], bool]) -> bool:
-        """Whether REPLACE_SET also replaces the rows that name no origin. `has_rows_of` gets None for those."""
+        """Whether a load that replaces its own rows also replaces those with no origin.
+
+        `has_rows_of` gets None for those.
+        """
         entry, origin, rows = self.entry, self.load.origin, self.contents
+        means = "a cursor" if self.load.by_record else "REPLACE_SET"
         if origin in entry.unmarked and has_rows_of(None):
             if entry.unmarked != {origin}:
                 raise Safeguard(
-                    f'This parameter set loaded {rows} into "{self.name}" before it used REPLACE_SET, and they '
+                    f'This parameter set loaded {rows} into "{self.name}" before it used {means}, and they '
                     f"cannot be told from the others. Empty the {self.noun}, then load each set again."
                 )
             return True

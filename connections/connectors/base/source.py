@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from connections.connectors.base.changes import ChangeLog, Part
+from connections.connectors.base.changes import ChangeLog, Clock, Part
 from connections.connectors.base.control import Control
 from connections.connectors.base.types import ColumnType, Kind
 
 if TYPE_CHECKING:
     from connections.connectors.base.batch import SourceBatch
+    from connections.connectors.base.memory import Shelf
     from connections.connectors.base.store import FileStore
 
 Values = Mapping[str, Any]
@@ -36,12 +37,16 @@ def loosely(name: str) -> str:
 
 @dataclass(frozen=True)
 class Surroundings:
-    """The project's time zone, its own folder, and the others that the portal's operator lets it use."""
+    """The project's time zone, its own folder, and the others that the portal's operator lets it use.
+
+    `shelves` gives the one that the portal keeps under a name, for a target that has no place for notes.
+    """
 
     zone: ZoneInfo
     folder: Path
     permitted_folders: tuple[Path, ...] = ()
     store: FileStore | None = None
+    shelves: Callable[[str], Shelf] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,8 @@ class QueryShape:
     record_noun: str = ""
     # The clause by which one record's rows depend on other records, such as LIMIT. No cursor can then be right.
     across_records: str = ""
-    # Whether `read_part` gives less than all rows.
-    reads_parts: bool = False
+    # Whether a run gets only what has newly arrived, and can never read the rest again.
+    is_fleeting: bool = False
 
 
 @dataclass(frozen=True)
@@ -145,13 +150,18 @@ class Source(ABC):
     def probe(self) -> str:
         """Reads as little as proves that it may, and says so in a sentence. Its errors carry their stage."""
 
-    def clock(self) -> datetime:
-        """The source's own time, where it tells it. Asked before all else."""
-        return datetime.now(UTC)
+    def start_clock(self) -> Clock:
+        """Asked before all else. What it gives tells the source's time at this moment, best once that has answered."""
+        now = datetime.now(UTC)
+        return lambda: now
 
     def change_log(self, query: str, runs: Sequence[Values]) -> ChangeLog:
-        """Only where the query's shape has a `record_noun`. `describe` is asked only before its `read`."""
+        """Only where the query's shape has a `record_noun`."""
         raise NotImplementedError
+
+    def describe_part(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        """In place of `describe`, before `read_part`."""
+        return self.describe(query, runs)
 
     def read_part(self, query: str, runs: Sequence[Values], picks: Sequence[Pick], part: Part) -> Iterator[SourceBatch]:
         """In place of `read`. It may give more records than the `part` has, but each whole and once."""

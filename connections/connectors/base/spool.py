@@ -20,10 +20,11 @@ class Spool:
         self._ends = array("Q", [0])
 
     def append(self, chunk: bytes | memoryview) -> int:
-        """Its number. All chunks are appended before any is read."""
+        """Its number."""
         number = len(self._ends) - 1
         sealed = self._cipher.encrypt(number.to_bytes(12), chunk, None)
         try:
+            self._file.seek(self._ends[-1])
             self._file.write(sealed)
         except OSError as error:
             raise StepError(

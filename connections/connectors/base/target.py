@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.memory import Memory
-from connections.connectors.base.names import TableName
+from connections.connectors.base.names import RECORD_COLUMN, TableName
 from connections.connectors.base.source import Surroundings
 from connections.connectors.base.types import ColumnType
 
@@ -54,6 +54,11 @@ class TargetColumn:
     is_padded: bool = False
 
 
+def marks_origin(action: Action, columns: Sequence[TargetColumn]) -> bool:
+    """Whether a load must be able to find its own rows again."""
+    return action is Action.REPLACE_SET or any(column.name == RECORD_COLUMN for column in columns)
+
+
 @dataclass(frozen=True)
 class Load:
     """One step's claim on one table. `id` is the key of its receipt.
@@ -86,6 +91,8 @@ class Intent(NamedTuple):
     table: TableName
     action: Action
     key: Sequence[str]
+    by_record: bool = False
+    remembers: bool = False
 
 
 @dataclass(frozen=True)
@@ -132,8 +139,8 @@ class Publication(ABC):
         """Before any `write`: removes the rows of the load's origin that have one of these. Gives their number."""
         raise NotImplementedError
 
-    def remove_own(self, but: pa.Array) -> int:
-        """The same for all its rows, as REPLACE_SET does, but those with one of these records."""
+    def remove_own(self) -> int:
+        """The same for all its rows, as REPLACE_SET does."""
         raise NotImplementedError
 
     def encode(self, data: pa.Table) -> Any:
@@ -190,13 +197,13 @@ class Target(ABC):
     ) -> AbstractContextManager[Publication]:
         """A `rehearsal` counts what would happen, and writes nothing."""
 
+    @abstractmethod
     def recall(self) -> AbstractContextManager[Memory]:
         """To read, with no lock. It makes nothing, and what is not there yet is empty."""
-        raise NotImplementedError
 
+    @abstractmethod
     def amend(self) -> AbstractContextManager[Memory]:
         """To change notes and no row, while loads wait. It commits at the block's end, and counts as no load."""
-        raise NotImplementedError
 
     @abstractmethod
     def settle(self) -> Counts | None:

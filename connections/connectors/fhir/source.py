@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pkgutil import resolve_name
 
 from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.changes import ChangeLog, Clock
 from connections.connectors.base.control import Control
 from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Surroundings, Values
 from connections.connectors.fhir.languages import HFQL, Language, language_of
@@ -28,6 +29,13 @@ class FhirSource(Source):
 
     def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
         return self._source(language_of(query)).read(query, runs, picks)
+
+    def start_clock(self) -> Clock:
+        """Of the language that `change_log` has opened."""
+        return next(iter(self._opened.values())).start_clock()
+
+    def change_log(self, query: str, runs: Sequence[Values]) -> ChangeLog:
+        return self._source(language_of(query)).change_log(query, runs)
 
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         return self._source(language_of(query)).suggest_mapping(query, runs)

@@ -30,6 +30,10 @@ class PlacedFile:
     def size(self) -> int:
         return self.stamp.size
 
+    @property
+    def record(self) -> str:
+        return _as_text(self.path)
+
     def open(self) -> BinaryIO:
         return self.place.reading(self.path, self.stamp)
 
@@ -48,6 +52,10 @@ class Finder:
         if not found:
             raise StepError(f'No file in "{self._place.connection.name}" matches.')
         return self._as_files(found)
+
+    def present(self) -> list[PlacedFile]:
+        """Ready or not."""
+        return self._as_files(self._look(), most=None)
 
     def for_load(self, adds_rows: bool, warn: Callable[[str], None]) -> list[PlacedFile]:
         """Never none. Unless the step only `adds_rows`, it gets all files or fails: the table would be short."""
@@ -127,11 +135,11 @@ class Finder:
         advice = " If that is to be expected, set if_no_file: skip." if self._selection.if_no_file == "auto" else ""
         return TransientError(message + advice, detail="\n".join(sorted(busy) or self._patterns))
 
-    def _as_files(self, found: dict[str, Entry]) -> list[PlacedFile]:
+    def _as_files(self, found: dict[str, Entry], most: int | None = MAX_FILES) -> list[PlacedFile]:
         depth = len(self._selection.folder.split("/")) if self._selection.folder else 0
         return [
             PlacedFile(self._place, path, _as_text(path.split("/", depth)[-1]), found[path].stamp)
-            for path in sorted(found)[:MAX_FILES]
+            for path in sorted(found)[:most]
         ]
 
 

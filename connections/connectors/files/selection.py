@@ -96,4 +96,13 @@ def inspect(text: str, connection: FileConnection) -> QueryShape:
         message = f'"{connection.name}" is of type {connection.type}, which takes {takes}.'
         raise InvalidDefinition([Problem(("file",), message)])
     parameters = placeholders(selection.folder, selection.pattern, *selection.names)
-    return QueryShape((), parameters, is_open=True, ignores_case=True, ignores_spacing=True)
+    return QueryShape(
+        (),
+        parameters,
+        is_open=True,
+        ignores_case=True,
+        ignores_spacing=True,
+        is_of_file=True,
+        record_noun="file",
+        is_fleeting=bool(selection.id) or selection.removes_files,
+    )

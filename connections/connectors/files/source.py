@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.changes import ChangeLog
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Values
 from connections.connectors.files.after_load import ReadFile, dispose
+from connections.connectors.files.changes import FileLog
 from connections.connectors.files.finding import Finder, PlacedFile, files_are, first_changed, listing
 from connections.connectors.files.formats.file_types import File
 from connections.connectors.files.formats.reader import FileReader
@@ -47,6 +49,21 @@ class FileSource(Source):
             yield from reader.read(picks)
         self._check_unchanged()
 
+    def change_log(self, query: str, runs: Sequence[Values]) -> ChangeLog:
+        selection = FileSelection.model_validate_json(query)
+
+        def take(files: list[PlacedFile]) -> QueryShape:
+            self._take(selection, files)
+            return self.describe(query, runs)
+
+        def read(picks: Sequence[Pick]) -> Iterator[tuple[SourceBatch, PlacedFile]]:
+            rows = 0
+            for batch in filter(len, self.read(query, runs, picks)):
+                rows += len(batch)
+                yield batch, cast(PlacedFile, self._reader(query, runs).file_of(rows))
+
+        return FileLog(self._finder(selection, runs), self.warn, take, read)
+
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         reader = self._reader(query, runs)
         with self._blaming_changes():
@@ -74,7 +91,8 @@ class FileSource(Source):
 
     def follow_up(self) -> list[ReadFile] | None:
         """Also of files that it keeps, which another step may be waiting to remove."""
-        assert self._reading
+        if not self._reading:
+            return None
         selection = self._reading[0]
         if selection.removes_files:
             self._check_unchanged()  # as it would stay, and be loaded again
@@ -105,14 +123,24 @@ class FileSource(Source):
         if self._reading is None:
             inspect(query, self.connection)
             selection = FileSelection.model_validate_json(query)
-            if not selection.id:
+            if selection.id:
+                self._open(selection, self._uploaded(selection.id))
+            else:
                 finder = self._finder(selection, runs)
-                self._placed = finder.for_preview() if is_preview else finder.for_load(self._adds_rows, self.warn)
-                self.control.note(f"{files_are(len(self._placed))} to be read.")
-            files = self._placed or self._uploaded(selection.id)
-            reader = FileReader(selection, files, self.surroundings.zone, self.control, self.warn)
-            self._reading = selection, self._stack.enter_context(closing(reader))
+                self._take(
+                    selection, finder.for_preview() if is_preview else finder.for_load(self._adds_rows, self.warn)
+                )
+        assert self._reading
         return self._reading[1]
+
+    def _take(self, selection: FileSelection, files: list[PlacedFile]) -> None:
+        self._placed = files
+        self.control.note(f"{files_are(len(files))} to be read.")
+        self._open(selection, files)
+
+    def _open(self, selection: FileSelection, files: Sequence[File]) -> None:
+        reader = FileReader(selection, files, self.surroundings.zone, self.control, self.warn)
+        self._reading = selection, self._stack.enter_context(closing(reader))
 
     def _finder(self, selection: FileSelection, runs: Sequence[Values]) -> Finder:
         if self._is_lookup:  # the job has rows that need it, so there is work to do

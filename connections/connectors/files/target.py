@@ -15,6 +15,7 @@ import pyarrow as pa
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped, TransientError
 from connections.connectors.base.names import TableName
+from connections.connectors.base.shelves import Deferred, KeptInPortal
 from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import (
     Action,
@@ -24,7 +25,6 @@ from connections.connectors.base.target import (
     Load,
     Publication,
     Refusal,
-    Target,
     TargetColumn,
 )
 from connections.connectors.files.ledger import Receipt, Written
@@ -37,7 +37,7 @@ from connections.connectors.files.writing.writer import FilePlan, TableWriter, o
 _TIDYING_SECONDS = 5.0
 
 
-class FileTarget(Target):
+class FileTarget(KeptInPortal):
     connection: FileConnection
 
     def __init__(self, connection: FileConnection, load: Load, surroundings: Surroundings, control: Control) -> None:
@@ -96,7 +96,22 @@ class FileTarget(Target):
                 old = self._replaceable(place, writer.rows_written) if place else None
                 return (old and self._written.rows_in(old)) or 0
 
-            yield _FilePublication(writer, complete, lambda counts: None if rehearsal else self._commit(place, counts))
+            def commit(counts: Counts) -> None:
+                if rehearsal:
+                    return
+                if notes:
+                    notes.apply()
+                self._commit(place, counts)
+                try:
+                    self._record_load()
+                except Exception:  # the file is in place, and recovery will find that out
+                    raise OutcomeUnknown("The portal could not note that the file was written.") from None
+
+            publication = _FilePublication(writer, complete, commit)
+            notes = stack.enter_context(closing(Deferred(self._shelf))) if self.load.remembers else None
+            if notes:
+                publication.memory = self._memory(notes)
+            yield publication
 
     def settle(self) -> Counts | None:
         if not self._receipt.claim(None) and self._receipt.counts() is not None:
@@ -105,6 +120,8 @@ class FileTarget(Target):
                     self._receipt.abandon()
         if (counts := self._receipt.counts()) is None:
             self._tidy()
+        else:
+            self._record_load()
         return counts
 
     def delete_table(self) -> bool:
@@ -132,6 +149,11 @@ class FileTarget(Target):
         there = f'"{self.connection.name}" has'
         if found.kind != "file":
             raise Safeguard(f"{there} a folder or a link under the file's name. Choose another name.")
+        if self.load.remembers and new_rows is not None:
+            raise Safeguard(
+                f"{there} a file of this name already, whose rows would be lost, as the new one has only what has "
+                "changed. Put {date} and {time} in the name."
+            )
         rows = self._written.rows_in(found.stamp)
         if rows is None and not self.load.adopt_table:
             raise Safeguard(

@@ -9,7 +9,8 @@ from pymongo.errors import OperationFailure
 
 from connections.connectors.base.errors import Safeguard
 from connections.connectors.base.names import ORIGIN_COLUMN
-from connections.connectors.base.target import Action, Layout, TargetColumn
+from connections.connectors.base.ownership import Effect
+from connections.connectors.base.target import Action, Layout, TargetColumn, marks_origin
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.mongodb.decoding import Document
 from connections.connectors.mongodb.encoding import BSON_TYPES
@@ -38,12 +39,17 @@ class Change:
         self.columns = [self._as_stored(column) for column in columns]
         self.key = [column for column in self.columns if column.in_key]
         self.latest = next((column for column in self.columns if column.decides_latest), None)
-        self.is_by_key = action.needs_key and state.has_rows
-        marks = action is Action.REPLACE_SET or (bool(state.entry.marked) and not action.empties_table)
+        self.is_by_key = action.needs_key and bool(self.key) and state.has_rows
+        marks = marks_origin(action, columns) or (bool(state.entry.marked) and not action.empties_table)
         self.mark = {ORIGIN_COLUMN: self._load.origin} if marks else {}
         self.replaced = self._replaced()
         if self.is_by_key:
             self._check_key()
+        if self._load.by_record and self.method is Method.DIRECT and action is Action.MERGE:
+            raise Safeguard(
+                "With no transaction, an incremental job cannot both update documents and remove them. Use the action "
+                "REPLACE, or a replica set with transactions."
+            )
         if self.method is Method.DIRECT and action not in (Action.KEEP, Action.MERGE):
             self._check_room()
         self.layout = Layout(
@@ -87,8 +93,8 @@ class Change:
                 collection.create_index([(each, 1) for each in names], name=name, collation=EXACTLY)
                 usable.append(names)
 
-    def entry_afterwards(self, identity: str, has_written: bool) -> Entry:
-        entry = self.state.entry_afterwards(identity, bool(self.mark), has_written)
+    def entry_afterwards(self, identity: str, effect: Effect) -> Entry:
+        entry = self.state.entry_afterwards(identity, effect)
         before = {} if self._load.action.empties_table else self.state.kinds
         entry.columns = list((before | {column.name: column.type.kind for column in self.columns}).items())
         entry.ledger = self.state.ledger.identity()
@@ -96,7 +102,8 @@ class Change:
 
     def entry_meanwhile(self) -> Entry:
         """While the collection may hold both its old documents and the new."""
-        before, entry = self.state.entry, self.entry_afterwards(self.state.identity, has_written=True)
+        effect = Effect(bool(self.mark), replaces_own=False, has_written=True, leaves_rows=lambda: True)
+        before, entry = self.state.entry, self.entry_afterwards(self.state.identity, effect)
         entry.marked, entry.unmarked = entry.marked | before.marked, entry.unmarked | before.unmarked
         entry.execution = before.execution
         return entry
@@ -121,12 +128,16 @@ class Change:
             )
 
     def _replaced(self) -> Document | None:
-        if not self.state.has_rows or self._load.action is Action.KEEP or self.is_by_key:
+        if not self.state.has_rows or self._load.action is Action.KEEP or self._load.action.needs_key:
             return None
         if self._load.action is Action.REPLACE_SET:
-            return {"$or": [_UNMARKED, self.mark]} if self.state.replaces_unmarked(self._has_rows_of) else self.mark
+            return self.own()
         self.state.check_emptying()
         return {}
+
+    def own(self) -> Document:
+        """The condition for the documents that this job and parameter set have loaded."""
+        return {"$or": [_UNMARKED, self.mark]} if self.state.replaces_unmarked(self._has_rows_of) else self.mark
 
     def _has_rows_of(self, origin: str | None) -> bool:
         return self.state.has({ORIGIN_COLUMN: origin} if origin else _UNMARKED)

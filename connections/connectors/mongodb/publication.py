@@ -15,6 +15,8 @@ from pymongo.read_concern import ReadConcern
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped, TransientError
+from connections.connectors.base.ownership import Effect
+from connections.connectors.base.shelves import Deferred
 from connections.connectors.base.spool import Spool
 from connections.connectors.base.target import Action, Counts, Publication, Refusal
 from connections.connectors.mongodb.change import Change, Method
@@ -23,7 +25,8 @@ from connections.connectors.mongodb.decoding import CODEC, Document
 from connections.connectors.mongodb.encoding import Row, Rows, rows_of
 from connections.connectors.mongodb.errors import refusal_in
 from connections.connectors.mongodb.keys import counterparts, is_older, with_keys
-from connections.connectors.mongodb.ledger import Ending, identity_of
+from connections.connectors.mongodb.ledger import Ending, Entry, identity_of
+from connections.connectors.mongodb.memory import MongoMemory, MongoShelf
 from connections.connectors.mongodb.state import EXACTLY, CollectionState
 
 T = TypeVar("T")
@@ -43,9 +46,18 @@ class MongoPublication(Publication):
     def __init__(self, change: Change, control: Control) -> None:
         self._change, self._control = change, control
         self._state, self._ledger, self._load = change.state, change.state.ledger, change.state.load
+        self._replaces_own = self._load.action is Action.REPLACE_SET
 
-    def begin(self, resources: ExitStack) -> None:
-        self.rows_replaced = self._state.count(self._change.replaced)
+    def open(self, resources: ExitStack) -> None:
+        # The notes are written last, however the documents are.
+        self._notes = resources.enter_context(closing(Deferred(MongoShelf(self._state))))
+        self.memory = self._memory = MongoMemory(self._notes, self._state)
+        self._begin(resources)
+        if self._change.replaced is not None:
+            self.rows_replaced = self._remove(self._change.replaced)
+
+    def _begin(self, resources: ExitStack) -> None:
+        pass
 
     def _reported(self) -> Any:
         return reported(self._state.client.connection, self._control)
@@ -54,10 +66,19 @@ class MongoPublication(Publication):
         if self._change.is_by_key:
             with self._reported():
                 for rows in _pieces(rows_of(keys, self._change.key, {}).fit):
-                    self._remove(with_keys(self._change, rows))
+                    self.rows_replaced += self._remove(with_keys(self._change, rows))
 
-    def _remove(self, condition: Document) -> None:
-        pass
+    def remove_records(self, records: pa.Array) -> int:
+        with self._reported():
+            return sum(map(self._remove, self._memory.documents_of(records))) if self._state.has_rows else 0
+
+    def remove_own(self) -> int:
+        self._replaces_own = True
+        with self._reported():
+            return self._remove(self._change.own()) if self._state.has_rows else 0
+
+    def _remove(self, condition: Document) -> int:
+        return self._state.count(condition)
 
     def encode(self, data: pa.Table) -> Rows:
         return rows_of(data, self._change.columns, self._change.mark)
@@ -115,6 +136,11 @@ class MongoPublication(Publication):
     def commit(self, counts: Counts) -> None:
         pass
 
+    def _entry(self, identity: str) -> Entry:
+        written = self.rows_written > 0
+        effect = Effect(bool(self._change.mark), self._replaces_own, written, lambda: self._memory.count_rows() > 0)
+        return self._change.entry_afterwards(identity, effect)
+
     @contextmanager
     def _deciding(self) -> Iterator[None]:
         """For the request that makes the load last."""
@@ -128,12 +154,12 @@ class MongoPublication(Publication):
 class Renaming(MongoPublication):
     """Fills a collection aside, with the options and indexes of the one whose place it then takes."""
 
-    def begin(self, resources: ExitStack) -> None:
-        super().begin(resources)
+    def _begin(self, resources: ExitStack) -> None:
         database, name = self._state.client.database, self._ledger.stage_name(self._load.id)
         options = self._state.options if self._change.keeps_shape else {}
         database.command({"create": name, **options})
         self._stage, self._identity = database[name], self._ledger.identity(name)
+        self._memory.collection = self._stage
         indexes = [each for each in self._state.indexes if each["name"] != "_id_" and not each.get("clustered")]
         if indexes and self._change.keeps_shape:
             # One that states no collation has none, and must not get the collection's.
@@ -151,7 +177,8 @@ class Renaming(MongoPublication):
         with self._reported():
             self._ledger.keep_turn()
             self._check_nothing_changed()
-            self._ledger.save(self._change.entry_afterwards(self._identity, self.rows_written > 0), is_pending=True)
+            self._notes.apply()
+            self._ledger.save(self._entry(self._identity), is_pending=True)
             self._ledger.add_receipt(Ending.PENDING, counts, stage=self._identity)
         with self._deciding():
             self._stage.rename(self._state.name, dropTarget=self._state.exists)
@@ -172,20 +199,20 @@ class Transaction(MongoPublication):
 
     _session: ClientSession
 
-    def begin(self, resources: ExitStack) -> None:
+    def _begin(self, resources: ExitStack) -> None:
         self._change.add_indexes(self._state.collection)
-        self._session = resources.enter_context(self._state.client.driver.start_session())
+        if self._load.remembers:
+            MongoShelf(self._state).set_up()
+        self._session = self._memory.session = resources.enter_context(self._state.client.driver.start_session())
         self._done = resources.enter_context(closing(Spool()))
         self._restarts = 0
         self._ledger.keep_turn(self._session)
         self._session.start_transaction(ReadConcern("snapshot"))
-        if self._change.replaced is not None:
-            self._remove(self._change.replaced)
 
-    def _remove(self, condition: Document) -> None:
+    def _remove(self, condition: Document) -> int:
         if self._apply([DeleteMany(condition, collation=EXACTLY)], 0):
             raise StepError(f'The documents that were to be replaced could not be removed from "{self._state.name}".')
-        self.rows_replaced += self._removed
+        return int(self._removed)
 
     def _apply(self, operations: Sequence[Operation], most_refusals: int | None) -> WriteErrors:
         left, errors = dict(enumerate(operations)), WriteErrors()
@@ -215,8 +242,8 @@ class Transaction(MongoPublication):
 
     def commit(self, counts: Counts) -> None:
         with self._reported():
-            entry = self._change.entry_afterwards(self._state.identity, self.rows_written > 0)
-            self._ledger.save(entry, self._session)
+            self._notes.apply(MongoShelf(self._state, self._session))
+            self._ledger.save(self._entry(self._state.identity), self._session)
             self._ledger.add_receipt(Ending.COMMITTED, counts, self._session)
         try:
             with self._deciding():
@@ -230,17 +257,18 @@ class Transaction(MongoPublication):
 class Direct(MongoPublication):
     """Each write lasts. Old documents go only at the end, so a load that fails has removed none."""
 
-    def begin(self, resources: ExitStack) -> None:
+    def _begin(self, resources: ExitStack) -> None:
         self._change.add_indexes(self._state.collection)
         self._ledger.save(self._change.entry_meanwhile())
         self._old: set[bytes] = set()
-        if self._change.replaced is not None:
-            self._remove(self._change.replaced)
 
-    def _remove(self, condition: Document) -> None:
-        found = self._state.collection.find(condition, ["_id"], collation=EXACTLY)
+    def _remove(self, condition: Document) -> int:
+        found, before = self._state.collection.find(condition, ["_id"], collation=EXACTLY), len(self._old)
         self._old.update(bson.encode(each, codec_options=CODEC) for each in found)
-        self.rows_replaced = len(self._old)
+        return len(self._old) - before
+
+    def complete(self) -> None:
+        self._memory.leaving = len(self._old)
 
     def _apply(self, operations: Sequence[Operation], most_refusals: int | None) -> WriteErrors:
         self._ledger.keep_turn()
@@ -250,8 +278,10 @@ class Direct(MongoPublication):
         with self._reported():
             for some in _pieces(list(self._old)):
                 self._apply([DeleteMany({"_id": {"$in": [bson.decode(each, CODEC)["_id"] for each in some]}})], None)
+            self._memory.leaving = 0
             self._ledger.keep_turn()
-            self._ledger.save(self._change.entry_afterwards(self._state.identity, self.rows_written > 0))
+            self._notes.apply()
+            self._ledger.save(self._entry(self._state.identity))
         with self._deciding():
             self._ledger.add_receipt(Ending.COMMITTED, counts)
 

@@ -17,6 +17,11 @@ from projects.definition import Definition, invalid
 from projects.problems import Problem
 from projects.reading import exact_float
 
+# The stages whose result for one document depends on others.
+_ACROSS = frozenset(
+    "$bucket $bucketAuto $count $densify $facet $fill $group $limit $sample $setWindowFields $skip $sortByCount".split()  # noqa: SIM905
+)
+
 
 def _as_text(written: Any) -> Any:
     """The order of keys matters to MongoDB, and only text keeps it wherever it is stored."""
@@ -113,4 +118,7 @@ def _parameter_in(node: Parameter | Typed) -> str | None:
 
 
 def inspect(query: str, connection: ConnectionDefinition) -> QueryShape:
-    return QueryShape((), DocumentQuery.parse(json.loads(query)).parameters, is_open=True)
+    asked = DocumentQuery.parse(json.loads(query))
+    stages = [name for stage in asked.bound(Binder(_parameter_in)).get("pipeline", []) for name in stage]
+    across = "a limit" if asked.limit else next((f"the stage {name}" for name in stages if name in _ACROSS), "")
+    return QueryShape((), asked.parameters, is_open=True, across_records=across)

@@ -19,9 +19,14 @@ _BATCH_DOCUMENTS = 5000
 
 
 class Reading:
-    """A cursor meets a document again if a change moves it ahead in an index. `repeats` counts those left out."""
+    """A cursor meets a document again if a change moves it ahead in an index. `repeats` counts those left out.
 
-    def __init__(self, client: Client, query: DocumentQuery, arguments: Arguments) -> None:
+    It may leave out the documents that do not meet the condition `only`.
+    """
+
+    def __init__(
+        self, client: Client, query: DocumentQuery, arguments: Arguments, only: Document | None = None
+    ) -> None:
         self._client, self._query = client, query
         binder = Binder(arguments.fill)
         self._parts = query.bound(binder)
@@ -39,6 +44,10 @@ class Reading:
         self._hides_ids = self._has_ids and not asked
         if self._hides_ids:
             del self._projection["_id"]
+        if only and query.pipeline:
+            self._parts["pipeline"] = [*self._parts["pipeline"], {"$match": only}]
+        elif only and all(isinstance(each, int) for each in self._projection.values()):  # it computes no field
+            self._parts["filter"] = {"$and": [self._parts.get("filter", {}), only]}
         self._seen: set[Any] = set()
         self.repeats = 0
 

@@ -4,11 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import islice
 
 import pyarrow as pa
 
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.cells import decode_exactly
+from connections.connectors.base.changes import Clock, Part
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.json_records import RecordDecoder, describe_records, sample_of_records, unfolded
 from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Values
@@ -16,6 +19,7 @@ from connections.connectors.base.suggesting import named_columns
 from connections.connectors.mongodb.arguments import Arguments
 from connections.connectors.mongodb.client import Client, connected, named
 from connections.connectors.mongodb.decoding import Document, as_json, as_text, suggested_type
+from connections.connectors.mongodb.narrowing import MOST_KEYS, in_span, path_of, sharing_key
 from connections.connectors.mongodb.query import DocumentQuery
 from connections.connectors.mongodb.reading import Reading
 
@@ -48,13 +52,40 @@ class MongoSource(Source):
         return self._shape
 
     def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        return self._read(query, runs, picks, None)
+
+    def start_clock(self) -> Clock:
+        with self._connect() as client:
+            now: datetime = client.driver.admin.command("isMaster")["localTime"]
+        return lambda: now.replace(tzinfo=now.tzinfo or UTC)
+
+    def read_part(self, query: str, runs: Sequence[Values], picks: Sequence[Pick], part: Part) -> Iterator[SourceBatch]:
+        return self._read(query, runs, picks, self._condition(query, runs, part))
+
+    def _condition(self, query: str, runs: Sequence[Values], part: Part) -> Document | None:
+        """A listed key's text does not tell its type, so for those all is read."""
+        shape, zone = self._shape or self.describe(query, runs), self.surroundings.zone
+        cursor, key = path_of(part.cursor, shape), path_of(part.key[0], shape)
+        if not (cursor and key) or (part.since, part.until) == (None, None):
+            return None
+        asked, condition = DocumentQuery.parse(json.loads(query)), in_span(cursor, part, zone)
+        if key == "_id" and not asked.pipeline:
+            return condition
+        with self._connect() as client:
+            readings = (Reading(client, asked, Arguments(values, zone), condition) for values in runs)
+            changed = list(islice((each for one in readings for batch in one.batches() for each in batch), MOST_KEYS))
+        return sharing_key(key, changed) if len(changed) < MOST_KEYS else None
+
+    def _read(
+        self, query: str, runs: Sequence[Values], picks: Sequence[Pick], only: Document | None
+    ) -> Iterator[SourceBatch]:
         asked = DocumentQuery.parse(json.loads(query))
         decoder = RecordDecoder(self._shape or self.describe(query, runs), picks)
         has_rows = False
         with self._connect() as client:
             for values in runs:
                 arguments = Arguments(values, self.surroundings.zone)
-                reading, is_empty = Reading(client, asked, arguments), True
+                reading, is_empty = Reading(client, asked, arguments, only), not only
                 for documents in reading.batches():
                     self.control.check()
                     has_rows, is_empty = True, False

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, time
 from itertools import chain, islice
@@ -12,15 +12,28 @@ from zoneinfo import ZoneInfo
 
 from connections.connectors.base.control import Control, within
 from connections.connectors.base.errors import Safeguard, StepError, TransientError
+from connections.connectors.base.memory import Memory
 from connections.connectors.base.names import ORIGIN_COLUMN, TableName
+from connections.connectors.base.shelves import Deferred
 from connections.connectors.base.source import Surroundings
-from connections.connectors.base.target import Action, Counts, Intent, Layout, Load, Publication, Target, TargetColumn
+from connections.connectors.base.target import (
+    Action,
+    Counts,
+    Intent,
+    Layout,
+    Load,
+    Publication,
+    Target,
+    TargetColumn,
+    marks_origin,
+)
 from connections.connectors.base.types import Kind
 from connections.connectors.mongodb.change import Change
 from connections.connectors.mongodb.client import Client, connected, named
 from connections.connectors.mongodb.decoding import FOR_JSON, as_text
 from connections.connectors.mongodb.encoding import BSON_TYPES
 from connections.connectors.mongodb.ledger import Ledger
+from connections.connectors.mongodb.memory import MongoMemory, MongoShelf
 from connections.connectors.mongodb.publication import PUBLICATIONS, MongoPublication
 from connections.connectors.mongodb.state import CollectionState
 
@@ -52,7 +65,7 @@ class MongoTarget(Target):
     @classmethod
     def creation(cls, table: TableName, columns: list[TargetColumn], action: Action) -> str:
         types = {column.name: BSON_TYPES[column.type.kind] for column in columns}
-        types |= {ORIGIN_COLUMN: "string"} if action is Action.REPLACE_SET else {}
+        types |= {ORIGIN_COLUMN: "string"} if marks_origin(action, columns) else {}
         fields = "".join(f"\n//   {json.dumps(name, ensure_ascii=False)}: {each}" for name, each in types.items())
         return f"db.createCollection({json.dumps(str(table), ensure_ascii=False)})\n// Its documents' fields:{fields}"
 
@@ -86,8 +99,22 @@ class MongoTarget(Target):
             if change.layout.columns != layout.columns or (layout.rolls_back and not change.layout.rolls_back):
                 raise TransientError(f'The collection "{self.load.table}" changed while the source was read.')
             publication = (MongoPublication if rehearsal else PUBLICATIONS[change.method])(change, self.control)
-            publication.begin(resources)
+            publication.open(resources)
             yield publication
+
+    @contextmanager
+    def recall(self) -> Iterator[Memory]:
+        with connected(self.connection, self.control, is_target=True) as client:
+            state = CollectionState(client, self.load)
+            yield MongoMemory(MongoShelf(state), state)
+
+    @contextmanager
+    def amend(self) -> Iterator[Memory]:
+        with self._turn(replace(self.load, id=str(uuid.uuid4()))) as client:
+            state = CollectionState(client, self.load)
+            with closing(Deferred(MongoShelf(state))) as notes:
+                yield MongoMemory(notes, state)
+                notes.apply()
 
     def settle(self) -> Counts | None:
         return self._settle(self.load, self.control)

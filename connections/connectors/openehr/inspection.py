@@ -1,10 +1,13 @@
 """What an AQL query will give, and the mistakes in it that need no server to be found."""
 
+import re
+
 from connections.connectors.base.errors import QueryError
 from connections.connectors.base.source import QueryShape, SourceColumn
 from connections.connectors.openehr.aql.parser import parse
 from connections.connectors.openehr.aql.syntax import Place, Select, classes_in, paths_in
 from connections.connectors.openehr.options import AqlConnection
+from connections.connectors.openehr.statement import Statement
 from projects.problems import did_you_mean
 
 # Attributes of the openEHR reference model, as they appear in cells.
@@ -28,6 +31,7 @@ _ATTRIBUTES = frozenset(
     uri value version_id wf_definition wf_details width workflow_id _type @class
     """.split()  # noqa: SIM905
 )
+_CLOCK = re.compile(r"(?i)\b(now|current_(date|time|date_time|timestamp))\s*\(")
 
 
 def inspect(text: str, connection: AqlConnection) -> QueryShape:
@@ -43,7 +47,25 @@ def inspect(text: str, connection: AqlConnection) -> QueryShape:
         # Better limits a query to one EHR by this parameter, whether the text uses it or not.
         optional_parameters=("ehr_id",) if connection.is_better else (),
         known_fields=_ATTRIBUTES,
+        record_noun="composition",
+        across_records=next(filter(None, map(_across_compositions, query.selects)), ""),
     )
+
+
+def _across_compositions(select: Select) -> str:
+    classes = list(classes_in(select.containment))
+    if select.limit is not None or select.offset or any(each.top is not None for each in classes):
+        return "a limit or an offset"
+    if select.folds_rows:
+        return "DISTINCT" if select.distinct else "an aggregate"
+    if any(each.type == "FOLDER" for each in classes):
+        return "a FOLDER, whose changes are no composition's"
+    if any(_CLOCK.search(text) for text in (select.where_text, *(column.text for column in select.columns))):
+        return "the current time"
+    is_one = sum(each.type == "COMPOSITION" for each in classes) <= 1
+    if not (is_one and Statement.of(select, "$", {}).by_composition()):
+        return "rows that are not each from one COMPOSITION"
+    return ""
 
 
 def _check_names(select: Select, connection: AqlConnection) -> None:

@@ -46,7 +46,7 @@ class AqlServer:
     def __init__(self, connection: AqlConnection, control: Control) -> None:
         self._connection = connection
         self._http = HttpClient(connection, control, connection.readers)
-        self.name = self._http.server
+        self.name, self.clock = self._http.server, self._http.clock
         self.largest_fetch = 100_000
         self.bytes_per_row = 0.0
         self.answers_with_rows = 0

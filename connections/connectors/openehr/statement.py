@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from connections.connectors.base.source import Values
-from connections.connectors.openehr.aql.syntax import Path, RmClass, Select, classes_in
+from connections.connectors.openehr.aql.syntax import Column, Path, Place, RmClass, Select, Step, classes_in, paths_in
 
 _KEY_PATHS = {"COMPOSITION": "uid/value", "EHR": "ehr_id/value"}
 _ONLY_IN_COMPOSITIONS = ("SECTION", "ENTRY", "OBSERVATION", "EVALUATION", "INSTRUCTION", "ACTION")
@@ -20,6 +20,9 @@ class Statement:
     added_columns: tuple[str, ...] = ()
     bounds: tuple[str, ...] = ()
     order: tuple[str, ...] = ()
+    # Beside the user's WHERE. Unlike the bounds, they are the same on every page.
+    conditions: tuple[str, ...] = ()
+    key: str = ""
 
     @classmethod
     def of(cls, select: Select, marker: str, values: Values) -> "Statement":
@@ -48,8 +51,9 @@ class Statement:
     def text(self) -> str:
         select = self.select
         columns = [f"{c.text} AS {c.alias}" if c.alias else c.text for c in select.columns]
-        own = f"({select.where_text})" if select.where_text and self.bounds else select.where_text
-        conditions = " AND ".join(filter(None, (own, *self.bounds)))
+        added = (*self.conditions, *self.bounds)
+        own = f"({select.where_text})" if select.where_text and added else select.where_text
+        conditions = " AND ".join(filter(None, (own, *added)))
         clauses = [
             "SELECT",
             "DISTINCT" if select.distinct else "",
@@ -63,6 +67,8 @@ class Statement:
 
     @property
     def selected_uid(self) -> str | None:
+        if self.key.endswith(_KEY_PATHS["COMPOSITION"]):
+            return self.key
         uids = (f"{each.variable}/uid/value" for each in _in_every_row(self.select) if each.type == "COMPOSITION")
         return next((uid for uid in uids if uid in self.paths), None)
 
@@ -70,6 +76,18 @@ class Statement:
         """With these paths among its columns."""
         missing = dict.fromkeys(path for path in paths if path not in self.paths)
         return replace(self, added_columns=(*self.added_columns, *missing))
+
+    def by_composition(self) -> "Statement | None":
+        """With the uid of each row's composition as its `key`. None unless each row has one."""
+        keyed = self.keyed()
+        return keyed[0] if keyed and keyed[1].endswith(_KEY_PATHS["COMPOSITION"]) else None
+
+    def only_key(self) -> "Statement":
+        """Without the columns that its conditions can do without."""
+        named = {path.steps[0].name for path in paths_in(self.select.where)}
+        key = Column(Path(tuple(map(Step, self.key.split("/")))), None, self.key, Place(1, 1))
+        columns = (key, *(column for column in self.select.columns if column.alias in named))
+        return replace(self, select=replace(self.select, columns=columns), added_columns=())
 
     def then_by(self, *terms: str) -> "Statement":
         ordered = {term.removesuffix(" DESC") for term in self.order}
@@ -94,6 +112,8 @@ class Statement:
 
         That is the composition's uid, or else the EHR's id. None if bounds would change the result.
         """
+        if self.key:
+            return self, self.key
         select = self.select
         classes = list(classes_in(select.containment))
         if select.limit is not None or select.offset or any(each.top is not None for each in classes):
@@ -113,7 +133,7 @@ class Statement:
         for from_text, key in candidates:
             # Another column would change what DISTINCT and aggregates fold together.
             if key in self.paths or not select.folds_rows:
-                return replace(self.selecting(key), from_text=from_text), key
+                return replace(self.selecting(key), from_text=from_text, key=key), key
         return None
 
 

@@ -1,3 +1,4 @@
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -7,6 +8,8 @@ import pyarrow as pa
 
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.cells import decode_exactly
+from connections.connectors.base.changes import Clock
+from connections.connectors.base.http_clock import ServerClock
 from connections.connectors.base.json_records import (
     RecordDecoder,
     describe_records,
@@ -51,6 +54,10 @@ class RestSource(Source):
             self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(late)}.")
         if has_records:
             decoder.require_keys(RestRequest.model_validate_json(query).optional_columns, "No record")
+
+    def start_clock(self) -> Clock:
+        now = time.monotonic()
+        return lambda: (self._asker.client.clock if self._asker else ServerClock()).at(now)
 
     def suggest_mapping(self, query: str, runs: Sequence[Values]) -> Suggestion:
         return suggest_for_records(self._first_records(query, runs, _RECORDS_TO_GO_BY))

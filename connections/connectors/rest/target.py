@@ -6,8 +6,9 @@ from typing import Any
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import EarlyEnd, StepError
 from connections.connectors.base.names import TableName
+from connections.connectors.base.shelves import KeptInPortal
 from connections.connectors.base.source import Surroundings
-from connections.connectors.base.target import Action, Counts, Intent, Layout, Publication, Target, TargetColumn
+from connections.connectors.base.target import Action, Counts, Intent, Layout, Publication, TargetColumn
 from connections.connectors.rest.client import RestClient, probe
 from connections.connectors.rest.journal import Journal
 from connections.connectors.rest.options import RestConnection
@@ -16,7 +17,7 @@ from connections.connectors.rest.rows import Shaper
 from connections.connectors.rest.sending import JOURNAL_NAME, RestDelivery
 
 
-class RestTarget(Target):
+class RestTarget(KeptInPortal):
     connection: RestConnection
 
     @property
@@ -56,8 +57,13 @@ class RestTarget(Target):
             assert store is not None  # every step that is run has one
             with store.keeping(JOURNAL_NAME, also_on_failure=True) as file:
                 journal = Journal(file, delivery.idempotency_header)
+                sending = Sending(layout.columns, shaper, delivery, client, journal, self.control)
+                if self.load.remembers:
+                    sending.memory = self._written_through()
+                else:
+                    self._record_load()
                 try:
-                    yield Sending(layout.columns, shaper, delivery, client, journal, self.control)
+                    yield sending
                 except EarlyEnd as end:
                     end.left_nothing = journal.shows_nothing_taken
                     raise

@@ -1,14 +1,17 @@
 """Decides what a load will do to a table, and refuses whatever could destroy or double rows."""
 
 from dataclasses import replace
+from functools import cached_property
 
 from connections.connectors.base.errors import Safeguard
-from connections.connectors.base.names import ORIGIN_COLUMN
-from connections.connectors.base.target import Action, Layout, TargetColumn
+from connections.connectors.base.names import ORIGIN_COLUMN, RECORD_COLUMN
+from connections.connectors.base.ownership import Effect
+from connections.connectors.base.target import Action, Layout, TargetColumn, marks_origin
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.sql.ledger import Entry
+from connections.connectors.sql.rows import Rows
 from connections.connectors.sql.stored import StoredColumn, StoredTable
-from connections.connectors.sql.table_state import Rows, TableState
+from connections.connectors.sql.table_state import TableState
 
 ORIGIN = TargetColumn(ORIGIN_COLUMN, ColumnType(Kind.STRING))
 
@@ -36,12 +39,12 @@ class Change:
         self._existing = {} if self.creates or state.stored is None else state.stored.columns
 
         self._origin = self._existing.get(self._fold(ORIGIN_COLUMN))
-        self.marks_origin = action is Action.REPLACE_SET or self._origin is not None
+        self.marks_origin = marks_origin(action, columns) or self._origin is not None
         mapped = list(map(self._as_stored, state.database.sized(columns)))
         self.written = [*mapped, self._as_stored(ORIGIN)] if self.marks_origin else mapped
         self.added = [column for column in self.written if self._fold(column.name) not in self._existing]
         self.indexes = self._missing_indexes()
-        self.is_by_key = action.needs_key and state.has_rows
+        self.is_by_key = action.needs_key and any(each.in_key for each in columns) and state.has_rows
         left_empty = self._unmapped_columns()
         changes_table = state.stored is not None and bool(self.added or self.indexes or self._lacks_words())
         self.layout = Layout(
@@ -53,12 +56,14 @@ class Change:
             self._check_key()
         self.replaced = self._replaced_rows()
         removed = Rows() if self.is_by_key and action is Action.REPLACE else self.replaced
+        if self._load.by_record and action is Action.REPLACE:
+            removed = self.own or removed
         if removed and not self.creates:
             state.check_no_cascade()
             self._check_no_renaming(left_empty, removed)
 
-    def entry_afterwards(self, stored: StoredTable, has_written: bool) -> Entry:
-        entry = self.state.entry_afterwards(self.state.identity(stored), self.marks_origin, has_written)
+    def entry_afterwards(self, stored: StoredTable, effect: Effect) -> Entry:
+        entry = self.state.entry_afterwards(self.state.identity(stored), effect)
         entry.instants = {
             name for name, column in stored.columns.items() if column.type and column.type.kind is Kind.TIMESTAMP
         }
@@ -121,7 +126,7 @@ class Change:
 
     def _unmapped_columns(self) -> list[StoredColumn]:
         """Those that will be left empty."""
-        written = {self._fold(column.name) for column in self.written}
+        written = {self._fold(name) for name in (RECORD_COLUMN, *(column.name for column in self.written))}
         added = {column.name.casefold(): column.name for column in self.added}
         unmapped: list[StoredColumn] = [c for name, c in self._existing.items() if name not in written]
         for column in unmapped:
@@ -139,10 +144,10 @@ class Change:
         return [column for column in unmapped if not column.has_default]
 
     def _check_no_renaming(self, left_empty: list[StoredColumn], replaced: Rows) -> None:
-        added = [column.name for column in self.added if column.name != ORIGIN_COLUMN]
+        added = [column.name for column in self.added if column.name not in (ORIGIN_COLUMN, RECORD_COLUMN)]
         for column in left_empty if added else []:
             name = self.state.database.quote(column.name).replace("{", "{{").replace("}", "}}")
-            if self.state.has(Rows(f"({replaced.condition}) AND {name} IS NOT NULL", replaced.values)):
+            if self.state.rows.has(replaced & Rows(f"{name} IS NOT NULL")):
                 raise Safeguard(
                     f'The mapping adds "{added[0]}" and leaves out "{column.name}", whose values in "{self._table}" '
                     "would be lost. Rename or drop that column in the database, or recreate the table with the "
@@ -150,24 +155,25 @@ class Change:
                 )
 
     def _replaced_rows(self) -> Rows | None:
-        if not self.state.has_rows or self._load.action is Action.KEEP or self.is_by_key:
+        if not self.state.has_rows or self._load.action is Action.KEEP or self._load.action.needs_key:
             return None
         if self._load.action is Action.REPLACE_SET:
-            return self._rows_of_this_set()
+            return self.own
         self.state.check_emptying()
         return Rows()
 
-    def _rows_of_this_set(self) -> Rows | None:
-        own, has_column = self._marked(self._load.origin), self._origin is not None
+    @cached_property
+    def own(self) -> Rows | None:
+        """The rows that this job and parameter set have loaded."""
+        if not self.state.has_rows:
+            return None
+        rows, has_column = self.state.rows, self._origin is not None
+        own = rows.having(ORIGIN_COLUMN, [self._load.origin])
         unmarked = Rows(f"{ORIGIN_COLUMN} IS NULL") if has_column else Rows()
 
         def has_rows_of(origin: str | None) -> bool:
-            return self.state.has(self._marked(origin) if origin and has_column else unmarked)
+            return rows.has(rows.having(ORIGIN_COLUMN, [origin]) if origin and has_column else unmarked)
 
         if self.state.replaces_unmarked(has_rows_of):
-            return Rows(f"{unmarked.condition} OR {own.condition}", own.values) if has_column else unmarked
-        return own if has_column and self.state.has(own) else None
-
-    def _marked(self, origin: str) -> Rows:
-        exactly = self.state.database.exactly if self._origin and self._origin.is_loose else str
-        return Rows(f"{exactly(ORIGIN_COLUMN)} = {exactly('{0}')}", (origin,))
+            return unmarked | own if has_column else unmarked
+        return own if has_column and rows.has(own) else None

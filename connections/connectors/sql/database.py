@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import StepError
+from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.procedure import Outcome, Plain, Routine
 from connections.connectors.base.source import Values
@@ -25,6 +25,7 @@ from connections.connectors.sql.stored import Right, StoredColumn, StoredTable
 
 # While a load waits to change a table's columns, new readers queue behind it.
 TABLE_LOCK_SECONDS = 60
+STREAMED_ROWS = 20_000
 _KEY_TEXT_LENGTH = 255
 
 
@@ -54,6 +55,10 @@ class Database(ABC):
     # Whether finding rows by a key with no index would take the square of their number.
     joins_need_index: ClassVar[bool] = False
     now_sql: ClassVar[str] = "CURRENT_TIMESTAMP"
+    # The time in UTC, spelt as 2027-01-31 23:59:59.
+    utc_text_sql: ClassVar[str]
+    # Where times are text of any spelling: what makes a number of days of one, or null.
+    days_sql: ClassVar[str] = ""
     # What a SELECT that reads no table ends with.
     from_nothing: ClassVar[str] = ""
     # To set one, to go back to it, and to let go of it, if that can be done.
@@ -132,6 +137,10 @@ class Database(ABC):
 
     def query(self, template: str, *values: Any, **pieces: str) -> list[tuple]:
         return self._run(self._fill(template, values, pieces), values, fetch=True)[0]
+
+    @abstractmethod
+    def stream(self, template: str, *values: Any, **pieces: str) -> Iterator[list[tuple]]:
+        """A long result, `STREAMED_ROWS` at a time. No other statement may run until all are taken."""
 
     def _fill(self, template: str, values: tuple, pieces: dict[str, str]) -> str:
         return template.format(*map(self._marker, range(1, len(values) + 1)), **pieces)
@@ -280,6 +289,15 @@ class Database(ABC):
     @abstractmethod
     def insert(self, table: TableName, encoded: Any, columns: Sequence[StoredColumn]) -> int:
         """Returns how many rows were added. Raises `RowsRefused` rather than store a changed value."""
+
+    def append(self, table: TableName, columns: Sequence[TargetColumn], data: pa.Table) -> None:
+        """To one of etlportal's own making, which has these columns."""
+        stored = self.describe(table)
+        found = [stored.columns.get(self.fold(column.name)) if stored else None for column in columns]
+        typed = [replace(each, type=column.type) for each, column in zip(found, columns, strict=True) if each]
+        if len(typed) < len(columns):
+            raise TransientError(f'The table "{table}" changed while the source was read.')
+        self.insert(table, self.encode(data, typed), typed)
 
     @abstractmethod
     def stage(self, table: TableName, columns: Sequence[StoredColumn]) -> AbstractContextManager[Stage]:

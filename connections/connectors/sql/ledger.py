@@ -9,6 +9,7 @@ from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.ownership import Provenance
 from connections.connectors.base.target import Load
 from connections.connectors.sql.database import Database, RowsRefused
+from connections.connectors.sql.memory import SqlShelf
 from connections.connectors.sql.receipts import Receipts, create_keyed, text_column
 from connections.connectors.sql.stored import StoredTable
 
@@ -29,6 +30,7 @@ class Ledger:
         self.key = database.table_key(table)
         schema = work_schema or table.schema
         self.receipts = Receipts(database, schema, load.id, load.project, self.key, load.origin)
+        self.shelf, self._remembers = SqlShelf(database, schema, load.project, self.key), load.remembers
         self.tables = TableName(schema, f"{RESERVED_PREFIX}tables")
         self._names = {"tables": database.qualify(self.tables)}
         self._turn_key = f"turn of {self.key}"
@@ -38,6 +40,8 @@ class Ledger:
         columns = [text_column("table_name", 400, in_key=True), text_column("entry", 1_000_000)]
         create_keyed(self._database, self.tables, columns)
         self.receipts.set_up()
+        if self._remembers:
+            self.shelf.set_up()
         for key in [self.key] if self._database.transactional_ddl else [self.key, self._turn_key]:
             if not self._stored_entry(key):
                 with suppress(RowsRefused):  # another load has just added it

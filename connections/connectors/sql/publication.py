@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from connections.connectors.base.errors import OutcomeUnknown, StepError, Stopped, TransientError
+from connections.connectors.base.errors import OutcomeUnknown, StepError, Stopped
 from connections.connectors.base.names import ORIGIN_COLUMN, TableName
+from connections.connectors.base.ownership import Effect
 from connections.connectors.base.target import Action, Counts, Publication, Refusal, TargetColumn
 from connections.connectors.sql.change import Change
 from connections.connectors.sql.database import Database, RowsRefused
 from connections.connectors.sql.ledger import Entry, Ledger
+from connections.connectors.sql.rows import Rows, TableRows
 from connections.connectors.sql.shaping import Shaping
 from connections.connectors.sql.swap import Swap
 
@@ -21,10 +23,18 @@ class Rehearsal(Publication):
     """It compares no keys with the table, as that would need a stage."""
 
     def __init__(self, change: Change) -> None:
-        self.rows_replaced = change.state.count(change.replaced) if change.replaced else 0
+        self._change, self._rows = change, change.state.rows
+        self.rows_replaced = self._rows.count(change.replaced) if change.replaced else 0
+        self.memory = self._memory = change.state.memory()
 
     def remove(self, keys: pa.Table) -> None:
         pass
+
+    def remove_records(self, records: pa.Array) -> int:
+        return sum(map(self._rows.count, self._memory.rows_of(records)))
+
+    def remove_own(self) -> int:
+        return self._rows.count(own) if (own := self._change.own) else 0
 
     def write(self, data: pa.Table, encoded: Any, most_refusals: int | None) -> list[Refusal]:
         self.rows_written += len(data)
@@ -44,14 +54,17 @@ class SqlPublication(Publication):
         self._change, self._ledger, self._load = change, ledger, change.state.load
         self._database, self._table = change.state.database, change.state.table
         self._shaping = Shaping(change, self._table)
+        self._replaces_own = self._load.action is Action.REPLACE_SET
 
     def begin(self, resources: ExitStack) -> None:
         change, database = self._change, self._database
         if change.creates:
-            self.rows_replaced = change.state.count(change.replaced) if change.replaced else 0
+            self.rows_replaced = change.state.rows.count(change.replaced) if change.replaced else 0
             self._make_room()
         self._stored, self._columns = self._shaping.make()
         self.warnings = self._shaping.warnings
+        self._rows = TableRows(database, self._table, self._stored)
+        self.memory = self._memory = change.state.memory(self._rows)
         if change.creates:
             return
         self._shaping.annotate()
@@ -67,21 +80,28 @@ class SqlPublication(Publication):
             database.begin()
             self._ledger.lock()
             database.hold(self._table)
-        self._clear()
+        if change.replaced:
+            self.rows_replaced = self._rows.delete(change.replaced)
         database.check_each_row_at_once(self._table)
 
     def _make_room(self) -> None:
         if self._change.state.stored:
             self._database.drop_table(self._table)
 
-    def _clear(self) -> None:
-        if replaced := self._change.replaced:
-            sql = f"DELETE FROM {{table}} WHERE {replaced.condition}"
-            self.rows_replaced = self._database.execute(
-                sql, *replaced.values, table=self._database.own_rows(self._table)
-            )
-            if self._change.state.has(replaced):
-                raise StepError(f'A trigger or rule of "{self._table}" kept rows that were to be replaced.')
+    def remove_records(self, records: pa.Array) -> int:
+        return sum(map(self._remove, self._memory.rows_of(records))) if self._change.state.has_rows else 0
+
+    def remove_own(self) -> int:
+        self._replaces_own = True
+        return self._remove(own) if (own := self._change.own) else 0
+
+    def _remove(self, rows: Rows) -> int:
+        if self._stored.cascades_into and self._rows.has(rows):
+            self._change.state.check_no_cascade()
+        try:
+            return self._rows.delete(rows)
+        except RowsRefused as error:  # the old rows must not stay beside the new
+            raise StepError(str(error), detail=error.detail) from None
 
     def remove(self, keys: pa.Table) -> None:
         def remove(piece: pa.Table) -> None:
@@ -124,13 +144,7 @@ class SqlPublication(Publication):
         self.rows_unchanged += older
 
     def append_to(self, table: TableName, columns: Sequence[TargetColumn], data: pa.Table) -> None:
-        database, table = self._database, self._database.locate(table)
-        stored = database.describe(table)
-        found = [stored.columns.get(database.fold(column.name)) if stored else None for column in columns]
-        typed = [replace(each, type=column.type) for each, column in zip(found, columns, strict=True) if each]
-        if len(typed) < len(columns):
-            raise TransientError(f'The table "{table}" changed while the source was read.')
-        database.insert(table, database.encode(data, typed), typed)
+        self._database.append(self._database.locate(table), columns, data)
 
     def complete(self) -> None:
         if self._change.creates:  # an index is made faster than it is kept up
@@ -141,7 +155,9 @@ class SqlPublication(Publication):
         self._ledger.receipts.commit(counts)
 
     def _entry(self) -> Entry:
-        return self._change.entry_afterwards(self._stored, self.rows_written > 0)
+        leaves_rows = partial(self._rows.has, Rows())
+        effect = Effect(self._change.marks_origin, self._replaces_own, self.rows_written > 0, leaves_rows)
+        return self._change.entry_afterwards(self._stored, effect)
 
     @property
     def leaves_traces(self) -> bool:

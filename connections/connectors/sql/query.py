@@ -8,6 +8,7 @@ from typing import Any
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import TableName
 from connections.connectors.base.source import QueryShape, SourceColumn, Values
+from connections.connectors.sql.folding import across_rows
 from connections.connectors.sql.lexicon import Lexicon, Token, error_at
 from connections.connectors.sql.options import SqlConnection
 
@@ -94,6 +95,7 @@ def inspect(text: str, connection: SqlConnection) -> QueryShape:
         parameters=tuple(dict.fromkeys(token.text[1:] for token in query.tokens if token.kind == "parameter")),
         is_open=not names or not all(names),
         ignores_case=True,
+        across_records=across_rows(query.tokens) if isinstance(query, Select) else "",
     )
 
 
@@ -101,7 +103,7 @@ def procedures_forbidden(connection: SqlConnection) -> str:
     return f'The connection "{connection.name}" does not allow procedures. A project admin can set allow_procedures.'
 
 
-def _outermost(tokens: Sequence[Token]) -> Iterator[Token]:
+def outermost(tokens: Sequence[Token]) -> Iterator[Token]:
     """Of whatever is in brackets, only the brackets."""
     depth = 0
     for token in tokens:
@@ -122,7 +124,7 @@ def _split(tokens: Sequence[Token]) -> list[list[Token]]:
 
 
 def _selected(tokens: Sequence[Token]) -> list[list[Token]]:
-    outer = list(_outermost(tokens))
+    outer = list(outermost(tokens))
     keywords = [token.keyword for token in outer]
     if tokens[0].keyword == "(" or "SELECT" not in keywords:
         return []

@@ -7,6 +7,7 @@ from connections.connectors.base.errors import StepError
 from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.target import Action, Intent
 from connections.connectors.sql.database import Database
+from connections.connectors.sql.memory import MEMORY_TABLE
 from connections.connectors.sql.stored import Right
 
 _ALWAYS = {Right.SELECT, Right.INSERT}
@@ -24,9 +25,11 @@ _OWN_TABLES = (f"{RESERVED_PREFIX}tables", f"{RESERVED_PREFIX}receipts")
 def check_rights(database: Database, work_schema: str, loads: Sequence[Intent]) -> str:
     """Only names from the connection's and the jobs' own definitions are shown."""
     needs: dict[TableName, set[Right]] = defaultdict(set)
-    for table, action, key in loads:
-        needs[table] |= _ALWAYS | _BY_ACTION[action]
-        stored = action.needs_key and database.joins_need_index and database.describe(database.locate(table))
+    for table, action, key, by_record, remembers in loads:
+        needs[table] |= _ALWAYS | _BY_ACTION[action] | ({Right.DELETE} if by_record else set())
+        if remembers:
+            needs[TableName(work_schema or table.schema, MEMORY_TABLE)] |= {*_ALWAYS, Right.DELETE}
+        stored = key and action.needs_key and database.joins_need_index and database.describe(database.locate(table))
         if stored and not stored.has_index(list(map(database.fold, key))):
             needs[table].add(Right.INDEX)
     for schema in {work_schema or table.schema for table, *_ in loads} or {work_schema or None}:

@@ -2,17 +2,20 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from connections.connectors.base.batch import Cells, SourceBatch, kind_of
 from connections.connectors.base.cells import plain
+from connections.connectors.base.changes import Clock, Part
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import StepError, Stopped
+from connections.connectors.base.errors import StepError, Stopped, TransientError
 from connections.connectors.base.source import (
     Pick,
     QueryShape,
@@ -27,12 +30,16 @@ from connections.connectors.base.types import Kind
 from connections.connectors.sql import routines
 from connections.connectors.sql.cells import decoded, take, text_of
 from connections.connectors.sql.database import Database
+from connections.connectors.sql.narrowing import Narrowing, Wrapping
 from connections.connectors.sql.opening import database_class
 from connections.connectors.sql.query import Invocation, Select, inspect, parse
 from connections.connectors.sql.results import Result, ResultColumn
 from connections.connectors.sql.suggestion import suggest_mapping
 
 _SAMPLE_ROWS = 1000
+_ALL_READ = "The database could not leave out the unchanged rows, so all were read."
+
+Fetched = tuple[Sequence[ResultColumn], list[pa.Array]]
 
 
 class SqlSource(Source):
@@ -44,6 +51,7 @@ class SqlSource(Source):
         super().__init__(connection, surroundings, control, warn)
         self._database: Database | None = None
         self._first: Result | None = None
+        self._wrapped: tuple[Wrapping, Sequence[ResultColumn]] | None = None
         self._is_closed = False
         # One thread reads and another closes, and a driver would crash if they met.
         self._in_use = threading.Lock()
@@ -74,15 +82,19 @@ class SqlSource(Source):
         with self._using():
             if isinstance(query, Invocation):  # each call begins with nothing left of the last
                 self._disconnect()
-            if (database := self._database) is None:
-                database = self._database = self._connect()
-                if isinstance(query, Select):
-                    database.begin_reading(zone)
+            database = self._reading(is_call=isinstance(query, Invocation))
             if isinstance(query, Select):
                 return database.select(query, values, zone)
             database.begin_call(zone, transaction=True)
             routine, inputs = routines.bind(routines.candidates(database, query.procedure), query.values(values))
             return database.call_for_rows(routine, inputs, zone)
+
+    def _reading(self, is_call: bool = False) -> Database:
+        if (database := self._database) is None:
+            database = self._database = self._connect()
+            if not is_call:
+                database.begin_reading(self.surroundings.zone)
+        return database
 
     def _connect(self) -> Database:
         return database_class(self.connection)(
@@ -91,20 +103,15 @@ class SqlSource(Source):
 
     def _first_result(self, query: str, runs: Sequence[Values]) -> Result:
         if self._first is None:
-            self._first = self._start(query, runs[0])
-            names = Counter(column.name for column in self._first.columns)
-            if not names:
-                raise StepError("The query gives no columns.")
-            if "" in names or max(names.values()) > 1:
-                name = "" if "" in names else names.most_common(1)[0][0]
-                cause = f'Two columns of the query are named "{name}"' if name else "A column of the query has no name"
-                raise StepError(f"{cause}. Give each a name of its own with AS.")
+            self._first = _well_named(self._start(query, runs[0]))
         return self._first
 
-    def _batches(self, query: str, runs: Sequence[Values]) -> Iterator[tuple[Sequence[ResultColumn], list[pa.Array]]]:
+    def _batches(self, query: str, runs: Sequence[Values]) -> Iterator[Fetched]:
         first = self._first_result(query, runs)
-        for number, values in enumerate(runs):
-            result = self._start(query, values) if number else first
+        return self._fetched(first, (self._start(query, values) for values in runs[1:]))
+
+    def _fetched(self, first: Result, others: Iterable[Result]) -> Iterator[Fetched]:
+        for result in chain([first], others):
             if [column.name for column in result.columns] != [column.name for column in first.columns]:
                 raise StepError("The query gives other columns for some of the parameter set's values than for others.")
             while True:
@@ -117,14 +124,62 @@ class SqlSource(Source):
             self._disconnect()
 
     def describe(self, query: str, runs: Sequence[Values]) -> QueryShape:
-        columns = tuple(SourceColumn(each.name, each.name) for each in self._first_result(query, runs).columns)
-        return replace(inspect(query, self.connection), columns=columns, is_open=False)
+        return self._shape(query, self._first_result(query, runs).columns)
+
+    def _shape(self, query: str, columns: Sequence[ResultColumn]) -> QueryShape:
+        named = tuple(SourceColumn(each.name, each.name) for each in columns)
+        return replace(inspect(query, self.connection), columns=named, is_open=False)
 
     def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
+        return self._picked(self._batches(query, runs), picks)
+
+    def _picked(self, batches: Iterable[Fetched], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
         picks_at = {pick.position: [each for each in picks if each.position == pick.position] for pick in picks}
-        for columns, arrays in self._batches(query, runs):
+        for columns, arrays in batches:
             taken = {n: iter(take(arrays[n], columns[n], here, self.surroundings.zone)) for n, here in picks_at.items()}
             yield SourceBatch([next(taken[pick.position]) for pick in picks])
+
+    def start_clock(self) -> Clock:
+        with self._using():
+            database = self._reading()
+            [(text,)] = database.query("SELECT {now}{end}", now=database.utc_text_sql, end=database.from_nothing)
+        return lambda: datetime.fromisoformat(f"{text}Z")
+
+    def describe_part(self, query: str, runs: Sequence[Values]) -> QueryShape:
+        if isinstance(parsed := parse(query, self.connection.lexicon()), Select):
+            wrapping = Wrapping.of(parsed)
+            if empty := self._tried(wrapping.without_rows, runs[0]):
+                with self._using():
+                    next(empty.batches, None)
+                self._wrapped = wrapping, empty.columns
+                return self._shape(query, empty.columns)
+        return self.describe(query, runs)
+
+    def read_part(self, query: str, runs: Sequence[Values], picks: Sequence[Pick], part: Part) -> Iterator[SourceBatch]:
+        if self._wrapped and self._database:
+            narrowing = Narrowing(*self._wrapped, self._database, self.surroundings.zone)
+            positions = sorted({pick.position for pick in picks})
+            asked = [
+                (text, {**each, **narrowing.values}) for text in narrowing.queries(positions, part) for each in runs
+            ]
+            if narrowing.is_wasteful:
+                self.warn(f"{_ALL_READ} Select the key and the cursor as plain columns of their mapped types.")
+            if first := self._tried(*asked[0]):
+                moved = [replace(pick, position=positions.index(pick.position)) for pick in picks]
+                return self._picked(self._fetched(first, (self._start(*each) for each in asked[1:])), moved)
+        return self.read(query, runs, picks)
+
+    def _tried(self, text: str, values: Values) -> Result | None:
+        """None if it is refused. If the job's own query is at fault, that will say so in its own terms."""
+        try:
+            return _well_named(self._start(text, values))
+        except TransientError:
+            raise
+        except StepError:
+            with self._using():
+                self._disconnect()
+            self.control.note(f"{_ALL_READ} It does not take the query as a subquery.")
+            return None
 
     def _first_rows(
         self, query: str, runs: Sequence[Values], most: int
@@ -153,11 +208,21 @@ class SqlSource(Source):
 
     def probe(self) -> str:
         with self._using():
-            database = self._database = self._connect()
-            database.begin_reading(self.surroundings.zone)
+            database = self._reading()
             database.query("SELECT 1{end}", end=database.from_nothing)
             self._disconnect()
         return f"{database.who} answered a query."
+
+
+def _well_named(result: Result) -> Result:
+    names = Counter(column.name for column in result.columns)
+    if not names:
+        raise StepError("The query gives no columns.")
+    if "" in names or max(names.values()) > 1:
+        name = "" if "" in names else names.most_common(1)[0][0]
+        cause = f'Two columns of the query are named "{name}"' if name else "A column of the query has no name"
+        raise StepError(f"{cause}. Give each a name of its own with AS.")
+    return result
 
 
 def _shown(values: pa.Array, column: ResultColumn) -> list[Any]:

@@ -1,6 +1,5 @@
 """A table as it stands, from the point of view of one load, and the safeguards that need no more than that."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from connections.connectors.base.errors import Safeguard
@@ -9,15 +8,9 @@ from connections.connectors.base.ownership import Holding
 from connections.connectors.base.target import Load
 from connections.connectors.sql.database import Database
 from connections.connectors.sql.ledger import Entry, Ledger
+from connections.connectors.sql.memory import SqlMemory
+from connections.connectors.sql.rows import Rows, TableRows
 from connections.connectors.sql.stored import StoredTable
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Some rows of the table, or all."""
-
-    condition: str = "1 = 1"
-    values: tuple[str, ...] = ()
 
 
 class TableState(Holding[Entry]):
@@ -25,26 +18,20 @@ class TableState(Holding[Entry]):
         self.database = database
         self.table = table
         self.stored = database.describe(table)
+        self.rows = TableRows(database, table, self.stored)
         self._ledger = ledger
         recorded = ledger.entry()
         if recorded.pending and recorded.pending[1].is_about(self.stored):
             recorded = recorded.pending[1]
         super().__init__(load, str(table), self.stored is not None, recorded)
 
-    def has(self, rows: Rows) -> bool:
-        if self.stored is None:
-            return False
-        sql = f"SELECT CASE WHEN EXISTS (SELECT 1 FROM {{table}} WHERE {rows.condition}) THEN 1 ELSE 0 END{{end}}"
-        pieces = {"table": self.database.own_rows(self.table), "end": self.database.from_nothing}
-        return bool(self.database.query(sql, *rows.values, **pieces)[0][0])
-
-    def count(self, rows: Rows) -> int:
-        sql = f"SELECT COUNT(*) FROM {{table}} WHERE {rows.condition}"
-        return int(self.database.query(sql, *rows.values, table=self.database.own_rows(self.table))[0][0])
-
     @cached_property
     def has_rows(self) -> bool:
-        return self.has(Rows())
+        return self.rows.has(Rows())
+
+    def memory(self, rows: TableRows | None = None) -> SqlMemory:
+        """`rows` is for once the load has made or changed the table."""
+        return SqlMemory(self._ledger.shelf, self.last_loads, rows or self.rows, self.load.origin)
 
     def identity(self, stored: StoredTable) -> str:
         """Holds the ledger's identity too, because restoring a dump gives every table a new one."""

@@ -6,9 +6,19 @@ from typing import Any, ClassVar
 
 from connections.connectors.base.control import Control, within
 from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, TransientError
+from connections.connectors.base.memory import Memory
 from connections.connectors.base.names import TableName
 from connections.connectors.base.source import Surroundings
-from connections.connectors.base.target import Action, Counts, Intent, Layout, Publication, Target, TargetColumn
+from connections.connectors.base.target import (
+    Action,
+    Counts,
+    Intent,
+    Layout,
+    Publication,
+    Target,
+    TargetColumn,
+    marks_origin,
+)
 from connections.connectors.sql.change import ORIGIN, Change
 from connections.connectors.sql.database import Database
 from connections.connectors.sql.ledger import Ledger
@@ -35,7 +45,7 @@ class SqlTarget(Target):
     @classmethod
     def creation(cls, table: TableName, columns: list[TargetColumn], action: Action) -> str:
         database = cls.database_class
-        written = database.sized([*columns, ORIGIN] if action is Action.REPLACE_SET else columns)
+        written = database.sized([*columns, ORIGIN] if marks_origin(action, columns) else columns)
         lines = ",\n".join(f"    {database.column_sql(column, True)}" for column in written)
         return f"CREATE TABLE {database.qualify(table)} (\n{lines}\n)"
 
@@ -81,9 +91,12 @@ class SqlTarget(Target):
     @contextmanager
     def publish(self, columns: list[TargetColumn], layout: Layout, rehearsal: bool) -> Iterator[Publication]:
         if rehearsal:
-            with self._open(writing=False) as (database, ledger, table):
+            with ExitStack() as stack:
+                database, ledger, table = stack.enter_context(self._open(writing=False))
                 counted = Rehearsal(Change(TableState(database, ledger, self.load, table), columns))
-            yield counted
+                if not self.load.by_record:
+                    stack.close()
+                yield counted
             return
         publication = None
         with self._open(writing=True) as (database, ledger, table), self._turn(database, ledger, table):
@@ -113,6 +126,17 @@ class SqlTarget(Target):
 
         with suppress(StepError):
             within(_UNDO_SECONDS, undo, who)
+
+    @contextmanager
+    def recall(self) -> Iterator[Memory]:
+        with self._open(writing=False) as (database, ledger, table):
+            yield TableState(database, ledger, self.load, table).memory()
+
+    @contextmanager
+    def amend(self) -> Iterator[Memory]:
+        with self._open(writing=True) as opened, self._turn(*opened), self._locked(*opened) as state:
+            yield state.memory()
+            state.database.commit()
 
     def read_back(self, zone: str, offset: int, limit: int | None) -> Generator[Sequence[str | None], None, None]:
         with self._open(writing=False) as (database, ledger, table):

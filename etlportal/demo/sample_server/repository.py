@@ -14,6 +14,7 @@ from etlportal.demo.sample_server.fhir.store import Resources
 from etlportal.demo.sample_server.tree import Node
 
 SYSTEM_ID = "sample.etlportal"
+_BEGINNING = datetime(2024, 1, 1, tzinfo=UTC)
 
 
 class Repository:
@@ -22,6 +23,7 @@ class Repository:
         self._lock = threading.Lock()
         self._random = random.Random(0)
         self._ehrs: dict[str, dict] = {}
+        self._statuses: dict[str, Node] = {}
         self._compositions: dict[str, dict[str, Node]] = {}  # by EHR, then by object id
         self._latest: dict[str, tuple[str, int]] = {}  # object id -> its EHR and version number
         self._last_commit = datetime.min.replace(tzinfo=UTC)
@@ -31,25 +33,34 @@ class Repository:
     def add_ehr(self) -> str:
         with self._lock:
             ehr_id = self._new_id()
-            subject_id = {"_type": "GENERIC_ID", "value": f"SAMPLE-{len(self._ehrs) + 1:04}"}
-            subject = {"id": subject_id | {"scheme": "sample"}, "namespace": SYSTEM_ID, "type": "PERSON"}
             self._ehrs[ehr_id] = {
                 "_type": "EHR",
                 "ehr_id": {"_type": "HIER_OBJECT_ID", "value": ehr_id},
                 "system_id": {"_type": "HIER_OBJECT_ID", "value": SYSTEM_ID},
-                "time_created": {"_type": "DV_DATE_TIME", "value": "2024-01-01T00:00:00+00:00"},
-                "ehr_status": {
-                    "_type": "EHR_STATUS",
-                    "archetype_node_id": "openEHR-EHR-EHR_STATUS.generic.v1",
-                    "name": {"_type": "DV_TEXT", "value": "EHR status"},
-                    "subject": {"_type": "PARTY_SELF", "external_ref": {"_type": "PARTY_REF"} | subject},
-                    "is_queryable": True,
-                    "is_modifiable": True,
-                },
+                "time_created": {"_type": "DV_DATE_TIME", "value": _BEGINNING.isoformat()},
             }
             self._compositions[ehr_id] = {}
-            self._rebuild(ehr_id)
+            self._store_status(ehr_id, f"SAMPLE-{len(self._ehrs):04}", _BEGINNING)
             return ehr_id
+
+    def set_subject(self, ehr_id: str, subject_id: str) -> None:
+        with self._lock:
+            self._store_status(ehr_id, subject_id, self._commit_time(None))
+
+    def _store_status(self, ehr_id: str, subject_id: str, at: datetime) -> None:
+        identifier = {"_type": "GENERIC_ID", "value": subject_id, "scheme": "sample"}
+        subject = {"_type": "PARTY_REF", "id": identifier, "namespace": SYSTEM_ID, "type": "PERSON"}
+        status = {
+            "_type": "EHR_STATUS",
+            "archetype_node_id": "openEHR-EHR-EHR_STATUS.generic.v1",
+            "name": {"_type": "DV_TEXT", "value": "EHR status"},
+            "subject": {"_type": "PARTY_SELF", "external_ref": subject},
+            "is_queryable": True,
+            "is_modifiable": True,
+        }
+        self._ehrs[ehr_id] = self._ehrs[ehr_id] | {"ehr_status": status}
+        self._statuses[ehr_id] = Node({"_type": "VERSIONED_EHR_STATUS"}, [Node(_version(status, at))])
+        self._rebuild(ehr_id)
 
     def commit(self, ehr_id: str, composition: dict, uid: str | None = None, *, at: datetime | None = None) -> str:
         """Returns the object id. The commit time is `at`, or else now and later than any before it."""
@@ -60,10 +71,10 @@ class Repository:
             self._store(ehr_id, object_id, 1, composition, at)
             return object_id
 
-    def update(self, uid: str, composition: dict) -> None:
+    def update(self, uid: str, composition: dict, *, at: datetime | None = None) -> None:
         with self._lock:
             ehr_id, number = self._latest[_object_id(uid)]
-            self._store(ehr_id, _object_id(uid), number + 1, composition, None)
+            self._store(ehr_id, _object_id(uid), number + 1, composition, at)
 
     def delete(self, uid: str) -> None:
         with self._lock:
@@ -85,20 +96,14 @@ class Repository:
     def _new_id(self) -> str:
         return str(UUID(int=self._random.getrandbits(128), version=4))
 
-    def _store(self, ehr_id: str, object_id: str, number: int, content: dict, at: datetime | None) -> None:
+    def _commit_time(self, at: datetime | None) -> datetime:
         at = at or max(datetime.now(UTC), self._last_commit + timedelta(microseconds=1))
         self._last_commit = max(at, self._last_commit)
+        return at
+
+    def _store(self, ehr_id: str, object_id: str, number: int, content: dict, at: datetime | None) -> None:
         uid = {"_type": "OBJECT_VERSION_ID", "value": f"{object_id}::{SYSTEM_ID}::{number}"}
-        version = {
-            "_type": "ORIGINAL_VERSION",
-            "uid": uid,
-            "commit_audit": {
-                "_type": "AUDIT_DETAILS",
-                "system_id": SYSTEM_ID,
-                "time_committed": {"_type": "DV_DATE_TIME", "value": at.astimezone(UTC).isoformat()},
-            },
-            "data": _copy(content) | {"_type": "COMPOSITION", "uid": uid},
-        }
+        version = _version(_copy(content) | {"_type": "COMPOSITION", "uid": uid}, self._commit_time(at)) | {"uid": uid}
         versioned = {"_type": "VERSIONED_COMPOSITION", "uid": {"_type": "HIER_OBJECT_ID", "value": object_id}}
         self._compositions[ehr_id][object_id] = Node(versioned, [Node(version)])
         self._latest[object_id] = (ehr_id, number)
@@ -106,8 +111,14 @@ class Repository:
 
     def _rebuild(self, ehr_id: str) -> None:
         ehr = self._ehrs[ehr_id]
-        self._ehr_nodes[ehr_id] = Node(ehr, [Node(ehr["ehr_status"]), *self._compositions[ehr_id].values()])
+        self._ehr_nodes[ehr_id] = Node(ehr, [self._statuses[ehr_id], *self._compositions[ehr_id].values()])
         self._snapshot = None
+
+
+def _version(data: dict, at: datetime) -> dict:
+    committed = {"_type": "DV_DATE_TIME", "value": at.astimezone(UTC).isoformat()}
+    audit = {"_type": "AUDIT_DETAILS", "system_id": SYSTEM_ID, "time_committed": committed}
+    return {"_type": "ORIGINAL_VERSION", "commit_audit": audit, "data": data}
 
 
 def _object_id(uid: str) -> str:

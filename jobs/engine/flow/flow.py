@@ -30,6 +30,8 @@ class Flow:
         self.mapped = columns_of(recipe.mapping)
         self.builder = Builder(context, self.mapped)
         self.measures = self.builder.measures
+        # A few changed rows can well lack the values of a column.
+        self.gets_all_rows = True
 
     def build(self) -> None:
         """Raises `InvalidDefinition`, or `Unknown` where the flow is only being checked."""
@@ -83,7 +85,7 @@ class Flow:
             sheet = mapper.map(batch)
             yield Tally(rows_read=len(batch))
             yield sheet
-        if mapper and (empty := mapper.empty_columns):
+        if mapper and self.gets_all_rows and (empty := mapper.empty_columns):
             self._context.warn(f"No row has a value in: {', '.join(empty)}.")
 
     @property

@@ -3,7 +3,6 @@
 import pickle
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from datetime import datetime
 from functools import partial
 
 import msgspec
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.changes import Clock
 from connections.connectors.base.errors import Safeguard
 from connections.connectors.base.source import Values
 from connections.connectors.base.spool import Spool
@@ -49,15 +49,15 @@ class ColumnReader(ChangeReader):
         self._wants_single_rows = whole_records and bool(options.parameter)
 
     def everything(self, findings: Findings) -> Found:
-        clock = self._feed.source.clock()
+        clock = self._feed.source.start_clock()
         bound, batches = self._feed.read(self._rows.mapping)
         return bound, self._watched(batches, findings, clock)
 
-    def _watched(self, batches: Iterator[SourceBatch], findings: Findings, clock: datetime) -> Iterator[SourceBatch]:
+    def _watched(self, batches: Iterator[SourceBatch], findings: Findings, clock: Clock) -> Iterator[SourceBatch]:
         """Only the rows near the highest value so far can end up in the tail."""
         with closing(Pile()) as records:
             for batch, at in map(self._rows.tracked, batches):
-                cursor = self.scale.advanced(findings.marks.cursor, pc.max(at).as_py(), clock)
+                cursor = self.scale.advanced(findings.marks.cursor, pc.max(at).as_py(), clock())
                 near = window_of(batch, at, (self.scale.since(cursor, self.options), None))
                 self._advance(findings, pa.concat_tables([findings.tail, near]), clock)
                 if self._wants_single_rows:
@@ -67,7 +67,7 @@ class ColumnReader(ChangeReader):
                 self._check_single(part["record"])
 
     def changes(self, findings: Findings, backfill: Span | None, again: pa.Array) -> Found:
-        clock, span = self._feed.source.clock(), (self.scale.since(findings.marks.cursor, self.options), None)
+        clock, span = self._feed.source.start_clock(), (self.scale.since(findings.marks.cursor, self.options), None)
         self._feed.runs = self._runs_from(span[0])
         bound, batches = self._rows.read(self._feed, span)
 
@@ -128,10 +128,10 @@ class ColumnReader(ChangeReader):
         fields, marks = Fields(mapping, record, cursor, self.scale), findings.marks
         span, found, reached = (self.scale.since(marks.deletions, self.options), None), [NO_KEYS], marks.deletions
         with closing(self._open_feed(deleted.text, self._runs)) as feed:
-            clock = feed.source.clock()
+            clock = feed.source.start_clock()
             for batch, at in map(fields.tracked, fields.read(feed, span)[1]):
                 found += [] if findings.is_full else [records_of(batch).filter(is_within(at, span))]
-                reached = self.scale.advanced(reached, pc.max(at).as_py(), clock)
+                reached = self.scale.advanced(reached, pc.max(at).as_py(), clock())
         findings.marks = msgspec.structs.replace(marks, deletions=reached)
         return named(union(found))
 

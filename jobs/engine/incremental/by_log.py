@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import cast
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from connections.connectors.base.batch import SourceBatch
-from connections.connectors.base.source import Pick
-from connections.connectors.base.types import Kind
+from connections.connectors.base.errors import StepError, TransientError
+from connections.connectors.base.types import ColumnType, Kind
+from jobs.engine.conversion.columns import convert
+from jobs.engine.conversion.values import Rule
 from jobs.engine.digests import digests
-from jobs.engine.feeds import Found, SourceFeed
+from jobs.engine.feeds import Found, SourceFeed, Way
 from jobs.engine.incremental.options import Incremental
 from jobs.engine.incremental.reading import ChangeReader, Findings, Span, differing, within
 from jobs.engine.incremental.scale import Scale
@@ -27,24 +30,26 @@ class LogReader(ChangeReader):
 
     def everything(self, findings: Findings) -> Found:
         # Before the rows, so that whatever changes while they are read is a change to the next run.
-        clock, newest = self._feed.source.clock(), self._log.newest()
-        highest = self.scale.read(newest.isoformat()) if newest else None
-        since = self.scale.since(self.scale.advanced(None, highest, clock), self.options)
-        self._advance(findings, self._listed((since, None)), clock)
-        return self._feed.read(self._mapping, lambda picks: self._log.read(picks, None))
+        clock, recent = self._feed.source.start_clock(), self._log.recent()
+        highest = self._numbers(pa.array([recent], pa.string()))[0].as_py()
+        window = self._listed((self.scale.since(self.scale.advanced(None, highest, clock()), self.options), None))
+        if recent and not len(window):
+            raise TransientError(f"The source does not find its latest {self.noun} by the time of the change.")
+        self._advance(findings, window, clock)
+        return self._read(None)
 
     def changes(self, findings: Findings, backfill: Span | None, again: pa.Array) -> Found:
-        clock, span = self._feed.source.clock(), (self.scale.since(findings.marks.cursor, self.options), None)
+        clock, span = self._feed.source.start_clock(), (self.scale.since(findings.marks.cursor, self.options), None)
         window = self._listed(span)
         backfilled = [self._listed(backfill)["record"]] if backfill else []
         records = union([differing(window, within(findings.tail, span)), again, *backfilled])
         self._advance(findings, window, clock)
         findings.replaced = union([findings.replaced, records])
+        return self._read(records.to_pylist()) if len(records) else ([], iter(()))
 
-        def read(picks: Sequence[Pick]) -> Iterator[SourceBatch]:
-            return self._log.read(picks, records.to_pylist())
-
-        return self._feed.read(self._mapping, read) if len(records) else ([], iter(()))
+    def _read(self, records: Sequence[str] | None) -> Found:
+        way = Way(partial(self._log.describe, records), partial(self._log.read, records=records))
+        return self._feed.read(self._mapping, way)
 
     def selected(self, among: pa.Array | None) -> Iterator[pa.Array]:
         return self._log.selected(None if among is None else among.to_pylist())
@@ -54,6 +59,11 @@ class LogReader(ChangeReader):
         parts = [TAIL.empty_table()]
         for listed in self._log.changed(since, until):
             record, version, at = (listed[name].combine_chunks() for name in ("record", "version", "at"))
-            numbers = self.scale.numbers(at.cast(pa.timestamp("us", "UTC")))
-            parts.append(within(pa.table([record, numbers, digests([version])], schema=TAIL), span))
+            parts.append(within(pa.table([record, self._numbers(at), digests([version])], schema=TAIL), span))
         return pa.concat_tables(parts).group_by(TAIL.names, use_threads=False).aggregate([]).select(TAIL.names)
+
+    def _numbers(self, times: pa.Array) -> pa.Array:
+        instants, problems = convert(times, Rule(ColumnType(Kind.TIMESTAMP), ZoneInfo("UTC")))
+        if problems:
+            raise StepError(f"The source gave a time of change that {next(iter(problems.values()))}.")
+        return self.scale.numbers(instants)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -15,7 +16,7 @@ from connections.connectors.base.types import Kind
 from jobs.engine.conversion.columns import convert
 from jobs.engine.conversion.values import Rule
 from jobs.engine.digests import digests
-from jobs.engine.feeds import Found, SourceFeed
+from jobs.engine.feeds import Found, SourceFeed, Way
 from jobs.engine.flow.sheet import rows_in
 from jobs.engine.incremental.reading import Span, is_within
 from jobs.engine.incremental.records import NAMELESS
@@ -45,8 +46,8 @@ class Fields:
                 feed.text, feed.runs, picks, Part(key, picks[self._cursor], since, until, values)
             )
 
-        is_all = self._cursor is None or (span == (None, None) and listed is None)
-        return feed.read(self.mapping, None if is_all else read_part)
+        way = Way(partial(feed.source.describe_part, feed.text, feed.runs), read_part)
+        return feed.read(self.mapping, None if self._cursor is None else way)
 
     def tracked(self, batch: SourceBatch) -> tuple[SourceBatch, pa.Array]:
         """With its records, and the cursor of each row. One with no record is rejected, and goes by its content."""

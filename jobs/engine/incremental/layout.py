@@ -78,6 +78,12 @@ def incremental_problems(
         shape = inspect_query(job.text, source)
     except QueryError:
         return []
+    if shape.is_fleeting:
+        message = (
+            "Each run gets only the files that have newly arrived, so a cursor could not read a record again. Leave "
+            "this out, and use the action MERGE or REPLACE, with skip_unchanged if need be."
+        )
+        return [Problem(("incremental",), message)]
     problems = [*_across_records(job, shape, library), *_of_actions(job), *_of_cursor(job, job.incremental, shape)]
     try:
         layout = CursorColumns.of(job, columns) if job.incremental.cursor and columns and not problems else None

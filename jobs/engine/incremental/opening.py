@@ -44,6 +44,7 @@ class IncrementalLoad:
         definition["the key, the action or the cursor"] = digest_of([*own, job.delivery and job.delivery.label])
         spelling = Spelling(step.key, flow.builder.hides_values)
         self.tracking = Tracking(step, target, definition, spelling, self._updates_in_place, control, report)
+        flow.gets_all_rows = self.tracking.findings.is_full
         self.companions: list[Companion] = [self.tracking]
         if step.parameter_set.error_limit != 0 and not self._updates_in_place:
             self.companions.insert(0, Wholeness("tracked", self._noun))

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from connections.connectors.base.changes import Clock
 from jobs.engine.feeds import Found
 from jobs.engine.incremental.options import Incremental
 from jobs.engine.incremental.scale import Scale
@@ -53,9 +53,9 @@ class ChangeReader(ABC):
         """By the job's query of deleted keys, since its own cursor."""
         raise NotImplementedError
 
-    def _advance(self, findings: Findings, window: pa.Table, clock: datetime) -> None:
+    def _advance(self, findings: Findings, window: pa.Table, clock: Clock) -> None:
         """`window` is like a tail, and has all that the new one needs."""
-        cursor = self.scale.advanced(findings.marks.cursor, pc.max(window["at"]).as_py(), clock)
+        cursor = self.scale.advanced(findings.marks.cursor, pc.max(window["at"]).as_py(), clock())
         findings.marks = Marks(cursor, findings.marks.deletions, findings.marks.reconciled_at)
         findings.tail = within(window, (self.scale.since(cursor, self.options), None))
 

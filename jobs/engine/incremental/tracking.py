@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 from connections.connectors.base.batch import Batch, SourceBatch
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import Safeguard, TransientError
-from connections.connectors.base.memory import MAX_RECORD_LENGTH, Memory
+from connections.connectors.base.memory import Memory
 from connections.connectors.base.names import RECORD_COLUMN
-from connections.connectors.base.target import Publication, Target, TargetColumn
-from connections.connectors.base.types import ColumnType, Kind
+from connections.connectors.base.target import Publication, Target
 from jobs.engine.companions import Companion, Held
 from jobs.engine.feeds import Found
 from jobs.engine.fingerprints import first_difference
@@ -29,8 +28,6 @@ from jobs.engine.key_texts import NO_KEYS, union, without
 from jobs.engine.notes import Damaged
 from jobs.engine.report import Report
 from jobs.engine.step import Step
-
-RECORD = TargetColumn(RECORD_COLUMN, ColumnType(Kind.STRING, length=MAX_RECORD_LENGTH), indexed=True)
 
 
 class Tracking(Companion):
@@ -200,16 +197,18 @@ class Tracking(Companion):
 
     def _make_room_for_all(self, publication: Publication, held: Held) -> None:
         # Rows of another definition must not stay: they may lack a pseudonym, or be in another unit.
-        is_same = self._head is not None and self._head.definition == self._definition
-        kept = self._spelling.stored(named(self._open.records) if is_same else NO_KEYS)
-        if not self._updates_in_place:
-            publication.rows_replaced += publication.remove_own(kept)
+        head, memory, stored = self._head, publication.memory, self._spelling.stored
+        is_same = head and head.definition == self._definition and head.describes(memory, self._load.origin)
+        kept = stored(named(self._open.records) if is_same else NO_KEYS)
+        if not (self._updates_in_place or len(kept)):
+            publication.rows_replaced += publication.remove_own()
             return
-        staying = chain([kept], (self._spelling.stored(batch.identity["tracked"]) for batch in held))
-        removed = publication.remove_records(only_in(publication.memory.records(), staying))
-        self._report.rows_deleted = removed
-        if not held.rows:  # so that the guard against emptying sees them
-            publication.rows_replaced, self._report.rows_deleted = removed, 0
+        updated = (stored(batch.identity["tracked"]) for batch in (held if self._updates_in_place else ()))
+        removed = publication.remove_records(only_in(memory.records(), chain([kept], updated)))
+        if self._updates_in_place and held.rows:
+            self._report.rows_deleted = removed
+        else:  # so that the guard against emptying sees them
+            publication.rows_replaced += removed
 
     def _check_unmoved(self, memory: Memory) -> None:
         if self.revision is not None:

@@ -121,7 +121,7 @@ class MappingStep(EditorStep):
             return {"target_failure": str(error)}
         if not (columns := transforms_outline(tried=Tried.of(self.project, job)).columns):
             return {}
-        return {"sql": target.creation(job.table_name, job.target_columns(columns), job.parameter_sets[0].action)}
+        return {"sql": target.creation(job.table_name, job.stored_columns(columns), job.parameter_sets[0].action)}
 
     def _unfolds(self, column: Column) -> bool:
         origin = self._seen_as(column)

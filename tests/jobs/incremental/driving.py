@@ -10,11 +10,33 @@ from tests.harness import work_off
 MAPPING = [{"column": "id"}, {"column": "n", "type": "INTEGER"}, {"column": "at", "type": "TIMESTAMP"}]
 
 
-class Lab:
-    """Times are minutes after one morning's start."""
+class Runs:
+    """Of the project's one plan, whose step is named "job"."""
 
     def __init__(self, portal, warehouse):
         self.portal, self.warehouse = portal, warehouse
+
+    def run(self, **catch_up):
+        execution = execution_create(plan=Plan.objects.get(), triggered_by="test", options={"steps": {"job": catch_up}})
+        work_off()
+        execution.refresh_from_db()
+        return execution_report(execution)["steps"][0]
+
+    def table(self):
+        return self.warehouse.rows("id, n")
+
+    def target(self):
+        """With the project's key."""
+        run = StepRun.objects.latest("pk")
+        step = step_of(run, run.execution.frozen())
+        return step.destination.open(Control()), step.key
+
+
+class Lab(Runs):
+    """Times are minutes after one morning's start."""
+
+    def __init__(self, portal, warehouse):
+        super().__init__(portal, warehouse)
         warehouse.sql("CREATE TABLE results (id VARCHAR(300), n VARCHAR(20), at VARCHAR(40))")
 
     def define(self, action="REPLACE", parameter_set=None, **job):
@@ -31,21 +53,6 @@ class Lab:
 
     def remove(self, *ids):
         self.warehouse.sql(f"DELETE FROM results WHERE id IN ({', '.join(map(_quoted, ids))})")
-
-    def run(self, **catch_up):
-        execution = execution_create(plan=Plan.objects.get(), triggered_by="test", options={"steps": {"job": catch_up}})
-        work_off()
-        execution.refresh_from_db()
-        return execution_report(execution)["steps"][0]
-
-    def table(self):
-        return self.warehouse.rows("id, n")
-
-    def target(self):
-        """With the project's key."""
-        run = StepRun.objects.latest("pk")
-        step = step_of(run, run.execution.frozen())
-        return step.destination.open(Control()), step.key
 
 
 def time_of(minute):

@@ -128,12 +128,10 @@ def test_no_key_or_cursor_of_a_job_with_pseudonyms_reaches_the_target(portal, po
     sqlite.sql("CREATE TABLE results (id TEXT, n TEXT, at TEXT)")
     rows = ", ".join(f"('planted {n}', '{n}', '{time_of(0)}')" for n in (1, 2, "x"))
     sqlite.sql(f"INSERT INTO results VALUES {rows}")
-    portal.source = sqlite.connection | {"name": "lab"}
+    portal.source = sqlite.connection | {"name": "lab", "file": sqlite.path.name}
     job = {"source": "lab", "query": "SELECT * FROM results", "mapping": MAPPING, "key": ["id"]}
     job |= {"incremental": RECONCILING, "transforms": [{"kind": "pseudonymise", "columns": ["id"]}]}
     portal.define(postgres, job | {"parameter_sets": [{"name": "all", "action": "REPLACE", "error_limit": 1}]})
-    sqlite.path.with_name("lab.sqlite3").write_bytes(sqlite.path.read_bytes())
-    sqlite.file = sqlite.path.with_name("lab.sqlite3")
     assert outcome(portal.step()) == ("completed_with_errors", {"loaded": 2, "rejected": 1})
     stored = repr([postgres.sql(f"SELECT * FROM {table}") for table in postgres.tables()])
     assert "planted" not in stored
@@ -158,7 +156,8 @@ def test_what_cannot_be_right_under_a_cursor_is_refused_when_saved(lab):
         ({"action": "TRUNCATE"}, "TRUNCATE would remove the unchanged rows"),
         ({"action": "KEEP"}, "KEEP would load a changed record twice"),
         ({"transforms": [{"kind": "distinct"}]}, "The transform distinct looks at several records"),
-        ({"transforms": [{"kind": "branch", "if": "n > 1", "then": [total]}]}, "The transform check looks at several"),
+        ({"transforms": [{"kind": "branch", "where": "n > 1", "then": [total]}]}, "The transform check looks at several"),
+        ({"query": "SELECT DISTINCT id, n, at FROM results"}, "The query has DISTINCT. A run that reads only"),
         ({"incremental": {}}, "Name the mapped column that rises"),
         ({"incremental": {"cursor": "att"}}, 'The mapping has no column "att"'),
         ({"incremental": {"cursor": "id"}}, '"id" is of the type STRING'),

@@ -20,7 +20,7 @@ def test_idle_polls_are_folded_leave_no_receipt_and_do_not_pass_for_a_recovery(l
 
     lab.put("a", "x")
     poll(6)
-    assert len(mailbox.messages) == 1
+    assert len(mailbox.mails) == 1
     lab.put("a", 1, 1)
     poll(2)
     assert list(Execution.objects.order_by("pk").values_list("status", "idle_before")) == [
@@ -30,4 +30,4 @@ def test_idle_polls_are_folded_leave_no_receipt_and_do_not_pass_for_a_recovery(l
         ("succeeded", 0),
         ("skipped", 0),
     ]
-    assert (len(mailbox.messages), len(sqlite.rows(table="etlportal_receipts"))) == (2, 2)
+    assert (len(mailbox.mails), len(sqlite.rows(table="etlportal_receipts"))) == (2, 2)

@@ -7,6 +7,7 @@ from connections.connectors.base.errors import QueryError
 from connections.connectors.base.source import QueryShape, SourceColumn
 from connections.connectors.fhir.hfql.lexer import Lexer, Token
 from connections.connectors.fhir.hfql.syntax import (
+    QUOTED_OR_PARAMETER,
     Column,
     Condition,
     OneOf,
@@ -17,6 +18,7 @@ from connections.connectors.fhir.hfql.syntax import (
     parameters_in,
 )
 from connections.connectors.fhir.options import FhirConnection
+from connections.connectors.fhir.search_syntax import across_resources
 
 MAX_CHARACTERS = 200_000
 
@@ -36,7 +38,22 @@ def inspect(text: str, connection: FhirConnection) -> QueryShape:
     statement = parse(text)
     named = zip(statement.column_names, statement.columns, strict=True)
     columns = tuple(SourceColumn(name, column.expression) for name, column in named if column.expression != "*")
-    return QueryShape(columns, statement.parameters, is_open=statement.has_star, unit_fields=("code", "unit"))
+    return QueryShape(
+        columns,
+        statement.parameters,
+        is_open=statement.has_star,
+        unit_fields=("code", "unit"),
+        record_noun="resource",
+        across_records=_across_resources(statement, text),
+    )
+
+
+def _across_resources(statement: Statement, text: str) -> str:
+    if statement.limit or statement.is_counted:
+        return "LIMIT" if statement.limit else "a count"
+    if found := re.search(r"\b(resolve|memberOf|now|today|timeOfDay)\s*\(", QUOTED_OR_PARAMETER.sub("", text)):
+        return f"{found[1]}(), whose result can change while the resource does not"
+    return across_resources(term.name for term in statement.where if isinstance(term, SearchMatch))
 
 
 class _Parser:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from connections.connectors.base.batch import Cells, SourceBatch
 from connections.connectors.base.cells import plain
+from connections.connectors.base.changes import ChangeLog, Clock
 from connections.connectors.base.control import Control, read_ahead
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.base.source import (
@@ -20,6 +22,7 @@ from connections.connectors.base.source import (
     Values,
 )
 from connections.connectors.fhir.hfql.cells import ColumnPicker, whole_cells
+from connections.connectors.fhir.hfql.changes import HfqlLog
 from connections.connectors.fhir.hfql.parser import inspect, parse
 from connections.connectors.fhir.hfql.reading import ID, TIME, Reader, for_table, identified
 from connections.connectors.fhir.hfql.repeats import RepeatWatch
@@ -70,7 +73,18 @@ class HfqlSource(Source):
         return replace(shape, columns=self._described[query], is_open=False)
 
     def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
-        statement, columns = parse(query), self.describe(query, runs).columns
+        return self._read(parse(query), self.describe(query, runs).columns, runs, picks)
+
+    def start_clock(self) -> Clock:
+        return self._client.clock.started()
+
+    def change_log(self, query: str, runs: Sequence[Values]) -> ChangeLog:
+        describe = partial(self.describe, query, runs)
+        return HfqlLog(self._server.name, self._reader, parse(query), runs, describe, self._read)
+
+    def _read(
+        self, statement: Statement, columns: Sequence[SourceColumn], runs: Sequence[Values], picks: Sequence[Pick]
+    ) -> Iterator[SourceBatch]:
         if self.connection.hfql_check == "none":
             self.warn("With hfql_check: none, rows may be missing if the server ended its search early.")
         with closing(RepeatWatch(len(runs))) as watch:

@@ -19,7 +19,7 @@ from connections.connectors.fhir.hfql.syntax import (
     Statement,
     Term,
 )
-from connections.connectors.fhir.prefixes import is_comparison
+from connections.connectors.fhir.search_syntax import is_comparison
 
 _NEEDS_ESCAPE = re.compile(r"[^A-Za-z0-9 ._:/@+\-\x80-\U0010ffff]")
 _PREFIXES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "!=": "ne"}

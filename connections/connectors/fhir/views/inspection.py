@@ -9,6 +9,7 @@ from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import QueryShape, SourceColumn
 from connections.connectors.fhir.options import FhirConnection
+from connections.connectors.fhir.search_syntax import across_resources
 from connections.connectors.fhir.views.definition import View, ViewError
 from connections.connectors.fhir.views.paths import for_library
 from projects.problems import Problem
@@ -26,7 +27,9 @@ def inspect(text: str, connection: FhirConnection) -> QueryShape:
         SourceColumn(column.name, " ".join(".".join([view.resource, *scope, column.path]).split()))
         for column, _, scope in view.columns
     )
-    return QueryShape(tuple(columns), view.parameters)
+    return QueryShape(
+        tuple(columns), view.parameters, record_noun="resource", across_records=across_resources(view.search)
+    )
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,7 @@ proof is that as many resources older than the read have come as there were befo
 unchanged resources are listed again: that set can only shrink, so its own count shows whether the list is whole.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -24,11 +24,14 @@ _MARGIN = timedelta(minutes=1)
 
 
 class Pager:
-    def __init__(self, searcher: Searcher, resource_type: str, size: int, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, searcher: Searcher, resource_type: str, size: int, warn: Callable[[str], None], only_ids: bool = False
+    ) -> None:
         self._searcher = searcher
         self._type = resource_type
         self._size = min(size, MAX_PAGE_SIZE)
         self._warn = warn
+        self._only_ids = only_ids
         self._side_passes = count(-1, -1)
 
     def read(self, searches: Sequence[Pairs]) -> Iterator[tuple[int, list[Found]]]:
@@ -49,17 +52,17 @@ class Pager:
                 "If the values overlap, their rows are in the table twice."
             )
 
-    def glance(self, pairs: Pairs) -> Iterator[list[Found]]:
+    def glance(self, pairs: Pairs) -> Generator[list[Found], None, None]:
         """For a look at the first rows, with no proof."""
         with closing(Seen()) as seen:
-            for page in self._once(self._searcher.pages(self._type, pairs, self._size), seen, 0):
+            for page in self._once(self._searcher.pages(self._type, pairs, self._size, self._only_ids), seen, 0):
                 yield page.found
 
     def _proven(self, pairs: Pairs, seen: Seen, number: int) -> Iterator[list[Found]]:
         began = datetime.now(UTC)
         expected = self._searcher.count(self._type, pairs)
         came = older = undated = pages = 0
-        for page in self._once(self._searcher.pages(self._type, pairs, self._size), seen, number):
+        for page in self._once(self._searcher.pages(self._type, pairs, self._size, self._only_ids), seen, number):
             if not pages:
                 began = min(began, page.made or began)
                 expected = page.total if expected is None else expected

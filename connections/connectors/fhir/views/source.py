@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any
@@ -15,11 +16,13 @@ import pyarrow as pa
 
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.cells import decode_exactly, plain
+from connections.connectors.base.changes import ChangeLog, Clock
 from connections.connectors.base.control import Control, read_ahead
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.json_rows import RowDecoder
 from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Surroundings, Values
 from connections.connectors.fhir.options import FhirConnection
+from connections.connectors.fhir.views.changes import Pages, SearchLog
 from connections.connectors.fhir.views.definition import View
 from connections.connectors.fhir.views.inspection import LIBRARY, inspect
 from connections.connectors.fhir.views.messages import Failure, Program, Rows
@@ -63,9 +66,23 @@ class ViewSource(Source):
 
     def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
         view = View.read(query)
+        return self._read(view, runs, picks, self._pager(view).read([search_pairs(view.search, each) for each in runs]))
+
+    def start_clock(self) -> Clock:
+        return self._searcher.clock.started()
+
+    def change_log(self, query: str, runs: Sequence[Values]) -> ChangeLog:
+        view = View.read(query)
+        searches = [search_pairs(view.search, values) for values in runs]
+        pagers, read = partial(self._pager, view), partial(self._read, view, runs)
+        return SearchLog(self._searcher.server, pagers, searches, self.describe(query, runs), read)
+
+    def _pager(self, view: View, size: int | None = None, only_ids: bool = False) -> Pager:
+        return Pager(self._searcher, view.resource, size or self.connection.page_size, self._warn_once, only_ids)
+
+    def _read(self, view: View, runs: Sequence[Values], picks: Sequence[Pick], pages: Pages) -> Iterator[SourceBatch]:
         programs = [program_of(view, values, self._searcher.bases) for values in runs]
-        pager = Pager(self._searcher, view.resource, self.connection.page_size, self._warn_once)
-        pages = read_ahead([pager.read([search_pairs(view.search, values) for values in runs])], self.control, 1)
+        pages = read_ahead([pages], self.control, 1)
         portions = ((programs[run], portion) for run, found in pages for portion in _portions(found))
         decoder = RowDecoder([column.name for column, _, _ in view.columns], False, picks, _unpack)
         turn = threading.Lock()
@@ -102,7 +119,7 @@ class ViewSource(Source):
     def _glance(self, view: View, runs: Sequence[Values], most: int) -> Generator[list[Any], None, None]:
         """A cell that a run would reject is an object that says why."""
         size = min(max(most, _RESOURCES_AT_ONCE), self.connection.page_size)
-        pager, sandbox = Pager(self._searcher, view.resource, size, self._warn_once), self._sandbox()
+        pager, sandbox = self._pager(view, size), self._sandbox()
         for values in runs:
             program = program_of(view, values, self._searcher.bases)
             for found in islice(pager.glance(search_pairs(view.search, values)), _SAMPLE_PAGES):

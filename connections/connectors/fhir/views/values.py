@@ -11,7 +11,7 @@ from typing import Any
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import Values
-from connections.connectors.fhir.prefixes import is_comparison
+from connections.connectors.fhir.search_syntax import is_comparison
 
 MAX_ALTERNATIVES = 1000
 

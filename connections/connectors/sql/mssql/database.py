@@ -79,6 +79,7 @@ class MsSql(Database):
     # Of an index's 900 bytes, some are left for a key's other columns.
     index_characters = 400
     now_sql = "SYSDATETIMEOFFSET()"
+    utc_text_sql = "CONVERT(varchar(19), SYSUTCDATETIME(), 120)"
     savepoint_sql = ("SAVE TRANSACTION etlportal", "ROLLBACK TRANSACTION etlportal", "")
 
     def __init__(
@@ -121,6 +122,11 @@ class MsSql(Database):
             return self.session.run(sql, values), 0
         # The driver's own count may be that of a statement in a trigger.
         return [], self.session.run(f"{sql}; SELECT ROWCOUNT_BIG()", values)[0][0]
+
+    def stream(self, template: str, *values: Any, **pieces: str) -> Iterator[list[tuple]]:
+        self.session.start(self._fill(template, values, pieces), values)
+        while rows := self.session.fetch(database.STREAMED_ROWS):
+            yield list(map(tuple, rows))
 
     def _limit_waits(self, is_limited: bool) -> None:
         self.session.run(f"SET LOCK_TIMEOUT {1000 * database.TABLE_LOCK_SECONDS if is_limited else -1}")

@@ -64,6 +64,7 @@ class MySql(Database):
     index_characters = _INDEX_CHARACTERS
     joins_need_index = True
     now_sql = "UTC_TIMESTAMP(6)"
+    utc_text_sql = "CAST(UTC_TIMESTAMP() AS CHAR)"
 
     def __init__(
         self, connection: MySqlConnection, folder: Path, control: Control, session_name: str, writing: bool
@@ -313,12 +314,19 @@ class MySql(Database):
     ) -> Iterator[tuple]:
         cells = ", ".join(map(self._as_text, columns))
         page = f"{offset:d}, {2**63 if limit is None else limit:d}"
+        for some in self._streamed(f"SELECT {cells} FROM {self.qualify(table)} LIMIT {page}", 2000):
+            yield from some
+
+    def stream(self, template: str, *values: Any, **pieces: str) -> Iterator[list[tuple]]:
+        return self._streamed(self._fill(template, values, pieces), database.STREAMED_ROWS)
+
+    def _streamed(self, sql: str, size: int) -> Iterator[list[tuple]]:
         with self.statement():
-            self.connection.query(f"SELECT {cells} FROM {self.qualify(table)} LIMIT {page}".encode())
+            self.connection.query(sql.encode())
             stream = self.connection.use_result()
             try:
-                while some := stream.fetch_row(2000):
-                    yield from some
+                while some := stream.fetch_row(size):
+                    yield list(some)
             except GeneratorExit:
                 self.cancel()  # or the driver would read the rest
                 raise

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import oracledb
@@ -58,6 +59,7 @@ class Oracle(Database):
     type_names = types.TYPE_NAMES
     index_characters = 1500  # an index entry holds about 6,400 bytes
     from_nothing = " FROM sys.dual"
+    utc_text_sql = "TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), 'YYYY-MM-DD HH24:MI:SS')"
     savepoint_sql = ("SAVEPOINT etlportal", "ROLLBACK TO SAVEPOINT etlportal", "")
 
     def __init__(
@@ -243,10 +245,19 @@ class Oracle(Database):
         return self._send(sql, values, fetch)
 
     def _send(self, sql: str, values: tuple, fetch: bool) -> tuple[list[tuple], int]:
-        with self.cursor() as cursor:
-            cursor.outputtypehandler = reading.whole_lobs
-            cursor.execute(sql, {f"v{number}": value for number, value in enumerate(values, start=1)})
+        with self._executed(sql, values) as cursor:
             return cursor.fetchall() if fetch else [], cursor.rowcount
+
+    def stream(self, template: str, *values: Any, **pieces: str) -> Iterator[list[tuple]]:
+        with self._executed(self._fill(template, values, pieces), values, database.STREAMED_ROWS) as cursor:
+            yield from iter(cursor.fetchmany, [])
+
+    @contextmanager
+    def _executed(self, sql: str, values: tuple, rows_at_once: int = 100) -> Iterator[oracledb.Cursor]:
+        with self.cursor() as cursor:
+            cursor.outputtypehandler, cursor.arraysize = reading.whole_lobs, rows_at_once
+            cursor.execute(sql, {f"v{number}": value for number, value in enumerate(values, start=1)})
+            yield cursor
 
     @contextmanager
     def guarded(self, columns: Sequence[str] = ()) -> Iterator[None]:

@@ -53,6 +53,7 @@ class _Stage(Stage):
 
 class Postgres(Database):
     writes_unseen = True
+    utc_text_sql = "to_char(now() AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS')"
     type_names = {
         Kind.STRING: "text",
         Kind.INTEGER: "bigint",
@@ -203,6 +204,12 @@ class Postgres(Database):
     def rollback(self) -> None:
         with suppress(psycopg.Error):
             self.connection.rollback()
+
+    def stream(self, template: str, *values: Any, **pieces: str) -> Iterator[list[tuple]]:
+        self.execute(f"DECLARE etlportal_rows NO SCROLL CURSOR WITH HOLD FOR {template}", *values, **pieces)
+        while rows := self.query(f"FETCH {database.STREAMED_ROWS} FROM etlportal_rows"):
+            yield rows
+        self.execute("CLOSE etlportal_rows")
 
     def _marker(self, number: int) -> str:
         return f"${number}"

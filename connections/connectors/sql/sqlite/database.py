@@ -19,7 +19,7 @@ from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.source import Surroundings, Values
 from connections.connectors.base.target import Intent
 from connections.connectors.base.types import Kind
-from connections.connectors.sql.database import Database, RowsRefused
+from connections.connectors.sql.database import STREAMED_ROWS, Database, RowsRefused
 from connections.connectors.sql.query import Select
 from connections.connectors.sql.results import Result
 from connections.connectors.sql.sqlite import reading
@@ -82,6 +82,8 @@ class Sqlite(Database):
     # A writer holds the whole file.
     writes_unseen = False
     type_names = TYPE_NAMES
+    utc_text_sql = "CURRENT_TIMESTAMP"
+    days_sql = "CASE WHEN {0} LIKE '____-__-__%' THEN julianday({0}) END"
 
     def __init__(
         self, connection: SqliteConnection, folder: Path, control: Control, session_name: str, writing: bool
@@ -229,6 +231,11 @@ class Sqlite(Database):
     def rollback(self) -> None:
         with suppress(sqlite3.Error):
             self.connection.rollback()
+
+    def stream(self, template: str, *values: Any, **pieces: str) -> Iterator[list[tuple]]:
+        with self.statement():
+            cursor = self.connection.execute(self._fill(template, values, pieces), values)
+            yield from iter(lambda: cursor.fetchmany(STREAMED_ROWS), [])
 
     def _marker(self, number: int) -> str:
         return f"?{number}"

@@ -1,0 +1,47 @@
+"""What the change logs of HFQL and of views have in common. A record is a resource's id."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+
+from connections.connectors.base.changes import ChangeLog
+from connections.connectors.base.errors import StepError
+
+# From a minute to 127 years.
+_AGES = [timedelta(minutes=4**power) for power in range(14)]
+
+
+class ResourceLog(ChangeLog):
+    def __init__(self, server: str) -> None:
+        self._server = server
+
+    @abstractmethod
+    def _any_time(self, terms: list[str]) -> list[str | None]:
+        """That of one resource whose _lastUpdated meets these terms, if there is any."""
+
+    @abstractmethod
+    def _listed(self, terms: list[str]) -> Iterator[pa.Table]:
+        """All such resources, as `changed` gives them."""
+
+    def recent(self) -> str | None:
+        """Not every server can sort by time, so ever longer spans are tried."""
+        if not self._any_time([]):
+            return None
+        now = datetime.now(UTC)
+        found = next(filter(None, (self._any_time(_terms(now - age, None)) for age in _AGES)), [None])
+        if not found[0]:
+            raise StepError(
+                f"{self._server} does not tell when resources changed. Use skip_unchanged instead of incremental."
+            )
+        return found[0]
+
+    def changed(self, since: datetime | None, until: datetime | None) -> Iterator[pa.Table]:
+        return self._listed(_terms(since, until))
+
+
+def _terms(since: datetime | None, until: datetime | None) -> list[str]:
+    """A server cuts the microseconds, so the end is a little later."""
+    bounds = (("ge", since), ("lt", until and until + timedelta(milliseconds=1)))
+    return [f"{prefix}{at.astimezone(UTC).isoformat(timespec='milliseconds')[:-6]}Z" for prefix, at in bounds if at]

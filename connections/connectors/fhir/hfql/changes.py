@@ -1,0 +1,80 @@
+"""Lists changed resources through HFQL, and reads a query's rows of just those."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.changes import in_portions
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.source import Pick, QueryShape, SourceColumn, Values
+from connections.connectors.fhir.changes import ResourceLog
+from connections.connectors.fhir.hfql.reading import ID, TIME, Reader
+from connections.connectors.fhir.hfql.syntax import Column, SearchMatch, Statement
+from connections.connectors.fhir.hfql.wire import Page
+
+_VERSION, _IDS = "meta.versionId", "etlportal_ids"
+_IDS_AT_ONCE = 500
+
+Read = Callable[[Statement, Sequence[SourceColumn], Sequence[Values], Sequence[Pick]], Iterator[SourceBatch]]
+
+
+class HfqlLog(ResourceLog):
+    def __init__(
+        self,
+        server: str,
+        reader: Reader,
+        statement: Statement,
+        runs: Sequence[Values],
+        describe: Callable[[], QueryShape],
+        read: Read,
+    ) -> None:
+        super().__init__(server)
+        self._reader, self._statement, self._runs, self._describe, self._read = reader, statement, runs, describe, read
+
+    def _by_time(self, terms: list[str]) -> Statement:
+        where = tuple(SearchMatch("_lastUpdated", (f"'{term}'",)) for term in terms)
+        return Statement(self._statement.resource, tuple(map(Column, (ID, TIME, _VERSION))), where)
+
+    def _any_time(self, terms: list[str]) -> list[str | None]:
+        pages = self._reader.first_rows(self._by_time(terms), {}, 1)
+        return [time for page in pages for time in _texts(page, TIME).to_pylist()]
+
+    def _listed(self, terms: list[str]) -> Iterator[pa.Table]:
+        for page in self._reader.all_rows(self._by_time(terms), {}):
+            ids, times = self._ids(_texts(page, ID)), _texts(page, TIME)
+            versions = pc.binary_join_element_wise(_texts(page, _VERSION), times, " ", null_handling="replace")
+            yield pa.table({"record": ids, "version": versions, "at": times})
+
+    def _narrowed(self, records: Sequence[str] | None) -> list[tuple[Statement, Sequence[Values]]]:
+        if records is None:
+            return [(self._statement, self._runs)]
+        statement = replace(self._statement, where=(SearchMatch("_id", (f"${_IDS}",)), *self._statement.where))
+        portions = in_portions(records, _IDS_AT_ONCE)
+        return [(statement, [{**values, _IDS: list(ids)} for values in self._runs]) for ids in portions]
+
+    def selected(self, records: Sequence[str] | None) -> Iterator[pa.Array]:
+        for statement, runs in self._narrowed(records):
+            for values in runs:
+                for page in self._reader.all_rows(replace(statement, columns=(Column(ID),)), values):
+                    yield self._ids(_texts(page, ID))
+
+    def describe(self, records: Sequence[str] | None) -> QueryShape:
+        return self._describe()
+
+    def read(self, picks: Sequence[Pick], records: Sequence[str] | None) -> Iterator[SourceBatch]:
+        for statement, runs in self._narrowed(records):
+            for batch in self._read(statement, self._describe().columns, runs, picks):
+                yield replace(batch, tracked=self._ids(batch.records))
+
+    def _ids(self, ids: pa.Array | None) -> pa.Array:
+        if ids is None or ids.null_count:
+            raise StepError(f"{self._server} gave a resource with no id.")
+        return ids
+
+
+def _texts(page: Page, clause: str) -> pa.Array:
+    found = page.column(clause)
+    return pa.nulls(len(page), pa.string()) if found is None else found

@@ -1,0 +1,67 @@
+"""Lists changed resources through FHIR search, and reads a view's rows of just those."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.changes import in_portions
+from connections.connectors.base.source import Pick, QueryShape
+from connections.connectors.fhir.changes import ResourceLog
+from connections.connectors.fhir.views.paging import Pager
+from connections.connectors.fhir.views.search import Found, Pairs
+
+# They are sent in the address, and each can have 64 characters.
+_IDS_AT_ONCE = 60
+
+# The resources of each page, after the position of its search.
+Pages = Iterator[tuple[int, list[Found]]]
+
+
+class SearchLog(ResourceLog):
+    def __init__(
+        self,
+        server: str,
+        pager: Callable[..., Pager],
+        searches: Sequence[Pairs],
+        shape: QueryShape,
+        read: Callable[[Sequence[Pick], Pages], Iterator[SourceBatch]],
+    ) -> None:
+        super().__init__(server)
+        self._pager, self._searches, self._shape, self._read = pager, searches, shape, read
+
+    def _any_time(self, terms: list[str]) -> list[str | None]:
+        with closing(self._pager(size=1, only_ids=True).glance(_by_time(terms))) as pages:
+            return list(map(_time, next(filter(None, pages), [])))
+
+    def _listed(self, terms: list[str]) -> Iterator[pa.Table]:
+        for _, found in self._pager(only_ids=True).read([_by_time(terms)]):
+            texts = {"record": [each.id for each in found], "at": list(map(_time, found))}
+            texts["version"] = [f"{each.version} {each.updated}" for each in found]
+            yield pa.table({name: pa.array(values, pa.string()) for name, values in texts.items()})
+
+    def _pages(self, records: Sequence[str] | None, only_ids: bool) -> Pages:
+        among = [[]] if records is None else [[("_id", ",".join(ids))] for ids in in_portions(records, _IDS_AT_ONCE)]
+        for pairs in among:
+            yield from self._pager(only_ids=only_ids).read([[*search, *pairs] for search in self._searches])
+
+    def selected(self, records: Sequence[str] | None) -> Iterator[pa.Array]:
+        return (pa.array([each.id for each in found], pa.string()) for _, found in self._pages(records, only_ids=True))
+
+    def describe(self, records: Sequence[str] | None) -> QueryShape:
+        return self._shape
+
+    def read(self, picks: Sequence[Pick], records: Sequence[str] | None) -> Iterator[SourceBatch]:
+        for batch in self._read(picks, self._pages(records, only_ids=False)):
+            yield replace(batch, tracked=pc.replace_substring_regex(batch.records, "^[^/]*/", "", max_replacements=1))
+
+
+def _by_time(terms: list[str]) -> Pairs:
+    return [("_lastUpdated", term) for term in terms]
+
+
+def _time(found: Found) -> str | None:
+    return found.updated.isoformat() if found.updated else None

@@ -1,0 +1,145 @@
+"""Lists the compositions that were committed in a span of time, and reads a query's rows of just those."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cached_property
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connections.connectors.base.batch import SourceBatch
+from connections.connectors.base.changes import ChangeLog, in_portions
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.source import Pick, QueryShape, Values
+from connections.connectors.openehr.inspection import inspect
+from connections.connectors.openehr.reading import Reader
+from connections.connectors.openehr.server import Refused
+from connections.connectors.openehr.statement import Statement
+
+_UID, _EHR, _COMMITTED = "c/uid/value", "e/ehr_id/value", "v/commit_audit/time_committed"
+_COMPOSITIONS = f"SELECT {_UID}, {_EHR} FROM EHR e CONTAINS COMPOSITION c"
+_UUID_LENGTH = 36
+# A search index may take no more than 1,024 alternatives.
+_KEYS_AT_ONCE = 500
+
+# Makes the condition that the key at a path has one of some UUIDs.
+Among = Callable[[str, Sequence[UUID]], str]
+
+
+def _matching(path: str, keys: Sequence[UUID]) -> str:
+    return f"{path} MATCHES {{{', '.join(repr(str(key)) for key in keys)}}}"
+
+
+def _in_ranges(path: str, keys: Sequence[UUID]) -> str:
+    """For a server that compares a uid as text, with its version behind it."""
+    ranges = (f"({path} >= '{key}' AND {path} < '{UUID(int=key.int + 1)}')" for key in keys)
+    return f"({' OR '.join(ranges)})"
+
+
+class CommitLog(ChangeLog):
+    """A query that reads an EHR's status depends on that too, so its change counts for all the EHR's compositions."""
+
+    def __init__(self, reader: Reader, lister: Reader, query: str, runs: Sequence[Values]) -> None:
+        self._reader, self._lister, self._query, self._runs = reader, lister, query, len(runs)
+        self._statements = list(filter(None, (each.by_composition() for each in reader.statements(query, runs))))
+        self._reads_status = bool(re.search("(?i)ehr_status", query))
+        self._name = lister.server.name
+
+    def _versions(self, columns: str, of: str) -> str:
+        is_better = self._lister.connection.is_better
+        version = "VERSIONED_OBJECT vo CONTAINS VERSION v" if is_better else "VERSION v[LATEST_VERSION]"
+        return f"SELECT {columns}, {_COMMITTED}/value FROM EHR e CONTAINS {version} CONTAINS {of}"
+
+    @property
+    def _of_compositions(self) -> str:
+        return self._versions(_UID, "COMPOSITION c")
+
+    @property
+    def _of_statuses(self) -> str:
+        return self._versions(_EHR, "EHR_STATUS s")
+
+    def _list(self, text: str, conditions: Iterable[str] = ()) -> Iterator[list[pa.Array]]:
+        [statement] = self._lister.statements(text, [{}])
+        picks = list(map(Pick, range(len(statement.paths))))
+        try:
+            for batch in self._lister.read_statement(replace(statement, conditions=tuple(conditions)), picks):
+                yield [cells.values.cast(pa.string()) for cells in batch.cells]
+        except Refused as error:
+            raise self._no_log("refuses to list what was committed", error.detail) from None
+
+    def _no_log(self, fault: str, detail: str = "") -> StepError:
+        return StepError(f"{self._name} {fault}. Use skip_unchanged instead of incremental.", detail=detail)
+
+    def _first(self, text: str, conditions: Iterable[str] = ()) -> list[str] | None:
+        return next(([each[0].as_py() for each in found] for found in self._list(f"{text} LIMIT 1", conditions)), None)
+
+    def recent(self) -> str | None:
+        if not self._first(_COMPOSITIONS):
+            return None
+        if self._reads_status and not self._first(self._of_statuses):
+            raise self._no_log("does not tell when an EHR's status was committed, which the query reads")
+        newest = self._first(f"{self._of_compositions} ORDER BY {_COMMITTED} DESC")
+        if not (newest and newest[1]):
+            raise self._no_log("does not tell when compositions were committed")
+        return newest[1]
+
+    def changed(self, since: datetime | None, until: datetime | None) -> Iterator[pa.Table]:
+        bounds = ((">=", since), ("<", until))
+        span = [f"{_COMMITTED} {sign} '{at.astimezone(UTC).isoformat()}'" for sign, at in bounds if at]
+        for uids, times in self._list(self._of_compositions, span):
+            yield pa.table({"record": _records(uids), "version": uids, "at": times})
+        for ehrs, times in self._list(self._of_statuses, span) if self._reads_status else ():
+            for keys in _portions(ehrs.to_pylist()):
+                for uids, owners in self._list(_COMPOSITIONS, [_matching(_EHR, keys)]):
+                    at = times.take(pc.index_in(owners, ehrs))
+                    yield pa.table({"record": _records(uids), "version": at, "at": at})
+
+    @cached_property
+    def _among(self) -> Among:
+        """Tried on a composition that is there, as a server that found none would make all seem deleted."""
+        if not (known := self._first(_COMPOSITIONS)):
+            return _matching
+        [keys], [statement] = _portions([known[0][:_UUID_LENGTH]]), self._lister.statements(_COMPOSITIONS, [{}])
+        for among in (_matching, _in_ranges):
+            with suppress(Refused):
+                if self._lister.server.raw_rows(replace(statement, conditions=(among(_UID, keys),)), 0, 1):
+                    return among
+        raise self._no_log("does not find a composition by its uid")
+
+    def _narrowed(self, records: Sequence[str] | None) -> Iterator[list[Statement]]:
+        if records is None:
+            yield self._statements
+            return
+        for keys in _portions(records):
+            yield [replace(each, conditions=(self._among(each.key, keys),)) for each in self._statements]
+
+    def selected(self, records: Sequence[str] | None) -> Iterator[pa.Array]:
+        for statements in self._narrowed(records):
+            for statement in statements:
+                for batch in self._lister.read_statement(statement.only_key(), [Pick(0)]):
+                    yield _records(batch.cells[0].values)
+
+    def describe(self, records: Sequence[str] | None) -> QueryShape:
+        return inspect(self._query, self._reader.connection)
+
+    def read(self, picks: Sequence[Pick], records: Sequence[str] | None) -> Iterator[SourceBatch]:
+        for statements in self._narrowed(records):
+            for batch in self._reader.read(statements, self._runs, picks):
+                if batch.records is None or batch.records.null_count:
+                    raise self._no_log("gave a row with no composition's uid")
+                yield replace(batch, tracked=_records(batch.records))
+
+
+def _records(uids: pa.Array) -> pa.Array:
+    return pc.ascii_lower(pc.utf8_slice_codeunits(uids, 0, _UUID_LENGTH))
+
+
+def _portions(records: Sequence[str]) -> list[list[UUID]]:
+    try:
+        return [list(map(UUID, some)) for some in in_portions(records, _KEYS_AT_ONCE)]
+    except ValueError:
+        raise StepError("An incremental job needs uids and EHR ids that are UUIDs, and has met another.") from None

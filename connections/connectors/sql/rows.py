@@ -1,0 +1,79 @@
+"""Finds, counts and deletes the rows of a table that meet a condition."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.names import TableName
+from connections.connectors.sql.database import Database
+from connections.connectors.sql.stored import StoredColumn, StoredTable
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of the table, or all."""
+
+    condition: str = "1 = 1"
+    values: tuple[str, ...] = ()
+
+    def __and__(self, other: "Rows") -> "Rows":
+        return Rows(f"({self.condition}) AND ({other.condition})", self.values + other.values)
+
+    def __or__(self, other: "Rows") -> "Rows":
+        return Rows(f"({self.condition}) OR ({other.condition})", self.values + other.values)
+
+
+class TableRows:
+    """Columns are etlportal's own, whose names need no quotes. A table that is not `stored` has no rows."""
+
+    def __init__(self, database: Database, table: TableName, stored: StoredTable | None) -> None:
+        self._database, self._table, self._stored = database, table, stored
+
+    @cached_property
+    def _from(self) -> str:
+        return self._database.own_rows(self._table)
+
+    def column(self, name: str) -> StoredColumn | None:
+        return self._stored.columns.get(self._database.fold(name)) if self._stored else None
+
+    def _is_loose(self, name: str) -> bool:
+        return bool((column := self.column(name)) and column.is_loose)
+
+    def having(self, name: str, texts: Sequence[str]) -> Rows:
+        """Exactly one of these."""
+        rows = Rows(f"{name} IN ({', '.join(['{}'] * len(texts))})", tuple(texts))  # this one can use an index
+        if not self._is_loose(name):
+            return rows
+        exactly = self._database.exactly
+        return rows & Rows(f"{exactly(name)} IN ({', '.join([exactly('{}')] * len(texts))})", tuple(texts))
+
+    def has(self, rows: Rows) -> bool:
+        sql = f"SELECT CASE WHEN EXISTS (SELECT 1 FROM {{table}} WHERE {rows.condition}) THEN 1 ELSE 0 END{{end}}"
+        return bool(self._number(sql, rows))
+
+    def count(self, rows: Rows) -> int:
+        return self._number(f"SELECT COUNT(*) FROM {{table}} WHERE {rows.condition}", rows)
+
+    def count_distinct(self, name: str, rows: Rows) -> int:
+        value = self._database.exactly(name) if self._is_loose(name) else name
+        distinct = f"SELECT DISTINCT {value} AS v FROM {{table}} WHERE {rows.condition}"
+        return self._number(f"SELECT COUNT(*) FROM ({distinct}) d", rows)
+
+    def _number(self, sql: str, rows: Rows) -> int:
+        if self._stored is None:
+            return 0
+        return int(self._database.query(sql, *rows.values, table=self._from, end=self._database.from_nothing)[0][0])
+
+    def values(self, name: str, rows: Rows) -> Iterator[list[str]]:
+        """DISTINCT could fold two that differ."""
+        sql = f"SELECT {name} FROM {{table}} WHERE {rows.condition}"
+        return ([value for (value,) in some] for some in self._database.stream(sql, *rows.values, table=self._from))
+
+    def delete(self, rows: Rows) -> int:
+        deleted = self._database.execute(
+            f"DELETE FROM {{table}} WHERE {rows.condition}", *rows.values, table=self._from
+        )
+        if self.has(rows):
+            raise StepError(f'A trigger or rule of "{self._table}" kept rows that were to be replaced.')
+        return deleted
