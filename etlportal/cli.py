@@ -15,6 +15,8 @@ usage: etlportal COMMAND [--help]
   run PROJECT PLAN         run a plan in the foreground
   details PROJECT NUMBER   print an execution's rejects, and what servers said
   files PROJECT NUMBER     list an execution's files, or save one
+  cursor PROJECT JOB       show or reset a job's cursor, reducer and open rejects
+  statistics PROJECT       print what became of each row
   serve                    run the site, a worker and beat on this machine
   web                      serve the site alone
   worker                   run queued executions

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, StringConstraints, field_validator
 
 from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.base.target import Action
 from connections.connectors.registry import as_its_kind, kind_named
+from executions.run_options import UPLOADED, RunOptions
 from executions.scheduling.definition import ScheduleDefinition
 from executions.step_definitions import AnyStep, JobStep, ProcedureStep, StepDefinition
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
@@ -37,6 +38,10 @@ class _PlanItself(Definition):
     retries: int = Field(0, ge=0, le=10, description="How often a step is tried again after a passing fault.")
     retry_delay_seconds: int = Field(
         60, ge=1, le=3600, description="The wait before the first retry. It doubles each time, up to an hour."
+    )
+    pause_hours: int = Field(72, ge=1, le=24 * 31, description="A paused execution fails after so long.")
+    members: list[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=150)]] = Field(
+        [], max_length=200, description="User names. Beside admins, only they may run and change it. Left out: all."
     )
     schedule: ScheduleDefinition | None = Field(None, description="Left out: it runs only when asked.")
 
@@ -81,6 +86,7 @@ class FrozenPlan(Definition):
     job_ids: dict[str, int]
     job_versions: dict[str, int]
     known_origins: list[str]
+    options: RunOptions = Field(default_factory=RunOptions, exclude=True)
 
     def dump(self) -> dict[str, Any]:
         # With defaults, which a later release may change.
@@ -89,6 +95,21 @@ class FrozenPlan(Definition):
     @property
     def library(self) -> Library:
         return Library(self.chains, self.connections)
+
+    def with_options(self, options: RunOptions) -> "FrozenPlan":
+        return self.model_copy(update={"options": options})
+
+    def job_of(self, step: JobStep) -> JobDefinition:
+        """As this execution runs it."""
+        return self.options.of_step(step.label).applied_to(self.jobs[step.job])
+
+    def source_of(self, job: JobDefinition) -> ConnectionDefinition:
+        is_uploaded = job.source == UPLOADED
+        return as_its_kind({"name": "upload", "type": "upload"}) if is_uploaded else self.connections[job.source]
+
+    @property
+    def steps_to_run(self) -> list[AnyStep]:
+        return [step for step in self.plan.steps if self.options.runs(step.label)]
 
     def job_step(self, position: int) -> JobStep:
         step = self.plan.steps[position]
@@ -125,6 +146,13 @@ class FrozenPlan(Definition):
             return [{name: each.value for name, each in step.by_name.items() if each.has_value}]
         parameter_set = self.parameter_set(step)
         return parameter_set.runs if parameter_set else []
+
+    def appending_after(self, name: str) -> list[str]:
+        """The later steps that append to the table which this one empties."""
+        effects = list(self.effects().items())
+        (_, own), *later = effects[[label for label, _ in effects].index(name) :]
+        adding = (label for label, each in later if each.place == own.place and each.action is Action.KEEP)
+        return list(adding) if own.action and own.action.empties_table else []
 
     def outputs_needed(self, step: AnyStep) -> list[OutputReference]:
         written = (value for values in self.values_of(step) for value in values.values())

@@ -22,6 +22,8 @@ class Details:
     outputs: dict[str, Plain] = field(default_factory=dict)
     # The first of the rows that a warning has flagged, in the form of rejects.
     flagged: list[dict[str, Any]] = field(default_factory=list)
+    # For the parameters that a paused step asks for.
+    choices: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def of_load(cls, report: Report, server_text: str) -> "Details":

@@ -1,28 +1,25 @@
 """Starts, reruns and stops executions, for every face."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from connections.connectors.base.procedure import bare
 from executions import leases
 from executions.batches import why_turned_away
 from executions.definitions import FrozenPlan
 from executions.models import UNFINISHED, Event, Execution, Plan, Status, StepRun
 from executions.queue import wake_workers
+from executions.readiness.check import require_ready
 from executions.reruns import refuse_sending_again, steps_carry_over
+from executions.run_options import RunOptions
 from executions.states import release, turn_away
-from executions.step_definitions import ProcedureStep
-from executions.upload_needs import upload_needs, upload_problems
 from executions.uploads import are_the_same, uploads_attach, uploads_carry_over, uploads_in_words
-from jobs.engine.job_parameters import job_shape
 from jobs.intake import Received
 from projects.audit import audit_record
 from projects.editing import Conflict, project_lock
-from projects.problems import InvalidDefinition, Problem, one_of
 
 MOST_QUEUED = 100
 
@@ -33,6 +30,7 @@ def execution_start(
     plan: Plan,
     actor: str,
     overrides: Mapping[str, str] | None = None,
+    options: RunOptions | None = None,
     uploads: Sequence[Received] = (),
     dry_run: bool = False,
     key: str = "",
@@ -44,12 +42,12 @@ def execution_start(
     One in the `foreground` is for the calling process to run.
     """
     project_lock(plan.project)
-    executions = plan.project.executions
+    executions, options = plan.project.executions, options or RunOptions()
     if key:
         fields["idempotency_key"] = hashlib.sha256(f"{plan.project.uuid} {key}".encode()).hexdigest()
         if earlier := executions.filter(idempotency_key=fields["idempotency_key"]).first():
             is_repeat = (earlier.plan_id, earlier.overrides, earlier.dry_run) == (plan.pk, overrides or {}, dry_run)
-            if not (is_repeat and are_the_same(earlier.uploads.all(), uploads)):
+            if not (is_repeat and earlier.options == options.dump() and are_the_same(earlier.uploads.all(), uploads)):
                 raise Conflict("This Idempotency-Key was used for another request.")
             return earlier
     if not (current := plan.project.plans.filter(pk=plan.pk).first()):
@@ -58,12 +56,23 @@ def execution_start(
         raise Conflict("The plan is disabled. Enable it first, or make a dry run.")
     if executions.filter(lane=plan.pk, status=Status.QUEUED).count() >= MOST_QUEUED:
         raise Conflict(f"The plan has {MOST_QUEUED} executions waiting. Wait for one to start, or stop some.")
+    if foreground and (paused := executions.filter(lane=plan.pk, status=Status.PAUSED).first()):
+        raise Conflict(f"Execution {paused.pk} of this plan is paused. Continue, skip or stop it first.")
     fields |= {"foreground": True, **leases.fresh_lease()} if foreground else {}
     execution = execution_create(
-        plan=current, triggered_by=actor, overrides=overrides, uploads=uploads, dry_run=dry_run, **fields
+        plan=current,
+        triggered_by=actor,
+        overrides=overrides,
+        options=options,
+        uploads=uploads,
+        dry_run=dry_run,
+        **fields,
     )
     action = "dry-ran" if dry_run else "reran" if execution.rerun_of else "ran"
-    subject, given = f"{plan.subject} (execution {execution.pk})", uploads_in_words(execution)
+    subject, given = (
+        f"{plan.subject} (execution {execution.pk})",
+        " ".join([*execution.overridden, uploads_in_words(execution)]).strip(),
+    )
     audit_record(project=plan.project, actor=actor, action=action, subject=subject, difference=given)
     if not foreground:
         wake_workers()
@@ -74,7 +83,7 @@ def execution_start(
 def execution_rerun(
     *, execution: Execution, actor: str, foreground: bool = False, send_again: bool = False
 ) -> Execution:
-    """From its failed step, with today's definitions, and its own parameters, uploads and time.
+    """From its failed step, with today's definitions, and its own parameters, options, uploads and time.
 
     Raises `WouldSendAgain` if that could double rows in a target that cannot roll back, unless told to `send_again`.
     """
@@ -95,11 +104,12 @@ def execution_rerun(
         subject = f"sending the rows of execution {execution.pk} again"
         audit_record(project=execution.project, actor=actor, action="allowed", subject=subject)
     else:
-        refuse_sending_again(execution, execution.plan.frozen())
+        refuse_sending_again(execution, execution.plan.frozen().with_options(RunOptions.parse(execution.options)))
     return execution_start(
         plan=execution.plan,
         actor=actor,
         overrides=execution.overrides,
+        options=RunOptions.parse(execution.options),
         foreground=foreground,
         after=execution,
         rerun_of=execution.pk,
@@ -122,6 +132,7 @@ def execution_create(
     *,
     plan: Plan,
     overrides: Mapping[str, str] | None = None,
+    options: RunOptions | None = None,
     uploads: Sequence[Received] = (),
     after: Execution | None = None,
     **fields: Any,
@@ -130,16 +141,17 @@ def execution_create(
 
     A rerun leaves out what was done in the execution that it comes `after`.
     """
-    frozen = plan.frozen()
-    # Today's steps may read fewer uploads than the earlier execution had.
-    inherited = upload_needs(frozen).keys() & after.uploads.values_list("file_id", flat=True) if after else set()
-    _check(frozen, overrides or {}, inherited | {each.file_id for each in uploads})
+    frozen, overrides = plan.frozen().with_options(options or RunOptions()), overrides or {}
+    require_ready(frozen, overrides, uploads, after)
     execution = plan.executions.create(
         project=plan.project,
         plan_name=plan.name,
         lane=plan.pk,
         definition=frozen.dump(),
-        overrides=overrides or {},
+        overrides=overrides,
+        options=frozen.options.dump(),
+        overridden=_overridden(frozen, overrides),
+        is_partial=not all(frozen.options.loads(step.label) for step in frozen.plan.steps),
         **fields,
     )
     _steps_create(execution, frozen)
@@ -154,7 +166,7 @@ def execution_create(
 def execution_refreeze(*, execution: Execution, plan: Plan) -> None:
     """Gives one that has not started, and whose row is locked, today's definitions."""
     frozen = plan.frozen()
-    _check(frozen, {}, ())
+    require_ready(frozen, {}, ())
     if frozen.dump() != execution.definition:
         execution.if_unchanged().update(definition=frozen.dump(), plan_name=plan.name)
         execution.steps.all().delete()
@@ -167,32 +179,30 @@ def execution_stop(*, execution: Execution, actor: str) -> None:
     if not Execution.objects.filter(pk=execution.pk, status__in=UNFINISHED).update(stop_requested=True):
         raise Conflict("The execution has already ended.")
     audit_record(project=execution.project, actor=actor, action="stopped", subject=f"execution {execution.pk}")
-    if waiting := Execution.objects.filter(pk=execution.pk, status=Status.QUEUED).first():
+    if waiting := Execution.objects.filter(pk=execution.pk, status__in=[Status.QUEUED, Status.PAUSED]).first():
         release(waiting)
 
 
-def _check(frozen: FrozenPlan, overrides: Mapping[str, str], file_ids: Collection[str]) -> None:
-    if problems := frozen.problems() + _unused_overrides(frozen, overrides) + upload_problems(frozen, file_ids):
-        raise InvalidDefinition(problems)
-
-
 def _steps_create(execution: Execution, frozen: FrozenPlan) -> None:
+    off = {"status": Status.SKIPPED, "note": "It is switched off for this run."}
     StepRun.objects.bulk_create(
-        StepRun(execution=execution, position=position, name=step.label, kind=step.kind)
-        for position, step in enumerate(frozen.plan.steps)
+        StepRun(
+            execution=execution,
+            position=n,
+            name=step.label,
+            kind=step.kind,
+            **({} if frozen.options.runs(step.label) else off),
+        )
+        for n, step in enumerate(frozen.plan.steps)
     )
 
 
-def _unused_overrides(frozen: FrozenPlan, overrides: Mapping[str, str]) -> list[Problem]:
-    if not overrides:
-        return []
-    known: set[str] = set()
-    for job in frozen.jobs.values():
-        known.update(job_shape(job, frozen.connections[job.source], frozen.library).parameters)
-        known.update(name for each in job.parameter_sets for values in each.runs for name in values)
-    of_procedures = {name for step in frozen.plan.steps if isinstance(step, ProcedureStep) for name in step.by_name}
+def _overridden(frozen: FrozenPlan, overrides: Mapping[str, str]) -> list[str]:
+    options = frozen.options
+    off = [step.label for step in frozen.plan.steps if not options.runs(step.label)]
+    changed = ((step.label, options.of_step(step.label).in_words()) for step in frozen.steps_to_run)
     return [
-        Problem((), f'No step of this plan has a parameter "{name}".{one_of(name, sorted(known | of_procedures))}')
-        for name in overrides
-        if name not in known and bare(name) not in of_procedures
+        *([f"Steps switched off: {', '.join(off)}."] if off else []),
+        *(f"{name}: {', '.join(words)}." for name, words in changed if words),
+        *([f"Parameters set for this run: {', '.join(overrides)}."] if overrides else []),
     ]

@@ -1,11 +1,13 @@
 """The files of an execution, for the roles that may see data. Even a name can hold some, so each look is audited."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from django.http import FileResponse, Http404
+from django.http import FileResponse, Http404, StreamingHttpResponse
 from django.utils.cache import add_never_cache_headers
+from django.utils.http import content_disposition_header
 
 from executions.files import offered_files
 from executions.models import Execution
@@ -58,6 +60,11 @@ def download_response(*, execution: Execution, number: int, actor: str) -> FileR
     response.block_size = 2**18
     add_never_cache_headers(response)
     return response
+
+
+def as_download(csv: Iterator[bytes], name: str) -> StreamingHttpResponse:
+    headers = {"Content-Disposition": content_disposition_header(True, name) or "", "Cache-Control": "no-store"}
+    return StreamingHttpResponse(csv, content_type="text/csv; charset=utf-8", headers=headers)
 
 
 def _files(execution: Execution) -> list[tuple[ListedFile, ReadableFile]]:

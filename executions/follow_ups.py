@@ -48,8 +48,8 @@ class FollowUps:
 
     def __init__(self, run: StepRun, frozen: FrozenPlan) -> None:
         self._run, self._frozen = run, frozen
-        self._job = frozen.jobs[frozen.job_step(run.position).job]
-        self._applies = bool(self._job.file and not self._job.file.id)
+        self._job = frozen.job_of(frozen.job_step(run.position))
+        self._applies = bool(self._job.file and not self._job.file.id and frozen.options.of_step(run.name).extract)
         self._rows = LoadedFile.objects.filter(connection__project=run.execution.project_id)
         self._known: set[int] = set()
 
@@ -180,11 +180,19 @@ class FollowUps:
         frozen, execution, selections = self._frozen, self._run.execution, {}
         now = execution.as_of.astimezone(ZoneInfo(frozen.time_zone))
         for name, step in self._steps.items():
-            job, parameter_set = frozen.jobs[step.job], frozen.parameter_set(step)
-            source = frozen.connections[job.source]
-            if name != self._run.name and job.file and parameter_set and isinstance(source, FileConnection):
+            job, parameter_set = frozen.job_of(step), frozen.parameter_set(step)
+            source = frozen.source_of(job)
+            if (
+                name != self._run.name
+                and job.file
+                and not job.file.id
+                and parameter_set
+                and isinstance(source, FileConnection)
+            ):
                 try:
-                    runs = resolve(parameter_set, inspect_query(job.text, source), execution.overrides, now)
+                    runs = resolve(
+                        parameter_set, inspect_query(job.text, source), execution.overrides, now, job.parameters
+                    )
                     patterns = [pattern for values in runs for pattern in job.file.patterns(values)]
                 except StepError:  # such as for a value that a procedure has yet to give
                     patterns = job.file.patterns(None)

@@ -4,8 +4,8 @@ from django.db.models import Exists, OuterRef, Q
 
 from executions.models import Execution, Status, StepRun
 
-# Such an execution has done nothing about the rejects of an earlier one, so it does not say that all is well.
-PASSES_OVER_REJECTS = Q(status=Status.SKIPPED) & Q(
+# Such an execution has left steps out, or done nothing about earlier rejects, so it does not say that all is well.
+PROVES_NOTHING = Q(is_partial=True) | Q(status=Status.SKIPPED) & Q(
     Exists(StepRun.objects.filter(execution=OuterRef("pk"), open_rejects__gt=0))
 )
 
@@ -25,4 +25,4 @@ def idle_fold(execution: Execution) -> None:
 
 
 def _was_idle(execution: Execution) -> bool:
-    return execution.status == Status.SKIPPED and execution.scheduled_for is not None
+    return execution.status == Status.SKIPPED and execution.scheduled_for is not None and not execution.is_partial

@@ -1,5 +1,6 @@
 """Reads a multipart request into an intake. Called once the user is known to be allowed, and by nothing else."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.core.exceptions import SuspiciousOperation
@@ -11,26 +12,29 @@ from jobs.intake import Intake, upload_limits
 from projects.problems import InvalidDefinition, Problem
 
 MULTIPART = "multipart/form-data"
+# May stand before a file ID, which has no colon, to tell it from any other field.
+FILE_FIELD = "file:"
 
 _CHUNK_BYTES = 2**18
 
 
-def files_receive(request: HttpRequest, intake: Intake) -> QueryDict:
-    """A file's field is named after its file ID. Gives the other fields. Raises `InvalidDefinition`."""
-    body = _Counted(request)
+def files_receive(request: HttpRequest, intake: Intake) -> tuple[QueryDict, list[Problem]]:
+    """A file's field is named after its file ID. Gives the other fields, and why the files were refused, if so."""
+    body, handler = _Counted(request), _Handler(intake)
+    fields: QueryDict = QueryDict()
     try:
-        fields, _ = MultiPartParser(request.META, body, [_Handler(intake)], "utf-8").parse()  # type: ignore[arg-type]
+        fields, _ = MultiPartParser(request.META, body, [handler], "utf-8").parse()  # type: ignore[arg-type]
     except (MultiPartParserError, SuspiciousOperation):
-        message = f"The body is not well-formed {MULTIPART} of {upload_limits()}."
-        raise InvalidDefinition([Problem(("uploads",), message)]) from None
+        handler.refusals += [Problem(("uploads",), f"The body is not well-formed {MULTIPART} of {upload_limits()}.")]
     finally:
         # A client that is still sending would see a broken connection in place of the refusal.
         while body.read(_CHUNK_BYTES):
             pass
     # Django takes a body that breaks off for a whole one with fewer files.
-    if intake.is_in_a_file or body.size < int(request.META.get("CONTENT_LENGTH") or 0):
-        raise InvalidDefinition([Problem(("uploads",), "The upload broke off. Send it again.")])
-    return fields
+    is_cut = intake.is_in_a_file or body.size < int(request.META.get("CONTENT_LENGTH") or 0)
+    if refusals := handler.refusals or [Problem(("uploads",), "The upload broke off. Send it again.")] * is_cut:
+        intake.drop_all()
+    return fields, refusals
 
 
 class _Counted:
@@ -53,12 +57,21 @@ class _Handler(FileUploadHandler):
     def __init__(self, intake: Intake) -> None:
         super().__init__()
         self._intake = intake
+        self.refusals: list[Problem] = []
 
     def new_file(self, field_name: str, file_name: str, *args: Any, **kwargs: Any) -> None:
-        self._intake.begin(field_name, file_name)
+        self._unless_refused(self._intake.begin, field_name.removeprefix(FILE_FIELD), file_name)
 
     def receive_data_chunk(self, raw_data: bytes, start: int) -> None:
-        self._intake.write(raw_data)
+        self._unless_refused(self._intake.write, raw_data)
 
     def file_complete(self, file_size: int) -> None:
-        self._intake.end()
+        self._unless_refused(self._intake.end)
+
+    def _unless_refused(self, take: Callable[..., None], *arguments: Any) -> None:
+        """After a refusal the other fields are still read, so that a form comes back as it was filled in."""
+        try:
+            if not self.refusals:
+                take(*arguments)
+        except InvalidDefinition as error:
+            self.refusals += error.problems

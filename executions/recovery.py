@@ -12,7 +12,17 @@ from connections.connectors.base.target import Counts
 from executions import leases
 from executions.follow_ups import follow_ups_finish
 from executions.models import LOADED, UNFINISHED, Execution, Exposure, Status, StepKind, StepRun
-from executions.states import conclude, is_asked_to_stop, move, release, status_of_load, step_retry, steps_due, stopped
+from executions.states import (
+    conclude,
+    is_asked_to_stop,
+    move,
+    paused_step,
+    release,
+    status_of_load,
+    step_retry,
+    steps_due,
+    stopped,
+)
 from executions.steps import callee_of, destination_of
 from jobs.engine.procedure import Callee
 from jobs.engine.step import Destination
@@ -55,7 +65,7 @@ def execution_recover(execution: Execution) -> bool:
         return False
     for run in execution.steps.filter(status=Status.RUNNING):
         step_settle(run, may_retry=not execution.foreground)
-    if execution.foreground:
+    if execution.foreground and not paused_step(execution):
         with transaction.atomic():
             if leases.renew(execution):
                 _conclude_cut_short(execution)

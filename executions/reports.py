@@ -58,6 +58,7 @@ class StepReport(Times):
     phase: str | None
     retries: int
     carried_over: bool
+    asks: list[str]
     rows_per_second: int | None
     rows_read: int
     rows_loaded: int
@@ -94,7 +95,9 @@ class ExecutionReport(Times):
     missed_since: str | None
     idle_before: int
     retry_at: str | None
+    paused_until: str | None
     rerun_of: int | None
+    overridden: list[str]
     uploads: list[UploadReport]
     steps: list[StepReport]
 
@@ -123,6 +126,10 @@ def execution_notes(execution: Execution) -> list[str]:
         notes.append(f"It stands for {count:,} more firing{pluralize(count)} before it that had nothing to do.")
     if execution.retry_at:
         notes.append(f"The next try is at {in_zone(execution.retry_at, execution.project)}.")
+    if execution.paused_until:
+        until = in_zone(execution.paused_until, execution.project)
+        notes.append(f"Unless somebody continues, skips or stops it, it fails at {until}. The plan's later runs wait.")
+    notes += execution.overridden
     if uploaded := uploads_in_words(execution):
         notes.append(uploaded)
     return notes

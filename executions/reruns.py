@@ -44,7 +44,7 @@ def _harmless_repeat(frozen: FrozenPlan, name: str) -> Any:
     step = next((each for each in frozen.plan.steps if each.label == name), None)
     if not isinstance(step, JobStep) or not (parameter_set := frozen.parameter_set(step)):
         return None
-    job = frozen.jobs[step.job]
+    job = frozen.job_of(step)
     if not (job.send.may_be_repeated if job.send else parameter_set.action is not Action.KEEP):
         return None
     chains = frozen.chains if job.transforms else {}
@@ -63,8 +63,11 @@ def steps_carry_over(*, earlier: Execution, rerun: Execution, frozen: FrozenPlan
                 f'The step "{name}" is done, and has since been renamed or removed, or got another table, procedure, '
                 "action or values. A rerun could double its rows or leave them out, so run the whole plan."
             )
-    left_out, has_begun = _needs_no_rerun(now, done), False
-    for step in rerun.steps.all():
+    left_out, has_begun = (
+        _needs_no_rerun({name: each for name, each in now.items() if frozen.options.runs(name)}, done),
+        False,
+    )
+    for step in rerun.steps.filter(status=Status.QUEUED):
         if step.name not in left_out:
             has_begun = True
             continue

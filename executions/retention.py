@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from executions.files import unoffered_files_purge
-from executions.models import LOADED, Execution, LogLine, StepOutput, StepRun
+from executions.models import LOADED, Execution, LogLine, StatisticsSheet, StepOutput, StepRun
 from projects.store import files_purge
 
 _AT_ONCE = 500
@@ -18,13 +18,14 @@ def history_purge() -> None:
     now = timezone.now()
     files_purge()
     unoffered_files_purge()
+    _delete(StatisticsSheet.objects.filter(stored=None))
     _delete(LogLine.objects.filter(at__lt=now - timedelta(settings.KEEP_LOGS_DAYS)))
     old = Execution.objects.filter(finished_at__lt=now - timedelta(settings.KEEP_HISTORY_DAYS))
     old = old.exclude(Exists(StepRun.objects.filter(execution=OuterRef("pk"), unsettled=True)))
     # The plan's next execution asks it whether a batch is undelivered.
     has_moved_on = Exists(StepOutput.objects.filter(run__execution=OuterRef("pk"), to_remember=True))
     old = old.exclude(has_moved_on, plan__isnull=False)
-    successes = Execution.objects.filter(status__in=LOADED, dry_run=False, plan__isnull=False)
+    successes = Execution.objects.filter(status__in=LOADED, dry_run=False, is_partial=False, plan__isnull=False)
     last = successes.exclude(Exists(successes.filter(lane=OuterRef("lane"), pk__gt=OuterRef("pk"))))
     _delete(old.exclude(pk__in=last.values("pk")))
 

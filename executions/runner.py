@@ -10,7 +10,7 @@ from django.db import Error, connection, transaction
 from connections.connectors.base.control import Control
 from executions import leases
 from executions.attempts import Attempt, attempt_of
-from executions.models import Execution, Status, StepRun
+from executions.models import UNFINISHED, Execution, Status, StepRun
 from executions.states import is_asked_to_stop, move, next_step, release
 
 HEARTBEAT_SECONDS = 0.5
@@ -19,14 +19,14 @@ logger = logging.getLogger(__name__)
 
 
 def execution_advance(*, execution: Execution, is_leaving: Callable[[], bool] = lambda: False) -> None:
-    """For one that this process has claimed. It ends, or goes back into the queue to retry or as the process leaves."""
+    """For one that this process has claimed. It ends, pauses, or goes back into the queue."""
     logger.info("%s in %s is running.", execution, execution.project.slug)
     while not is_leaving() and (run := _begin_next(execution)):
         control = Control()
         attempt = attempt_of(run, control)
         with _heartbeat(execution, attempt, control, is_leaving):
             attempt.run()
-        if run.status in (Status.QUEUED, Status.RUNNING):
+        if run.status in UNFINISHED:
             break
     release(execution)
     logger.info("%s in %s: %s.", execution, execution.project.slug, execution.status)

@@ -24,6 +24,7 @@ def plan_save(*, project: Project, definition: PlanDefinition) -> Plan:
             for name in ScheduleDefinition.model_fields
         },
         "notify": ", ".join(definition.notify),
+        "members": "\n".join(definition.members),
         "webhook": next(iter(webhooks), None),
     }
     plan, _ = project.plans.update_or_create(name=definition.name, defaults=fields)

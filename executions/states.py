@@ -20,6 +20,7 @@ from executions.outputs import outputs_discard
 from executions.reports import counts_in_words
 from executions.results import day_total_add, table_record
 from projects.models import fields_of
+from projects.store import file_delete
 
 _WORST_FIRST = [Status.FAILED, Status.STOPPED, Status.COMPLETED_WITH_ERRORS, Status.SUCCEEDED]
 _LONGEST_RETRY_DELAY = 3600
@@ -77,10 +78,10 @@ def stopped(run: StepRun) -> str:
     return f"The step was stopped. {run.aftermath}"
 
 
-def step_requeue(run: StepRun, note: str, **fields: Any) -> bool:
+def step_requeue(run: StepRun, logged: str, /, **fields: Any) -> bool:
     """Only for a try that is known never to commit."""
     afresh = fields_of(StepRun(), *_OF_ONE_TRY)
-    return move(run, Status.QUEUED, note, load_id=uuid.uuid4(), **afresh, **fields)
+    return move(run, Status.QUEUED, logged, load_id=uuid.uuid4(), **afresh, **fields)
 
 
 @transaction.atomic
@@ -110,10 +111,14 @@ def turn_away(execution: Execution) -> bool:
 def next_step(execution: Execution) -> StepRun | None:
     # A rerun may repeat a step that appends only because an earlier one empties the table.
     stops_on_failure = execution.rerun_of or execution.frozen_plan().stop_on_failure
-    ending = [Status.STOPPED, *([Status.FAILED] if stops_on_failure else [])]
+    ending = [Status.STOPPED, Status.PAUSED, *([Status.FAILED] if stops_on_failure else [])]
     if execution.steps.filter(status__in=ending).exists():
         return None
     return steps_due(execution).filter(status=Status.QUEUED).first()
+
+
+def paused_step(execution: Execution) -> StepRun | None:
+    return execution.steps.filter(status=Status.PAUSED).first()
 
 
 def steps_due(execution: Execution) -> QuerySet[StepRun]:
@@ -132,12 +137,16 @@ def is_asked_to_stop(execution: Execution) -> bool:
 
 @transaction.atomic
 def release(execution: Execution) -> None:
-    """Ends it or, if it has steps to go, puts it back at the head of its plan's line."""
+    """Ends or pauses it or, if it has steps to go, puts it back at the head of its plan's line."""
     if not execution.if_unchanged().update(status=execution.status):
         return
-    step = next_step(execution)
+    step = paused_step(execution) or next_step(execution)
     if step and not is_asked_to_stop(execution):
-        move(execution, Status.QUEUED, **({} if execution.foreground else NO_LEASE))
+        if step.status == Status.PAUSED:
+            until = timezone.now() + timedelta(hours=execution.frozen_plan().pause_hours)
+            move(execution, Status.PAUSED, paused_until=until, foreground=False, **NO_LEASE)
+        else:
+            move(execution, Status.QUEUED, **({} if execution.foreground else NO_LEASE))
         return
     if step:
         move(step, Status.STOPPED, error=stopped(step))
@@ -156,7 +165,9 @@ def conclude(execution: Execution) -> None:
     rows_loaded = sum(step.rows_loaded for step in steps)
     worst = next((status for status in _WORST_FIRST if status in statuses), Status.SKIPPED)
     if worst != execution.status:
-        move(execution, worst, rows_loaded=rows_loaded, retry_at=None, **NO_LEASE)
+        move(execution, worst, rows_loaded=rows_loaded, retry_at=None, paused_until=None, **NO_LEASE)
+    for extract in filter(None, (step.extract for step in steps)):
+        file_delete(extract)
     outputs_discard(execution)
     idle_fold(execution)
 

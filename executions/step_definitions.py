@@ -24,6 +24,13 @@ class _JobChoice(Definition):
 class JobStep(_Step, _JobChoice):
     kind: ClassVar[str] = "job"
 
+    pause_on_warnings: bool = Field(
+        False, description="Waits before the load if nothing was read, checks flagged rows, or the rows fell sharply."
+    )
+    sharp_fall_percent: int = Field(
+        50, ge=1, le=100, description="A fall is sharp when it is by more than this, since the step's last load."
+    )
+
     @property
     def label(self) -> str:
         return self.name or self.job

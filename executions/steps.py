@@ -1,5 +1,6 @@
 """Builds what the engine needs for a step from an execution's frozen copy."""
 
+import uuid
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -13,54 +14,91 @@ from connections.connectors.base.target import Load
 from connections.models import Connection, surroundings_of
 from executions.definitions import FrozenPlan, origin_of, why_no_procedures
 from executions.files import store_for
+from executions.kept_rows import StepKeeper, copy_of, kept_rows_for
 from executions.memory import remembered_for
-from executions.models import StepRun
+from executions.models import LOADED, StepRun
 from executions.outputs import output_for
+from executions.run_options import UPLOADED
+from executions.statistics.sheets import SheetWriter
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from jobs.engine.keeping.options import Phase
 from jobs.engine.parameters import with_outputs
 from jobs.engine.procedure import Callee, CallStep
-from jobs.engine.step import Destination, Step
+from jobs.engine.step import Alarms, Destination, Step
 from jobs.libraries import project_key, ready_to_run
 from projects.encryption import WrongKey
+from projects.models import Project
 
 
 def step_of(run: StepRun, frozen: FrozenPlan) -> Step:
     job, parameter_set = _definitions(run, frozen)
     execution, destination = run.execution, destination_of(run, frozen)
+    planned, options = frozen.job_step(run.position), frozen.options.of_step(run.name)
+    overrides, now, copy = execution.overrides | run.answers, _now(run, frozen), None
+    # Kept rows bring the values and the time with which they were read.
+    if options.starts_from:
+        kept = kept_rows_for(frozen, planned, options.starts_from, overrides)
+        overrides, now = kept.overrides | overrides, kept.as_of.astimezone(now.tzinfo)
+        copy = copy_of(kept.stored, options.starts_from, kept.overrides)
+        run.log.create(message=f"It starts from {kept}.")
+    elif (run.answers or run.rejects_flagged) and not job.incremental:
+        copy = copy_of(run.extract, Phase.EXTRACTED, overrides)
     return Step(
         job=job,
-        parameter_set=with_outputs(parameter_set, execution.overrides, partial(output_for, run)),
-        source=_as_allowed_now(run, frozen, job.source),
+        parameter_set=with_outputs(parameter_set, overrides, partial(output_for, run)),
+        source=frozen.source_of(job) if job.source == UPLOADED else _as_allowed_now(run, frozen, job.source),
         destination=destination,
-        now=_now(run, frozen),
-        overrides=execution.overrides,
+        now=now,
+        overrides=overrides,
         library=ready_to_run(frozen.library, job.transforms, execution.project, partial(_as_allowed_now, run, frozen)),
         execution=execution.pk,
         dry_run=execution.dry_run,
-        catch_up=execution.run_options().of_step(run.name),
+        catch_up=options,
+        copy=copy,
+        transforms=options.transform or options.load,
+        loads=options.load,
+        keeper=None if execution.dry_run else StepKeeper(run, frozen, overrides, now),
+        alarms=Alarms(_usual_rows(run), planned.sharp_fall_percent) if planned.pause_on_warnings else None,
+        rejects_flagged=run.rejects_flagged,
+        open_statistics=None if execution.dry_run else partial(SheetWriter, run),
         key=project_key(execution.project) if destination.load.remembers else b"",
     )
+
+
+def _usual_rows(run: StepRun) -> int:
+    earlier = StepRun.objects.filter(execution__lane=run.execution.lane, execution__dry_run=False, name=run.name)
+    return earlier.filter(status__in=LOADED).order_by("-execution_id").values_list("rows_read", flat=True).first() or 0
 
 
 def destination_of(run: StepRun, frozen: FrozenPlan) -> Destination:
     job, parameter_set = _definitions(run, frozen)
     project = run.execution.project
-    load = Load(
+    load = replace(
+        load_of(project, job, parameter_set),
         id=str(run.load_id),
         execution=str(run.execution.uuid),
+        origin=origin_of(frozen.slug, job.name, parameter_set.name),
+        known_origins=frozenset(frozen.known_origins),
+        as_of=_now(run, frozen),
+    )
+    return Destination(_with_secrets(run, frozen, job.target), load, _surroundings(run, frozen))
+
+
+def load_of(project: Project, job: JobDefinition, parameter_set: ParameterSetDefinition) -> Load:
+    """As of no execution, which is enough to look at what the target remembers."""
+    return Load(
+        id=str(uuid.uuid4()),
+        execution="",
         project=str(project.uuid),
         table=job.table_name,
         action=parameter_set.action,
-        origin=origin_of(frozen.slug, job.name, parameter_set.name),
-        known_origins=frozenset(frozen.known_origins),
+        origin=origin_of(project.slug, job.name, parameter_set.name),
         adopt_table=job.adopt_table,
         allow_empty=parameter_set.allow_empty,
         delivery=job.delivery,
-        as_of=_now(run, frozen),
         by_record=job.goes_by_record,
         remembers=job.incremental is not None or job.skip_unchanged,
     )
-    return Destination(_with_secrets(run, frozen, job.target), load, _surroundings(run, frozen))
 
 
 def call_step_of(run: StepRun, frozen: FrozenPlan) -> CallStep:
@@ -97,7 +135,7 @@ def _definitions(run: StepRun, frozen: FrozenPlan) -> tuple[JobDefinition, Param
     step = frozen.job_step(run.position)
     parameter_set = frozen.parameter_set(step)
     assert parameter_set is not None  # checked before the execution was queued
-    return frozen.jobs[step.job], parameter_set
+    return frozen.job_of(step), parameter_set
 
 
 def _as_allowed_now(run: StepRun, frozen: FrozenPlan, name: str) -> ConnectionDefinition:

@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any
 
 from django.http import StreamingHttpResponse
-from django.utils.http import content_disposition_header
 
 from connections.connectors.base.control import Control, within
 from connections.connectors.base.errors import StepError
@@ -14,6 +13,7 @@ from connections.connectors.base.names import TableName
 from connections.connectors.base.target import Action, Load, TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
 from connections.services import usable_definition
+from executions.downloads import as_download
 from executions.models import OutputTable
 from jobs.engine.step import Destination
 from projects.audit import audit_record
@@ -38,11 +38,7 @@ def csv_response(*, table: OutputTable, actor: str) -> StreamingHttpResponse:
     with _refusals():
         rows = _destination(table, actor, "downloaded").open(Control()).read_back(table.project.time_zone, 0, None)
         names = next(rows)
-    headers = {
-        "Content-Disposition": content_disposition_header(True, f"{table}.csv") or "",
-        "Cache-Control": "no-store",
-    }
-    return StreamingHttpResponse(_as_csv(names, rows), content_type="text/csv; charset=utf-8", headers=headers)
+    return as_download(_as_csv(names, rows), f"{table}.csv")
 
 
 def column_origins(table: OutputTable) -> list[dict[str, Any]]:

@@ -34,11 +34,12 @@ class UploadNeed:
 
 def upload_needs(frozen: FrozenPlan) -> dict[str, UploadNeed]:
     needs: dict[str, UploadNeed] = {}
-    for step in frozen.plan.steps:
+    for step in frozen.steps_to_run:
         if not isinstance(step, JobStep):
             continue
-        job = frozen.jobs[step.job]
-        for reading in (job, *frozen.library.readings(job.transforms)):
+        job, options = frozen.job_of(step), frozen.options.of_step(step.label)
+        lookups = frozen.library.readings(job.transforms) if options.transform else []
+        for reading in (*[job] * options.extract, *lookups):
             if reading.file and reading.file.id:
                 need = needs.setdefault(reading.file.id, UploadNeed(reading.file.id))
                 need.steps += [] if step.label in need.steps else [step.label]

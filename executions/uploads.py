@@ -12,15 +12,13 @@ from executions.upload_needs import upload_needs
 from jobs.intake import Intake, Received
 from projects.editing import Conflict
 from projects.models import StoredFile
-from projects.problems import InvalidDefinition
 
 
 def intake_for(plan: Plan) -> Intake:
-    """Raises `InvalidDefinition` where no file could suit."""
-    needs = upload_needs(plan.frozen())
-    if problems := [problem for need in needs.values() for problem in need.problems()]:
-        raise InvalidDefinition(problems)
-    return Intake(plan.project, {file_id: need.layouts for file_id, need in needs.items()})
+    """A run's options may come after its files, and can put an upload in the place of a folder."""
+    frozen = plan.frozen()
+    layouts = {file_id: need.layouts if need.endings else [] for file_id, need in upload_needs(frozen).items()}
+    return Intake(plan.project, layouts, takes_any=any(job.file and not job.file.id for job in frozen.jobs.values()))
 
 
 def uploads_attach(*, execution: Execution, received: Sequence[Received]) -> None:

@@ -7,6 +7,8 @@ from django.db import models
 from django.db.models import QuerySet
 from django.forms.fields import InvalidJSONInput
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django.utils.html import format_html
 
 from jobs.checkups import checkup
 from jobs.engine.definitions import DELIVERIES, JobDefinition
@@ -124,6 +126,14 @@ class JobAdmin(TransformingAdmin):
     autocomplete_fields = ["project", "source", "target"]
     list_filter = [PROJECT_FILTER, ("source__type", OwnValuesFilter), ("target__type", OwnValuesFilter)]
     inlines = [MappingInline, ParameterSetInline]
+    readonly_fields = ["cursors"]
+
+    @admin.display(description="Cursor and reducer")
+    def cursors(self, job: Job) -> str:
+        if not (job.pk and job.remembers):
+            return "-"
+        url = reverse("portal:job-cursors", args=[job.project.slug, job.pk])
+        return format_html('<a href="{}">See, reset, backfill and retry</a>', url)
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         def folded_if_empty(title: str, *names: str) -> Any:
@@ -131,11 +141,13 @@ class JobAdmin(TransformingAdmin):
             return title, {"fields": names, "classes": [] if is_filled else ["collapse"]}
 
         return [
-            (None, {"fields": ["project", "name", "history", "based_on", "source", "query"]}),
+            (None, {"fields": ["project", "name", "history", "cursors", "based_on", "source", "query"]}),
             folded_if_empty("In place of a query", *STRUCTURED),
             (None, {"fields": ["target", "table", "adopt_table", "key", "keep_latest_by", "rejects_table"]}),
             folded_if_empty("In place of a table", *DELIVERIES),
             folded_if_empty("Only what has changed", "incremental", "skip_unchanged"),
+            folded_if_empty("Statistics and kept rows", "statistics", "keep"),
+            folded_if_empty("Typed parameters", "parameters"),
             folded_if_empty("Transforms", "transforms", "tests"),
         ]
 

@@ -64,7 +64,7 @@ class Dataset:
                 [Problem(("parameters", name), f"The job has no such parameter.{one_of(name, known)}")]
             )
         try:
-            runs = resolve(self._set, shape, overrides, self._now)
+            runs = resolve(self._set, shape, overrides, self._now, self._definition.parameters)
             self._runs, self._values = divided(runs, self._definition, self._source, self._library)
         except StepError as error:
             raise InvalidDefinition([Problem(("parameters",), str(error))]) from None

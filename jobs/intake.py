@@ -1,6 +1,7 @@
 """Takes uploaded files straight into the store, and checks them as they arrive."""
 
 import hashlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,7 +17,7 @@ from connections.connectors.files.formats.limits import in_units
 from projects.definition import NAME_LENGTH
 from projects.models import Project, StoredFile
 from projects.problems import InvalidDefinition, Problem, one_of
-from projects.store import FileDraft, file_delete
+from projects.store import FileDraft, file_delete, file_readable
 
 MOST_FILES = 100
 
@@ -27,9 +28,12 @@ _UNCLAIMED_LIFETIME = timedelta(hours=12)
 
 @dataclass
 class Received:
+    """`content` is a digest of that alone, and `digest` also of the name."""
+
     file_id: str
     size: int
     digest: str
+    content: str
     stored: StoredFile
     is_claimed: bool = False
 
@@ -52,17 +56,57 @@ def upload_limits() -> str:
     return f"up to {MOST_FILES} files, with {in_units(settings.MAX_UPLOAD_BYTES)} in all"
 
 
+def expect(files: int, size: int) -> None:
+    if files > MOST_FILES or size > settings.MAX_UPLOAD_BYTES:
+        raise InvalidDefinition([Problem(("uploads",), f"The upload is too large. It can be {upload_limits()}.")])
+
+
+def refuse_excess(uploads: Sequence[Received]) -> None:
+    """More than one run takes, or the same file twice."""
+    expect(len(uploads), sum(each.size for each in uploads))
+    seen = defaultdict[str, list[str]](list)
+    for each in uploads:
+        (contents := seen[each.file_id]).append(each.content)
+        if (first := contents.index(each.content) + 1) < len(contents):
+            message = f"It has the same content as file {first}, so its rows would be loaded twice."
+            raise InvalidDefinition([_refusal(message, each.file_id, len(contents))])
+
+
+def unfit_uploads(uploads: Sequence[Received], layouts: Mapping[str, Sequence[FileLayout]]) -> list[Problem]:
+    """For files that arrived before it was certain how they will be read."""
+    problems, numbers = [], Counter[str]()
+    for each in uploads:
+        numbers[each.file_id] += 1
+        try:
+            if not (readable := file_readable(each.stored)):
+                raise InvalidFile("It has expired. Upload it again.")
+            with readable.open() as file:
+                _check(layouts[each.file_id], readable.name, each.size, file.read(HEAD_BYTES))
+        except InvalidFile as error:
+            problems.append(_refusal(str(error), each.file_id, numbers[each.file_id]))
+    return problems
+
+
+def _check(layouts: Sequence[FileLayout], name: str, size: int, head: bytes) -> None:
+    for layout in layouts:
+        check_file(layout, name, size, head)
+
+
+def _refusal(message: str, file_id: str, number: int) -> Problem:
+    return upload_problem(file_id, f'{message} This is file {number} for "{file_id}".')
+
+
 class Intake:
     """`layouts` has each way in which a file ID will be read. What nobody has claimed when the block ends is deleted.
 
-    It raises `InvalidDefinition`, which tells a file by its number, as a name can hold a patient's.
+    Where it `takes_any` file ID, the caller checks the others. It raises `InvalidDefinition`, which tells a file by
+    its number, as a name can hold a patient's.
     """
 
-    def __init__(self, project: Project, layouts: Mapping[str, Sequence[FileLayout]]) -> None:
+    def __init__(self, project: Project, layouts: Mapping[str, Sequence[FileLayout]], takes_any: bool = False) -> None:
         self.received: list[Received] = []
         self._project = project
-        self._layouts = layouts
-        self._numbers: dict[tuple[str, bytes], int] = {}
+        self._layouts, self._takes_any = layouts, takes_any
         self._total = 0
         self._draft: FileDraft | None = None
 
@@ -70,11 +114,16 @@ class Intake:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.drop_all()
+
+    def drop_all(self) -> None:
+        """But those that are claimed."""
         if self._draft:
             self._draft.discard()
         for each in self.received:
             if not each.is_claimed:
                 file_delete(each.stored)
+        self._draft, self.received = None, []
 
     @property
     def is_in_a_file(self) -> bool:
@@ -86,14 +135,10 @@ class Intake:
             self.write(chunk)
         self.end()
 
-    def expect(self, files: int, size: int) -> None:
-        if files > MOST_FILES or size > settings.MAX_UPLOAD_BYTES:
-            raise InvalidDefinition([Problem(("uploads",), f"The upload is too large. It can be {upload_limits()}.")])
-
     def begin(self, file_id: str, name: str) -> None:
-        if file_id not in self._layouts:
+        if file_id not in self._layouts and not (self._takes_any and len(file_id) <= NAME_LENGTH):
             raise InvalidDefinition([unknown_upload(file_id, self._layouts)])
-        self.expect(len(self.received) + 1, self._total)
+        expect(len(self.received) + 1, self._total)
         self._file_id, self._number = file_id, 1 + sum(each.file_id == file_id for each in self.received)
         if len(name) > _LONGEST_NAME or not name.isprintable():
             self._refuse(f"A file's name has up to {_LONGEST_NAME} characters, all of them printable.")
@@ -104,7 +149,7 @@ class Intake:
         assert self._draft is not None
         self._size += len(chunk)
         self._total += len(chunk)
-        self.expect(len(self.received), self._total)
+        expect(len(self.received), self._total)
         if len(self._head) < HEAD_BYTES:
             self._head = (self._head + chunk)[:HEAD_BYTES]
             if len(self._head) == HEAD_BYTES:
@@ -115,20 +160,20 @@ class Intake:
     def end(self) -> None:
         assert self._draft is not None
         self._check()
-        content = self._hash.digest()
-        if (first := self._numbers.setdefault((self._file_id, content), self._number)) != self._number:
-            self._refuse(f"It has the same content as file {first}, so its rows would be loaded twice.")
-        digest = salted_hmac("upload", content + self._name.encode(), algorithm="sha256").hexdigest()
-        self.received.append(Received(self._file_id, self._size, digest, self._draft.finish()))
-        self._draft = None
+        hashed = self._hash.digest()
+        content, digest = (
+            salted_hmac("upload", each, algorithm="sha256").hexdigest()
+            for each in (hashed, hashed + self._name.encode())
+        )
+        received, self._draft = Received(self._file_id, self._size, digest, content, self._draft.finish()), None
+        self.received.append(received)
+        refuse_excess(self.received)
 
     def _check(self) -> None:
         try:
-            for layout in self._layouts[self._file_id]:
-                check_file(layout, self._name, self._size, self._head)
+            _check(self._layouts.get(self._file_id, ()), self._name, self._size, self._head)
         except InvalidFile as error:
             self._refuse(str(error))
 
     def _refuse(self, message: str) -> NoReturn:
-        which = f'This is file {self._number} for "{self._file_id}".'
-        raise InvalidDefinition([upload_problem(self._file_id, f"{message} {which}")]) from None
+        raise InvalidDefinition([_refusal(message, self._file_id, self._number)]) from None

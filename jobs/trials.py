@@ -19,6 +19,7 @@ from connections.connectors.base.source import QueryShape, Values
 from connections.connectors.registry import inspect_query
 from connections.models import Connection
 from connections.services import usable_definition
+from jobs.engine.declared_parameters import DeclaredParameter
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
 from jobs.engine.job_parameters import transforms_shape, values_for
 from jobs.engine.outline import Outline, outline_of
@@ -55,12 +56,15 @@ class Tried:
     subject: str
     recipe: Recipe
     parameter_sets: Sequence[ParameterSetDefinition] = ()
+    declared: Sequence[DeclaredParameter] = ()
 
     @classmethod
     def of(cls, project: Project, definition: JobDefinition | ChainDefinition) -> "Tried":
         if isinstance(definition, ChainDefinition):
             return cls(project, f'the chain "{definition.name}"', definition)
-        return cls(project, f'the job "{definition.name}"', definition.recipe, definition.parameter_sets)
+        return cls(
+            project, f'the job "{definition.name}"', definition.recipe, definition.parameter_sets, definition.parameters
+        )
 
     @property
     def library(self) -> Library:
@@ -75,7 +79,7 @@ class Tried:
         known = (name for each in (*needed, *optional) for name in each.parameters + each.optional_parameters)
         shape = QueryShape((), tuple(names), tuple(known))
         stored = values_for(shape, known_values(self.parameter_sets[:1], self.now))
-        return resolve_given({**stored, **given}, shape, self.now)
+        return resolve_given({**stored, **given}, shape, self.now, self.declared)
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ class Verdict:
 
 
 def transforms_outline(*, tried: Tried) -> Outline:
-    return outline_of(tried.recipe, tried.library, known_values(tried.parameter_sets, tried.now))
+    return outline_of(tried.recipe, tried.library, known_values(tried.parameter_sets, tried.now, tried.declared))
 
 
 def transforms_preview(

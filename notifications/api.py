@@ -82,6 +82,7 @@ class Notifications(Listed):
     def _save(self, data: dict[str, Any], over: Plan | None) -> dict[str, Any]:
         body = NotificationDefinition.parse({name: data[name] for name in data if name not in ("id", "version")})
         [plan] = references_resolve(self.project.plans, {("plan",): body.plan})
+        self.access.require_for(plan, Role.ANALYST)
         if over and over != plan:
             raise InvalidDefinition([Problem(("plan",), "A notification stays with its plan. Make a new one.")])
         if not over and self.get_queryset().filter(pk=plan.pk).exists():

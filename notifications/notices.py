@@ -43,6 +43,10 @@ def tell_recovery(audience: Audience, execution: Execution, earlier: int) -> Non
     tell(audience, "recovered", f"{execution.plan_name} has succeeded again", _untold(earlier), execution=execution)
 
 
+def tell_paused(audience: Audience, execution: Execution) -> None:
+    tell(audience, "paused", f"{execution.plan_name} is paused, and waits for a decision", [], execution=execution)
+
+
 def tell_overdue(plan: Plan, last_success: datetime | None) -> None:
     last = f"It last succeeded at {in_zone(last_success, plan.project)}." if last_success else "It has never succeeded."
     hours, minutes = divmod(plan.alert_after_minutes or 0, 60)
@@ -71,8 +75,8 @@ def tell(
         "url": settings.LINK_BASE + path,
     }
     if execution:
-        ended = in_zone(execution.finished_at or execution.created_at, project)
-        opening = f"Execution {execution.pk}, started by {execution.triggered_by}, ended at {ended}."
+        opening = f"Execution {execution.pk}, started by {execution.triggered_by}, "
+        opening += f"ended at {in_zone(execution.finished_at, project)}." if execution.finished_at else "has paused."
         context["lines"] = [opening, *execution_notes(execution), *lines]
         context["steps"] = [(step, counts_in_words(step), step_notes(step)) for step in execution.steps.all()]
     subject = " ".join(f"[etlportal] {project.name}: {headline}".split())

@@ -82,6 +82,7 @@ class EditNotification(FormPage):
     def save(self, form: Any) -> HttpResponse:
         entered = form.cleaned_data | {"webhook": form.cleaned_data["webhook"] or None}
         [plan] = references_resolve(self.project.plans, {("plan",): entered.pop("plan")})
+        self.access.require_for(plan, Role.ANALYST)
         if not self.object and self.rows().filter(pk=plan.pk).exists():
             raise InvalidDefinition([Problem(("plan",), "This plan has a notification already. Edit that one.")])
         based_on = entered.pop("based_on")

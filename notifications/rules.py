@@ -7,11 +7,11 @@ from django.db import transaction
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
-from executions.idling import PASSES_OVER_REJECTS
+from executions.idling import PROVES_NOTHING
 from executions.models import LOADED, UNFINISHED, Event, Execution, Plan, Status, StepKind, StepRun
 from notifications.attachments import file_mails_compose, recipients_of
 from notifications.models import Message, Watch
-from notifications.notices import Audience, tell_errors, tell_overdue, tell_recovery
+from notifications.notices import Audience, tell_errors, tell_overdue, tell_paused, tell_recovery
 from projects.models import Project
 
 # So many failures in a row are told at once. After that, one notice for each quiet time sums up the rest.
@@ -29,6 +29,8 @@ def notices_compose(project: Project | None = None) -> None:
         _mail_files([pk for pk, step, status in found if step and status in LOADED])
         for number in endings:
             _handle(number)
+        for number in [pk for pk, step, status in found if not step and status == Status.PAUSED]:
+            _handle_pause(number)
         Event.objects.filter(pk__in=[pk for pk, _, _ in found]).update(handled=True)
     for number in Watch.objects.filter(untold__gt=0, last_notice_at__lte=timezone.now() - QUIET_TIME).values_list(
         "pk", flat=True
@@ -41,6 +43,7 @@ def notices_compose(project: Project | None = None) -> None:
 
 def overdue_notices_compose() -> None:
     successes = Execution.objects.filter(lane=OuterRef("pk"), status__in=[*LOADED, Status.SKIPPED], dry_run=False)
+    successes = successes.filter(is_partial=False)
     watched = Plan.objects.filter(enabled=True, alert_after_minutes__isnull=False).exclude(watch__told_overdue=True)
     watched = watched.exclude(watch__last_overdue_at__gt=timezone.now() - QUIET_TIME)
     last_success = Subquery(successes.order_by("-finished_at").values("finished_at")[:1])
@@ -83,7 +86,7 @@ def _handle(number: int) -> None:
     watch, _ = Watch.objects.select_for_update().get_or_create(plan=plan)
     # An older one ends again when its receipt is found late.
     if execution.pk >= watch.latest:
-        is_silent = Execution.objects.filter(PASSES_OVER_REJECTS, pk=execution.pk).exists()
+        is_silent = Execution.objects.filter(PROVES_NOTHING, pk=execution.pk).exists()
         watch.latest, watch.is_well = execution.pk, not (has_errors or is_silent)
     if has_errors:
         watch.untold, watch.last_untold = watch.untold + 1, execution
@@ -93,9 +96,19 @@ def _handle(number: int) -> None:
             tell_recovery(Audience.of_plan(plan), execution, watch.untold)
             watch.untold = 0
         watch.told_failing = False
-    if event.status != Status.FAILED and execution.pk == watch.latest:
+    if event.status != Status.FAILED and execution.pk == watch.latest and not execution.is_partial:
         watch.told_overdue = False
     watch.save()
+
+
+@transaction.atomic
+def _handle_pause(number: int) -> None:
+    """Each is told, as the plan's later executions wait for it."""
+    if Event.objects.filter(pk=number, handled=False).update(handled=True):
+        execution = Execution.objects.get(events=number)
+        if execution.status == Status.PAUSED:
+            plan, written = execution.plan, execution.definition["plan"]
+            tell_paused(Audience.of_plan(plan) if plan else Audience.of(execution.project, written), execution)
 
 
 def _tell_untold(watch: Watch) -> None:

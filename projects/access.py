@@ -63,6 +63,17 @@ class Access:
         if not self.allows(project, role):
             raise PermissionDenied(f"This needs the role {role} in the project.")
 
+    def may_use(self, row: Any) -> bool:
+        """As an analyst, a plan or an execution that may be restricted to some of the project's members."""
+        names = getattr(row, "restricted_to", None)
+        return not names or self.user.get_username() in names or self.allows(row.project, Role.ADMIN)
+
+    def require_for(self, row: Any, role: Role) -> Any:
+        """Gives the row. What a viewer may do is open to all."""
+        if role != Role.VIEWER and not self.may_use(row):
+            raise PermissionDenied("The plan is restricted to some of the project's members, and you are not one.")
+        return row
+
     def narrow(self, rows: QuerySet[M], role: Role) -> QuerySet[M]:
         """Projects, or rows that belong to one, in which this role or a higher one is held."""
         if self.is_unlimited:

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import uuid
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -18,6 +19,8 @@ from projects.encryption import WrongKey, decrypt, encrypt
 from projects.models import Project, StoredFile
 from projects.sealed_files import DamagedFile, SealingWriter, UnsealingReader, new_key, size_of_whole_chunks
 
+_LENGTH_BYTES = 8
+
 
 class FileDraft:
     """A file that is being written. It is listed from the start, so that it is purged even if this process dies."""
@@ -31,6 +34,10 @@ class FileDraft:
         self._sealed = default_storage.open(path, "wb")
         self._writer = SealingWriter(self._sealed, key)
         self.stream = cast(BinaryIO, self._writer)
+
+    def add_frame(self, frame: bytes | memoryview) -> None:
+        self.stream.write(len(frame).to_bytes(_LENGTH_BYTES))
+        self.stream.write(frame)
 
     def finish(self) -> StoredFile:
         """It is on the disk before it counts as whole."""
@@ -69,6 +76,12 @@ class ReadableFile:
     def read(self) -> bytes:
         with self.open() as file:
             return file.read()
+
+    def frames(self) -> Iterator[bytes]:
+        """Without a last one that a kill has cut short, in a draft that was never finished."""
+        with self.open() as file:
+            while (size := int.from_bytes(file.read(_LENGTH_BYTES))) and len(frame := file.read(size)) == size:
+                yield frame
 
 
 def file_store(*, project: Project, content: bytes, lifetime: timedelta) -> StoredFile:

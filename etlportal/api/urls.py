@@ -9,11 +9,13 @@ from connections.api import Connections
 from etlportal.api.project_files import ProjectFiles
 from etlportal.labkey.api import LabKey
 from executions.api.cron import CronPreview
+from executions.api.cursors import Jobs
 from executions.api.history import Executions
 from executions.api.plans import Plans
 from executions.api.samples import Samples
+from executions.api.statistics import Statistics
 from executions.api.tables import Tables
-from jobs.api.definitions import Chains, Jobs, Templates
+from jobs.api.definitions import Chains, Templates
 from jobs.api.queries import Queries
 from notifications.api import Notifications, Outbox
 from projects.api.members import Audit, Groups, Members, Tokens
@@ -35,6 +37,7 @@ for views in (
     Plans,
     Executions,
     Tables,
+    Statistics,
     Notifications,
     Outbox,
     Members,
@@ -56,6 +59,7 @@ urlpatterns = [
     path("docs/", TemplateView.as_view(template_name="api/docs.html"), name="docs"),
     path("cron/preview/", CronPreview.as_view(), name="cron-preview"),
     *projects.urls,
+    path("projects/<slug:slug>/statistics/", Statistics.as_view({"get": "search"}), name="statistics"),
     path("projects/<slug:slug>/", include(within.urls)),
     re_path("", not_found, name="not-found"),
 ]

@@ -73,10 +73,14 @@ def _constant(column: Element) -> Any:
     return value
 
 
-def select(element: Element, reshaping: Reshaping, source: Dialect, target: Dialect) -> Query:
+def select(element: Element, reshaping: Reshaping, source: Dialect, target: Dialect, needed: str = "") -> Query:
+    """It gives the `needed` column even if the file does not list it."""
     _note_settings(element)
     parameters = Parameters()
     listed = [each.take_text() or each.required("name") for each in element.each("sourceColumns", "column")]
+    if listed and needed and needed.casefold() not in map(str.casefold, listed):
+        listed.append(needed)
+        element.note(Level.CHECK, f"The column {needed} is loaded too, as the cursor must be a mapped one.")
     selected: dict[str, tuple[str, str]] = {}
     for name in listed:
         for new in [new for old, new in reshaping.renamed if old.casefold() == name.casefold()] or [name]:

@@ -59,7 +59,7 @@ class Call:
 class StepReader:
     def __init__(self, etl: Element, transforms: list[Element], source: Dialect, target: Dialect) -> None:
         self._source, self._target, self._first = source, target, transforms[0]
-        self._incremental = Incremental.of(etl)
+        self._incremental = Incremental.of(etl, source)
         self._procedures = Procedures(transforms, target)
         self._constants = constants_of(etl)
 
@@ -81,9 +81,11 @@ class StepReader:
             raise transform.error('This step needs a <destination>, or type="StoredProcedure" and a <procedure>.')
         if source is None:
             return self._emptying(destination)
-        self._incremental.note_source(source)
-        query = select(source, Reshaping.of(destination, self._constants), self._source, self._target)
-        return self._load(query, self._source, destination)
+        reshaping, incremental = Reshaping.of(destination, self._constants), self._incremental
+        cursor = incremental.cursor_of(source, _action(destination), bool(destination.each("alternateKeys", "column")))
+        query = select(source, reshaping, self._source, self._target, needed=cursor)
+        renamed = next((new for old, new in reshaping.renamed if old.casefold() == cursor.casefold()), cursor)
+        return self._load(query, self._source, destination, renamed)
 
     def _procedure(self, transform: Element, source: Element | None, destination: Element | None) -> Load | Call:
         procedure = transform.one("procedure")
@@ -104,11 +106,12 @@ class StepReader:
             destination.note(Level.HELD, f"{message} Rename them in the mapping, or have the procedure give them.")
         return self._load(self._procedures.result_set(procedure), self._target, destination)
 
-    def _load(self, query: Query, source: Dialect, destination: Element) -> Load:
-        known = {name.casefold(): name for name in query.columns}
-        names = [column.required("name") for column in destination.each("alternateKeys", "column")]
-        key = [known.get(name.casefold(), source.stored(name)) for name in names]
-        action = self._incremental.action_for(_action(destination), destination, bool(key))
+    def _load(self, query: Query, source: Dialect, destination: Element, cursor: str = "") -> Load:
+        def column(name: str) -> str:
+            return next((each for each in query.columns if each.casefold() == name.casefold()), source.stored(name))
+
+        key = [column(each.required("name")) for each in destination.each("alternateKeys", "column")]
+        action = self._incremental.action_for(_action(destination), destination, bool(key), bool(cursor))
         if action is Action.KEEP:
             message = "Each run appends all rows. Only a unique key of the table itself refuses those that come again."
             destination.note(Level.CHECK, message)
@@ -117,9 +120,13 @@ class StepReader:
             destination.note(Level.HELD, f"{message} Replace {UNKNOWN_KEY} in the job's key with its columns.")
         elif key and not action.needs_key:
             destination.note(Level.DROPPED, "The alternateKeys are left out, as only a merge uses them.")
-        fields = {"source": source.connection.name, "target": self._target.connection.name}
-        key_field = {"key": key or [UNKNOWN_KEY]} if action.needs_key else {}
-        return Load(query, self._target.table(destination), action, fields | key_field, {})
+        fields: dict[str, Any] = {"source": source.connection.name, "target": self._target.connection.name}
+        if action.needs_key:
+            fields["key"] = key = key or [UNKNOWN_KEY]
+        if cursor:
+            target_key = column(deleted.target_key) if (deleted := self._incremental.deleted) else ""
+            fields["incremental"] = self._incremental.options(column(cursor), key, target_key, destination)
+        return Load(query, self._target.table(destination), action, fields, {})
 
     def _emptying(self, destination: Element) -> Load:
         if _action(destination) is not Action.TRUNCATE:

@@ -1,12 +1,15 @@
 import getpass
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from django.core.management import BaseCommand, CommandParser
 
+from projects.editing import Conflict
+from projects.encryption import WrongKey
 from projects.models import Project
-from projects.problems import one_of
+from projects.problems import InvalidDefinition, one_of
 
 
 class PortalCommand(BaseCommand):
@@ -29,6 +32,15 @@ class PortalCommand(BaseCommand):
         for line in lines:
             self.stderr.write(line)
         raise SystemExit(1)
+
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except InvalidDefinition as error:
+            self.refuse(*(problem.message for problem in error.problems))
+        except (Conflict, WrongKey) as error:
+            self.refuse(str(error))
 
     def named(self, what: str, name: str, candidates: Iterable[Any], field: str = "name") -> Any:
         by_name = {getattr(each, field): each for each in candidates}

@@ -1,5 +1,6 @@
 """Runs an execution for somebody at a terminal."""
 
+import shlex
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -88,7 +89,12 @@ def summary(execution: Execution) -> str:
             line += f" ({counts})"
         lines += [line, *(f"    {note}" for note in [*transforms_in_words(step), *step_notes(step)])]
     ending = " This was a dry run: nothing was written." if execution.dry_run else ""
-    lines.append(f"{execution}: {_in_words(execution.status)}, in {execution.seconds or 0:.1f} s.{ending}")
+    if execution.status == Status.PAUSED:
+        command = shlex.join(["etlportal", "run", execution.project.slug, execution.plan_name])
+        asked = "".join(f" --param {name}=VALUE" for step in steps for name in step.asks)
+        lines.append(f"{execution}: paused. Go on with: {command} --continue {execution.pk}{asked} (or --skip, --stop)")
+    else:
+        lines.append(f"{execution}: {_in_words(execution.status)}, in {execution.seconds or 0:.1f} s.{ending}")
     for definition in execution.frozen().connections.values():
         if (path := definition.path_in(execution.project.folder)) and path.exists():
             lines.append(f'The tables of "{definition.name}" are in {path}')

@@ -8,9 +8,11 @@ from connections.pages import connections
 from etlportal.labkey.page import ImportLabKey
 from etlportal.pages import project_files
 from executions.models import Plan
-from executions.pages import executions, plans, tables
+from executions.pages import cursors, executions, pauses, plans, tables
 from executions.pages.overview import Overview
 from executions.pages.plan_editor import PlanEditor
+from executions.pages.statistics import Statistics
+from executions.window.page import Window
 from jobs.models import Chain, Job, Template
 from jobs.pages import chains, jobs, templates, transforming
 from jobs.pages.editor.page import JobEditor
@@ -43,6 +45,11 @@ in_project = [
     page("jobs/<int:pk>/", jobs.JobDetails, "job"),
     page("jobs/<int:pk>/edit/", JobEditor, "job-edit"),
     page("jobs/<int:pk>/test/", transforming.RunTests, "job-test", queryset=Job.objects.all(), section="jobs"),
+    page("jobs/<int:pk>/cursors/", cursors.Cursors, "job-cursors"),
+    page("jobs/<int:pk>/cursors/reset/", cursors.Reset, "job-cursor-reset"),
+    page("jobs/<int:pk>/catch-up/", cursors.CatchingUp, "job-catch-up"),
+    page("jobs/<int:pk>/open-rejects/", cursors.OpenRejects, "job-open-rejects"),
+    page("jobs/<int:pk>/open-rejects/dismiss/", cursors.DismissAll, "job-dismiss"),
     *definition_pages(Job),
     page("chains/", chains.Chains, "chains"),
     page("chains/<int:pk>/", chains.ChainDetails, "chain"),
@@ -60,7 +67,7 @@ in_project = [
     page("plans/<int:pk>/edit/", PlanEditor, "plan-edit"),
     page("plans/<int:pk>/run/", plans.Run, "plan-run"),
     page("plans/<int:pk>/dry-run/", plans.Run, "plan-dry-run", dry_run=True, verb="Dry-run"),
-    page("plans/<int:pk>/start/", plans.Start, "plan-start"),
+    page("plans/<int:pk>/start/", Window, "plan-start"),
     page("plans/<int:pk>/unschedule/", plans.Unschedule, "plan-unschedule"),
     page("plans/<int:pk>/remembered/", plans.RememberedValues, "plan-remembered"),
     page("plans/<int:pk>/remembered/reset/", plans.ResetRemembered, "plan-remembered-reset"),
@@ -72,10 +79,13 @@ in_project = [
     page("executions/<int:pk>/files/<int:number>/", executions.Download, "execution-file"),
     page("executions/<int:pk>/stop/", executions.Stop, "execution-stop"),
     page("executions/<int:pk>/rerun/", executions.Rerun, "execution-rerun"),
+    page("executions/<int:pk>/continue/", pauses.Continue, "execution-continue"),
+    page("executions/<int:pk>/skip/", pauses.Skip, "execution-skip"),
     page("tables/", tables.Tables, "tables"),
     page("tables/<int:pk>/", tables.Columns, "table"),
     page("tables/<int:pk>/rows/", tables.Rows, "table-rows"),
     page("tables/<int:pk>/csv/", tables.Download, "table-csv"),
+    page("statistics/", Statistics, "statistics"),
     page("connections/", connections.Connections, "connections"),
     page("connections/new/", connections.ChooseKind, "connection-kinds"),
     page("connections/new/<str:kind>/", connections.EditConnection, "connection-new"),

@@ -17,6 +17,7 @@ from etlportal.services import pulse
 from etlportal.services.signals import stop_signals
 from executions import leases, presence
 from executions.models import Execution
+from executions.pauses import pauses_expire
 from executions.queue import next_for_workers
 from executions.recovery import execution_recover, step_resettle, unsettled_steps
 from executions.retention import history_purge
@@ -32,6 +33,7 @@ def serve_keeper(for_worker: bool) -> None:
     duties: list[tuple[float, Callable[[], object]]] = [
         (1, lambda: _side_by_side(execution_recover, leases.abandoned(Execution.objects.all()))),
         (settings.LEASE_SECONDS, lambda: _side_by_side(step_resettle, unsettled_steps(Execution.objects.all()))),
+        (5, lambda: pauses_expire(Execution.objects.all())),
         (0.5, rules.notices_compose),
         (5, rules.overdue_notices_compose),
         (0.5, outbox.mail_deliver),

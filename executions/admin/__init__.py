@@ -1,3 +1,3 @@
-from executions.admin import history, plans, schedules
+from executions.admin import history, plans, schedules, statistics
 
-__all__ = ["history", "plans", "schedules"]
+__all__ = ["history", "plans", "schedules", "statistics"]

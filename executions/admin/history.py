@@ -1,9 +1,10 @@
+from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
 from django.core.paginator import Paginator
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
@@ -15,8 +16,10 @@ from executions.dispatch import execution_rerun, execution_stop
 from executions.downloads import download_response, files_show
 from executions.files import offered_files
 from executions.models import Execution, StepRun
+from executions.pauses import execution_continue, execution_skip
 from executions.reports import counts_in_words, execution_notes, step_notes, transforms_in_words
 from executions.reruns import WouldSendAgain
+from executions.states import paused_step
 from projects.admin.base import PROJECT_FILTER, GatedInline, ReadOnly, RecordAdmin, actor_of
 from projects.editing import Conflict
 from projects.encryption import WrongKey
@@ -75,7 +78,7 @@ class ExecutionAdmin(RecordAdmin):
         "triggered_by",
     ]
     list_filter = ["status", PROJECT_FILTER, "dry_run"]
-    actions = ["stop", "rerun", "send_again"]
+    actions = ["stop", "go_on", "skip", "rerun", "send_again"]
     search_fields = ["plan_name"]
     ordering = ["-id"]
     show_full_result_count = False
@@ -125,6 +128,24 @@ class ExecutionAdmin(RecordAdmin):
     @admin.action(description=_SEND_AGAIN)
     def send_again(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:
         self.rerun(request, rows, send_again=True)
+
+    @admin.action(description="Continue after the pause")
+    def go_on(self, request: HttpRequest, rows: QuerySet[Execution]) -> HttpResponse | None:
+        if asking := rows.filter(steps__in=[step for row in rows if (step := paused_step(row)) and step.asks]).first():
+            return HttpResponseRedirect(reverse("portal:execution", args=[asking.project.slug, asking.pk]))
+        self._decide(request, rows, execution_continue)
+        return None
+
+    @admin.action(description="Skip the paused step")
+    def skip(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:
+        self._decide(request, rows, execution_skip)
+
+    def _decide(self, request: HttpRequest, rows: QuerySet[Execution], decide: Callable[..., None]) -> None:
+        def go_on(execution: Execution) -> str:
+            decide(execution=execution, actor=actor_of(request))
+            return f"{execution} goes on."
+
+        self.for_each(request, rows, go_on)
 
     @admin.action(description="Stop")
     def stop(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:

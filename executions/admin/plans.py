@@ -2,20 +2,18 @@ import shlex
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db import models
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, reverse
 from django.utils.html import format_html
-from django.views.decorators.csrf import csrf_exempt
 
 from executions.admin.display import as_lines, object_route, queued_message
 from executions.dispatch import execution_start
 from executions.memory import remembered_reset, remembered_show
 from executions.models import Plan, PlanStep
 from executions.reports import in_zone
-from executions.run_window import RunWindow
 from executions.services import plan_change
 from executions.upload_needs import upload_needs
 from jobs.admin import ValuesField
@@ -38,7 +36,7 @@ class StepInline(GatedInline):
 class JobStepInline(StepInline):
     known_by = "job"
     verbose_name, verbose_name_plural = "job step", "Steps that run a job"
-    fields = ["position", "job", "parameter_set", "name"]
+    fields = ["position", "job", "parameter_set", "name", "pause_on_warnings", "sharp_fall_percent"]
     autocomplete_fields = ["job"]
 
 
@@ -78,6 +76,8 @@ class PlanAdmin(DefinedAdmin):
                     "enabled",
                     "stop_on_failure",
                     ("retries", "retry_delay_seconds"),
+                    "pause_hours",
+                    "members",
                     "run_with",
                     "remembered_values",
                     "history",
@@ -94,7 +94,7 @@ class PlanAdmin(DefinedAdmin):
     formfield_overrides = {models.TextField: {"widget": forms.Textarea({"rows": 2, "class": "vLargeTextField"})}}
     readonly_fields = ["run_with", "remembered_values", "next_runs"]
     inlines = [JobStepInline, ProcedureStepInline]
-    actions = ["run", "enable", "disable", "unschedule", "duplicate", "export"]
+    actions = ["run", "run_with_options", "enable", "disable", "unschedule", "duplicate", "export"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Plan]:
         return super().get_queryset(request).prefetch_related("steps__job")
@@ -102,9 +102,16 @@ class PlanAdmin(DefinedAdmin):
     @admin.action(description="Run plan")
     def run(self, request: HttpRequest, rows: QuerySet[Plan]) -> HttpResponse | None:
         if len(rows) == 1 and upload_needs(rows[0].frozen()):
-            return HttpResponseRedirect(reverse("admin:executions_plan_start", args=[rows[0].pk]))
+            return self.run_with_options(request, rows)
         self.for_each(request, rows, lambda plan: queued_message(execution_start(plan=plan, actor=actor_of(request))))
         return None
+
+    @admin.action(description="Run with options")
+    def run_with_options(self, request: HttpRequest, rows: QuerySet[Plan]) -> HttpResponse | None:
+        if len(rows) > 1:
+            self.message_user(request, "Choose one plan.", messages.ERROR)
+            return None
+        return HttpResponseRedirect(reverse("portal:plan-start", args=[rows[0].project.slug, rows[0].pk]))
 
     @admin.action(description="Enable")
     def enable(self, request: HttpRequest, rows: QuerySet[Plan]) -> None:
@@ -152,17 +159,8 @@ class PlanAdmin(DefinedAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
             object_route(self, "remembered/", self.remembered_view, "remembered"),
-            object_route(self, "start/", csrf_exempt(self.start_view), "start"),
             *super().get_urls(),
         ]
-
-    def start_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        plan = self.get_object(request, object_id)
-        window = RunWindow(plan, request)
-        if request.method == "POST" and (execution := window.submit(actor_of(request))):
-            self.message_user(request, queued_message(execution))
-            return HttpResponseRedirect(reverse("admin:executions_plan_changelist"))
-        return self.page(request, "admin/executions/plan/run_window.html", title=f"Run {plan}", **window.context())
 
     def remembered_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         plan, actor = self.get_object(request, object_id), actor_of(request)

@@ -18,8 +18,11 @@ from executions.details import Details, details_show
 from executions.dispatch import execution_rerun, execution_stop
 from executions.downloads import ListedFile, download_response, files_show
 from executions.models import Execution, LogLine, Status
+from executions.overridden import Overridden, overridden_show
+from executions.pauses import choices_show, execution_continue, execution_skip
 from executions.reports import REPORTED, ExecutionReport, execution_report
 from executions.reruns import WouldSendAgain
+from jobs.api.overrides import Override, as_typed
 from projects.api.base import NUMBER, Listed, lists
 from projects.api.schema import shape
 from projects.definition import Definition
@@ -80,6 +83,14 @@ class RerunRequest(Definition):
     send_again: bool = Field(False, description="Also where that could double rows that were sent. Else that gets 409.")
 
 
+class ContinueRequest(Definition):
+    parameters: dict[str, Override] = Field({}, description="A value for each that the paused step `asks` for.")
+
+
+class ChoicesBody(TypedDict):
+    choices: dict[str, list[str]]
+
+
 @lists(EXECUTION)
 class Executions(Listed):
     queryset = Execution.objects.defer("definition", "overrides").prefetch_related(*REPORTED)
@@ -94,6 +105,33 @@ class Executions(Listed):
     def stop(self, request: Request, slug: str, pk: str) -> Response:
         execution_stop(execution=self.get_object(), actor=self.actor)
         return Response(execution_report(self.get_object()), 202)
+
+    @extend_schema(request=shape("ContinueRequest", ContinueRequest, request=True), responses={202: EXECUTION})
+    @action(["post"], detail=True, url_path="continue")
+    def go_on(self, request: Request, slug: str, pk: str) -> Response:
+        """After a pause for warnings, it loads the rows that were not flagged, and keeps the others as rejects."""
+        execution, answers = self.get_object(), as_typed(ContinueRequest.parse(dict(request.data)).parameters)
+        execution_continue(execution=execution, actor=self.actor, answers=answers)
+        return Response(execution_report(self.get_object()), 202)
+
+    @extend_schema(request=None, responses={202: EXECUTION})
+    @action(["post"], detail=True)
+    def skip(self, request: Request, slug: str, pk: str) -> Response:
+        """The paused step loads nothing, and the next one begins."""
+        execution_skip(execution=self.get_object(), actor=self.actor)
+        return Response(execution_report(self.get_object()), 202)
+
+    @extend_schema(responses=shape("Choices", ChoicesBody))
+    @action(["get"], detail=True, reading=Role.ANALYST)
+    def choices(self, request: Request, slug: str, pk: str) -> Response:
+        """For the parameters that a paused step asks for. They are values of its rows, so the look is audited."""
+        return Response({"choices": choices_show(execution=self.get_object(), actor=self.actor)})
+
+    @extend_schema(responses=shape("Overridden", Overridden))
+    @action(["get"], detail=True, reading=Role.ANALYST)
+    def overrides(self, request: Request, slug: str, pk: str) -> Response:
+        """The values and options that it was run with. The look is audited."""
+        return Response(overridden_show(execution=self.get_object(), actor=self.actor))
 
     @extend_schema(request=shape("RerunRequest", RerunRequest, request=True), responses={202: EXECUTION})
     @action(["post"], detail=True)

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from django.http import QueryDict
 from django_filters import BooleanFilter, CharFilter, FilterSet
@@ -18,9 +18,13 @@ from executions.dispatch import execution_start
 from executions.memory import Remembered, remembered_reset, remembered_show
 from executions.models import Plan
 from executions.multipart import MULTIPART, files_receive
+from executions.readiness.check import readiness
+from executions.readiness.findings import Section
 from executions.reports import execution_report
+from executions.run_options import RunOptions
 from executions.upload_needs import upload_needs
 from executions.uploads import intake_for
+from executions.window.presets import Preset, link_for
 from jobs.api.overrides import Override, as_typed
 from projects.api.base import Definitions, describes
 from projects.api.plumbing import JsonParser
@@ -33,12 +37,33 @@ from projects.reading import read_json
 
 class RunRequest(Definition):
     parameters: dict[str, Override] = Field({}, description="Each overrides that name in every step.")
+    options: RunOptions = Field(default_factory=RunOptions)
     dry_run: bool = False
+
+
+class ReadinessRequest(RunRequest):
+    uploads: list[str] = Field([], max_length=100, description="The file IDs that the run would bring.")
+
+
+class FindingBody(TypedDict):
+    section: Section
+    level: Literal["error", "warning"]
+    message: str
+
+
+class ReadinessBody(TypedDict):
+    ready: bool
+    findings: list[FindingBody]
+
+
+class LinkBody(TypedDict):
+    url: str
 
 
 _RUN_WITH_FILES = FILES_BY_ID | {
     "properties": {
         "parameters": {"type": "string", "description": "A JSON object. Each overrides that name in every step."},
+        "options": {"type": "string", "description": "A JSON object, as in a JSON body."},
         "dry_run": {"type": "boolean"},
     }
 }
@@ -57,10 +82,12 @@ def _from_text_fields(fields: QueryDict) -> dict[str, Any]:
     if repeated := [name for name, values in fields.lists() if len(values) > 1]:
         raise InvalidDefinition([Problem((repeated[0],), "This is given twice.")])
     data: dict[str, Any] = fields.dict()
-    try:
-        return data | ({"parameters": read_json(data["parameters"].encode())} if "parameters" in data else {})
-    except ValueError as error:
-        raise InvalidDefinition([Problem(("parameters",), f"Expected a JSON object. {error}")]) from None
+    for name in data.keys() & {"parameters", "options"}:
+        try:
+            data[name] = read_json(data[name].encode())
+        except ValueError as error:
+            raise InvalidDefinition([Problem((name,), f"Expected a JSON object. {error}")]) from None
+    return data
 
 
 class UploadNeedBody(TypedDict):
@@ -113,17 +140,38 @@ class Plans(Definitions):
         plan, data = self.get_object(), dict(request.data)
         with intake_for(plan) as intake:
             if request._request.content_type == MULTIPART:
-                data = _from_text_fields(files_receive(request._request, intake))
+                fields, refusals = files_receive(request._request, intake)
+                if refusals:
+                    raise InvalidDefinition(refusals)
+                data = _from_text_fields(fields)
             body = RunRequest.parse(data)
             execution = execution_start(
                 plan=plan,
                 actor=self.actor,
                 overrides=as_typed(body.parameters),
+                options=body.options,
                 uploads=intake.received,
                 dry_run=body.dry_run,
                 key=request.headers.get("Idempotency-Key", ""),
             )
         return Response(execution_report(execution), 202)
+
+    @extend_schema(
+        request=shape("ReadinessRequest", ReadinessRequest, request=True), responses=shape("Readiness", ReadinessBody)
+    )
+    @action(["post"], detail=True)
+    def readiness(self, request: Request, slug: str, pk: str) -> Response:
+        """Whether such a run could start, and what looks unintended. It starts nothing."""
+        plan, body = self.get_object(), ReadinessRequest.parse(dict(request.data))
+        found = readiness(plan.frozen().with_options(body.options), as_typed(body.parameters), (), body.uploads)
+        findings = [fields_of(each, *FindingBody.__annotations__) for each in found]
+        return Response({"ready": all(each.level != "error" for each in found), "findings": findings})
+
+    @extend_schema(request=shape("Preset", Preset, request=True), responses=shape("Link", LinkBody))
+    @action(["post"], detail=True)
+    def link(self, request: Request, slug: str, pk: str) -> Response:
+        """The address of the plan's run window, with these values filled in. It hides them."""
+        return Response({"url": link_for(self.get_object(), Preset.parse(dict(request.data)))})
 
     @extend_schema(responses=shape("UploadNeed", UploadNeedBody)(many=True), filters=False)
     @action(["get"], detail=True, reading=Role.ANALYST, pagination_class=DetailPages)

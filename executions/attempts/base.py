@@ -10,7 +10,15 @@ from typing import Any
 from django.db import Error, close_old_connections
 
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import OutcomeUnknown, Safeguard, Skipped, StepError, Stopped, TransientError
+from connections.connectors.base.errors import (
+    OutcomeUnknown,
+    Paused,
+    Safeguard,
+    Skipped,
+    StepError,
+    Stopped,
+    TransientError,
+)
 from executions import leases
 from executions.definitions import FrozenPlan
 from executions.models import Exposure, LogLine, Status, StepRun
@@ -72,6 +80,9 @@ class Attempt(ABC):
         except Skipped as skipped:
             self._keep_report()
             self._finish(Status.SKIPPED, note=str(skipped))
+        except Paused as pause:
+            self._keep_report()
+            self._finish(Status.PAUSED, note=str(pause), asks=list(pause.choices))
         except OutcomeUnknown:
             self.save_progress()
             step_settle(self._run, may_retry=True)

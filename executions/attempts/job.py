@@ -7,14 +7,14 @@ from typing import Any
 from django.db import close_old_connections
 
 from connections.connectors.base.control import Control
-from connections.connectors.base.errors import EarlyEnd, Safeguard, Skipped, StepError, Stopped
-from connections.connectors.base.target import Action
+from connections.connectors.base.errors import EarlyEnd, Paused, Safeguard, Skipped, StepError, Stopped
 from connections.diagnosis import connection_note
 from executions import leases
 from executions.attempts.base import Attempt
 from executions.details import Details, details_keep
 from executions.follow_ups import FollowUps, follow_ups_finish
 from executions.models import Exposure, StepRun
+from executions.run_options import UPLOADED
 from executions.states import status_of_load
 from executions.steps import destination_of, step_of
 from jobs.engine.definitions import JobDefinition
@@ -31,6 +31,7 @@ class JobAttempt(Attempt):
     def __init__(self, run: StepRun, control: Control) -> None:
         super().__init__(run, control)
         self._report = Report()
+        self._choices: dict[str, list[str]] = {}
 
     def _work(self) -> None:
         step = step_of(self._run, self._frozen)
@@ -40,6 +41,9 @@ class JobAttempt(Attempt):
         except Skipped as skipped:
             self._refuse_to_skip_emptying(skipped)
             raise
+        except Paused as pause:
+            self._choices = pause.choices
+            raise
         except EarlyEnd as end:
             if end.left_nothing:
                 close_old_connections()
@@ -48,17 +52,14 @@ class JobAttempt(Attempt):
 
     @property
     def _job(self) -> JobDefinition:
-        return self._frozen.jobs[self._frozen.job_step(self._run.position).job]
+        return self._frozen.job_of(self._frozen.job_step(self._run.position))
 
     @cached_property
     def _follow_ups(self) -> FollowUps:
         return FollowUps(self._run, self._frozen)
 
     def _refuse_to_skip_emptying(self, skipped: Skipped) -> None:
-        effects = list(self._frozen.effects().items())
-        (_, own), *later = effects[self._run.position :]
-        adding = [name for name, each in later if each.place == own.place and each.action is Action.KEEP]
-        if adding and own.action and own.action.empties_table:
+        if adding := list(filter(self._frozen.options.loads, self._frozen.appending_after(self._run.name))):
             raise Safeguard(f'{skipped} The table was not emptied, so "{adding[0]}" would add its rows a second time.')
 
     def _activity(self) -> str:
@@ -100,7 +101,7 @@ class JobAttempt(Attempt):
             self._report.warn("There was no row to make a mapping from, so none was saved.")
             return replace(step, job=job)
         # Later steps of the same job load the same columns.
-        self._frozen.jobs[job.name] = job
+        self._frozen.jobs[job.name] = self._frozen.jobs[job.name].model_copy(update={"mapping": mapping})
         project = self._run.execution.project
         if not step.dry_run and (version := job_adopt_mapping(project=project, frozen=step.job, mapping=mapping)):
             self._frozen.job_versions[job.name] = version
@@ -109,8 +110,9 @@ class JobAttempt(Attempt):
         return replace(step, job=job)
 
     def _note_connections(self, failure: str) -> None:
-        for part, name in (("source", self._job.source), ("load", self._job.target)):
-            if not failure or part == self._report.failed_part:
+        is_read = self._job.source != UPLOADED and self._frozen.options.of_step(self._run.name).extract
+        for part, name, was_asked in (("source", self._job.source, is_read), ("load", self._job.target, True)):
+            if was_asked and (not failure or part == self._report.failed_part):
                 connection_note(number=self._frozen.connection_ids[name], failure=failure)
 
     def _before_lasting_write(self) -> None:
@@ -125,7 +127,7 @@ class JobAttempt(Attempt):
         self._hold_lease()
 
     def _keep_report(self, server_text: str = "") -> None:
-        details_keep(run=self._run, details=Details.of_load(self._report, server_text))
+        details_keep(run=self._run, details=replace(Details.of_load(self._report, server_text), choices=self._choices))
         causes = [{**reason._asdict(), "rows": n} for reason, n in self._report.causes.most_common(_LISTED_CAUSES)]
         transforms = [each.written(timed=self._run.execution.dry_run) for each in self._report.measures]
         told: dict[str, Any] = {"warnings": self._report.all_warnings, "columns": self._report.columns}
@@ -137,6 +139,7 @@ class JobAttempt(Attempt):
         if not self._run.may_be_repeated:
             return self._run.aftermath
         is_asked = parameter_set and parameter_set.delete_table_after_fail and not self._run.execution.dry_run
+        is_asked = is_asked and self._frozen.options.loads(self._run.name)
         return self._delete_table() if is_asked else ""
 
     def _delete_table(self) -> str:

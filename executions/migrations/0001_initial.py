@@ -29,6 +29,34 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="KeptRows",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("parameter_set", models.CharField(max_length=100)),
+                ("phase", models.CharField(max_length=20)),
+                ("definition", models.JSONField()),
+                ("execution_number", models.BigIntegerField()),
+                ("as_of", models.DateTimeField()),
+                ("overrides", models.JSONField()),
+                ("rows", models.BigIntegerField()),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="kept_rows", to="jobs.job"
+                    ),
+                ),
+                (
+                    "stored",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="projects.storedfile"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
             name="LoadedFile",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -77,6 +105,19 @@ class Migration(migrations.Migration):
                     "retry_delay_seconds",
                     models.PositiveIntegerField(
                         default=60, help_text="The wait before the first retry. It doubles each time, up to an hour."
+                    ),
+                ),
+                (
+                    "pause_hours",
+                    models.PositiveIntegerField(
+                        blank=True, default=72, help_text="A paused execution fails after so long."
+                    ),
+                ),
+                (
+                    "members",
+                    models.TextField(
+                        blank=True,
+                        help_text="User names, one on each line. Beside admins, only they may run and change it. Empty: all.",
                     ),
                 ),
                 (
@@ -179,6 +220,9 @@ class Migration(migrations.Migration):
                 ("definition", models.JSONField()),
                 ("overrides", models.JSONField(default=dict)),
                 ("options", models.JSONField(default=dict)),
+                ("overridden", models.JSONField(default=list)),
+                ("is_partial", models.BooleanField(default=False)),
+                ("paused_until", models.DateTimeField(null=True)),
                 ("dry_run", models.BooleanField(default=False)),
                 ("triggered_by", models.CharField(max_length=200)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
@@ -237,6 +281,8 @@ class Migration(migrations.Migration):
                     "parameter_set",
                     models.CharField(blank=True, help_text="May be empty where the job has only one.", max_length=100),
                 ),
+                ("pause_on_warnings", models.BooleanField(default=False)),
+                ("sharp_fall_percent", models.PositiveIntegerField(blank=True, default=50)),
                 ("procedure", models.CharField(help_text="name, or schema.name", max_length=300)),
                 ("description", models.TextField(blank=True)),
                 ("transaction", models.BooleanField(default=True)),
@@ -377,6 +423,9 @@ class Migration(migrations.Migration):
                 ("warnings", models.JSONField(default=list)),
                 ("has_flagged_rows", models.BooleanField(default=False)),
                 ("unsettled", models.BooleanField(db_index=True, default=False)),
+                ("asks", models.JSONField(default=list)),
+                ("answers", models.JSONField(default=dict)),
+                ("rejects_flagged", models.BooleanField(default=False)),
                 (
                     "exposure",
                     models.CharField(
@@ -412,6 +461,15 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE, related_name="steps", to="executions.execution"
                     ),
                 ),
+                (
+                    "extract",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="projects.storedfile",
+                    ),
+                ),
             ],
             options={
                 "ordering": ["position"],
@@ -433,6 +491,46 @@ class Migration(migrations.Migration):
             ],
             options={
                 "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="StatisticsSheet",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("load_id", models.UUIDField()),
+                ("group", models.CharField(max_length=100)),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("awaits_commit", models.BooleanField()),
+                ("is_counted", models.BooleanField(default=False)),
+                ("loaded", models.BigIntegerField(default=0)),
+                ("rejected", models.BigIntegerField(default=0)),
+                ("unknown", models.BigIntegerField(default=0)),
+                ("deleted", models.BigIntegerField(default=0)),
+                ("digests", models.BinaryField(null=True)),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="statistics", to="projects.project"
+                    ),
+                ),
+                (
+                    "stored",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="projects.storedfile",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="statistics", to="executions.steprun"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
             },
         ),
         migrations.CreateModel(
@@ -643,5 +741,9 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="steprun",
             constraint=models.UniqueConstraint(fields=("execution", "position"), name="one_run_of_each_step"),
+        ),
+        migrations.AddIndex(
+            model_name="statisticssheet",
+            index=models.Index(fields=["project", "group", "id"], name="executions__project_73b32b_idx"),
         ),
     ]

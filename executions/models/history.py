@@ -71,6 +71,11 @@ class Execution(Run):
     definition = models.JSONField()
     overrides = models.JSONField(default=dict)
     options = models.JSONField(default=dict)
+    # Both of those in words, with no value.
+    overridden = models.JSONField(default=list)
+    # It has left out some of the plan's loads, so it does not show that all is well.
+    is_partial = models.BooleanField(default=False)
+    paused_until = models.DateTimeField(null=True)
     dry_run = models.BooleanField(default=False)
     triggered_by = models.CharField(max_length=200)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -108,10 +113,11 @@ class Execution(Run):
         return f"Execution {self.pk} of {self.plan_name}"
 
     def frozen(self) -> FrozenPlan:
-        return FrozenPlan.parse(self.definition)
+        return FrozenPlan.parse(self.definition).with_options(RunOptions.parse(self.options))
 
-    def run_options(self) -> RunOptions:
-        return RunOptions.parse(self.options)
+    @property
+    def restricted_to(self) -> list[str]:
+        return self.plan.restricted_to if self.plan else list(self.definition.get("plan", {}).get("members", []))
 
     def frozen_plan(self) -> PlanDefinition:
         return PlanDefinition.parse(self.definition["plan"])
@@ -158,6 +164,13 @@ class StepRun(Run):
     # The target has not yet said whether the load was committed.
     unsettled = models.BooleanField(default=False, db_index=True)
 
+    # The rows that it had extracted when it paused.
+    extract = models.ForeignKey(StoredFile, models.SET_NULL, null=True, related_name="+")
+    # The parameters that it has paused to ask for, and then their values.
+    asks = models.JSONField(default=list)
+    answers = models.JSONField(default=dict)
+    # Somebody has continued it after a pause for warnings.
+    rejects_flagged = models.BooleanField(default=False)
     exposure = models.CharField(max_length=20, choices=Exposure, default=Exposure.NONE)
 
     # Of a procedure. A number is None where it told none.

@@ -24,6 +24,7 @@ PLAIN_FIELDS = (
     "stop_on_failure",
     "retries",
     "retry_delay_seconds",
+    "pause_hours",
     "notify_on_recovery",
     "alert_after_minutes",
 )
@@ -42,6 +43,11 @@ class Plan(Defined):
     stop_on_failure = models.BooleanField(default=True, help_text=_help("stop_on_failure"))
     retries = models.PositiveIntegerField(default=0, help_text=_help("retries"))
     retry_delay_seconds = models.PositiveIntegerField(default=60, help_text=_help("retry_delay_seconds"))
+    pause_hours = models.PositiveIntegerField(default=72, blank=True, help_text=_help("pause_hours"))
+    members = models.TextField(
+        blank=True,
+        help_text="User names, one on each line. Beside admins, only they may run and change it. Empty: all.",
+    )
 
     schedule_cron = models.CharField(
         "cron", max_length=300, blank=True, help_text="Quartz: second minute hour day month weekday, as in 0 30 3 * * ?"
@@ -79,11 +85,16 @@ class Plan(Defined):
         return PlanDefinition.parse(
             {
                 **fields_of(self, "name", "notify", *PLAIN_FIELDS),
+                "members": self.restricted_to,
                 "schedule": self._written_schedule() or None,
                 "webhook": self.webhook.name if self.webhook else None,
                 "steps": [step.written() for step in steps],
             }
         )
+
+    @property
+    def restricted_to(self) -> list[str]:
+        return [name.strip() for name in self.members.splitlines() if name.strip()]
 
     @property
     def addresses(self) -> list[str]:
@@ -125,6 +136,11 @@ class Plan(Defined):
             warnings.append(f"The schedule of {self.subject} has no time in the future, so it will never fire.")
         if self.notify and not settings.EMAIL_URL:
             warnings.append(f"No mail can be sent for {self.subject} until the portal's operator sets EMAIL_URL.")
+        known = self.project.memberships.values_list("user__username", flat=True)
+        if strangers := [name for name in self.restricted_to if name not in known]:
+            warnings.append(
+                f"These are not members of the project, so they cannot run {self.subject}: {', '.join(strangers)}."
+            )
         return warnings + self._upload_warnings() + self._memory_warnings()
 
     def _upload_warnings(self) -> list[str]:
@@ -218,6 +234,8 @@ class PlanStep(models.Model):
     parameter_set = models.CharField(
         max_length=NAME_LENGTH, blank=True, help_text="May be empty where the job has only one."
     )
+    pause_on_warnings = models.BooleanField(default=False)
+    sharp_fall_percent = models.PositiveIntegerField(default=50, blank=True)
 
     connection = models.ForeignKey(Connection, models.RESTRICT, null=True, related_name="procedure_steps")
     procedure = models.CharField(max_length=300, help_text="name, or schema.name")
@@ -234,6 +252,7 @@ class PlanStep(models.Model):
 
     def written(self) -> dict[str, Any]:
         if self.job:
-            return {"job": self.job.name, "parameter_set": self.parameter_set or None, "name": self.name or None}
+            named = {"job": self.job.name, "parameter_set": self.parameter_set or None, "name": self.name or None}
+            return named | fields_of(self, "pause_on_warnings", "sharp_fall_percent")
         plain = fields_of(self, "procedure", "description", "transaction", "parameters")
         return {**plain, "connection": self.connection and self.connection.name, "name": self.name or None}

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Prefetch, Q
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
@@ -11,7 +11,9 @@ from executions.detail_rows import columns_of, rows_to_show
 from executions.details import details_show, details_title
 from executions.dispatch import execution_rerun, execution_stop, overtaking
 from executions.downloads import download_response, files_show
-from executions.models import UNFINISHED, Execution, LogLine, Status, StepRun
+from executions.models import UNFINISHED, Execution, LogLine, StatisticsSheet, Status, StepRun
+from executions.overridden import overridden_in_words, overridden_show
+from executions.pauses import choices_show
 from executions.reports import causes_of, counts_in_words, execution_notes, mails_in_words, remarks_on
 from executions.reruns import WouldSendAgain, refuse_sending_again
 from jobs.engine.report import Reason
@@ -21,6 +23,7 @@ from projects.pages.base import Action, ProjectPage
 from projects.pages.lists import Filter, ListPage, Paging
 
 _LOG_LINES = 500
+_SHEETS = Prefetch("statistics", StatisticsSheet.objects.only("run"))
 _ADVICE = {
     "source": "Test the source connection, and run the job's query in its editor. Then rerun from this step.",
     "load": "Test the target connection, and compare the target with the job's mapping. Then rerun from this step.",
@@ -75,7 +78,7 @@ class Report(ProjectPage):
     def context(self) -> dict[str, Any]:
         execution: Execution = self.object
         self.title = f"{execution.plan_name}: {'dry run' if execution.dry_run else 'execution'} {execution.pk}"
-        runs, now = list(execution.steps.prefetch_related("mails")), timezone.now()
+        runs, now = list(execution.steps.prefetch_related("mails", _SHEETS)), timezone.now()
         began = execution.started_at or now
         elapsed = max(((execution.finished_at or now) - began).total_seconds(), 0.001)
         planned, job_ids = (
@@ -120,17 +123,22 @@ class Report(ProjectPage):
             "elapsed": elapsed if execution.started_at else None,
             "notes": execution_notes(execution),
             "log": log[::-1],
-            "is_live": execution.status in UNFINISHED,
+            "is_live": execution.status in (Status.QUEUED, Status.RUNNING),
+            "paused": next((run for run in runs if run.status == execution.status == Status.PAUSED), None),
             "can_rerun": self._can_rerun(execution),
-            **self._files(execution),
+            **self._data(execution),
         }
 
-    def _files(self, execution: Execution) -> dict[str, Any]:
+    def _data(self, execution: Execution) -> dict[str, Any]:
         """Not while the page renews itself, when each second would be audited as a look."""
-        if execution.status in UNFINISHED or not self.is_analyst:
+        if execution.status in (Status.QUEUED, Status.RUNNING) or not self.is_analyst:
             return {}
         try:
-            return {"files": files_show(execution=execution, actor=self.actor)}
+            return {
+                "files": files_show(execution=execution, actor=self.actor),
+                "choices": list(choices_show(execution=execution, actor=self.actor).items()),
+                "overrides": overridden_in_words(overridden_show(execution=execution, actor=self.actor)),
+            }
         except WrongKey as error:
             return {"unreadable": str(error)}
 
@@ -192,6 +200,11 @@ class Stop(Action):
         return f"Stop execution {row.pk} of {row.plan_name}?"
 
     def consequences(self, row: Execution) -> list[str]:
+        if row.status == Status.PAUSED:
+            return [
+                "The paused step loads nothing, and later steps do not run.",
+                "Steps that have finished keep their rows.",
+            ]
         running = row.steps.filter(status=Status.RUNNING).first()
         is_lasting = running and not running.may_be_repeated
         undone = "is cancelled, but has no transaction to roll back" if is_lasting else "is rolled back"

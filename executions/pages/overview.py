@@ -2,7 +2,7 @@ from typing import Any
 
 from django.db.models import OuterRef, Q, Subquery
 
-from executions.idling import PASSES_OVER_REJECTS
+from executions.idling import PROVES_NOTHING
 from executions.models import UNFINISHED, Execution, Status
 from executions.pages.charts import charts
 from projects.pages.base import ProjectPage
@@ -19,7 +19,7 @@ class Overview(ProjectPage):
         project = self.project
         executions = project.executions.defer("definition", "overrides")
         ended = Execution.objects.filter(lane=OuterRef("pk"), dry_run=False).exclude(
-            Q(status__in=[*UNFINISHED, Status.STOPPED]) | PASSES_OVER_REJECTS
+            Q(status__in=[*UNFINISHED, Status.STOPPED]) | PROVES_NOTHING
         )
         latest = project.plans.annotate(latest=Subquery(ended.values("pk")[:1])).values("latest")
         outcomes = Execution.objects.filter(pk__in=latest).values_list("pk", "status")

@@ -29,7 +29,7 @@ PRESETS = {
     "First of the month": "0 0 4 1 * ?",
     "Last of the month": "0 0 22 L * ?",
 }
-_COPIED = {"name", "enabled", "stop_on_failure", "retries", "retry_delay_seconds"}
+_COPIED = {"name", "enabled", "stop_on_failure", "retries", "retry_delay_seconds", "pause_hours"}
 
 
 class PlanDraft(Draft):
@@ -39,6 +39,8 @@ class PlanDraft(Draft):
     stop_on_failure: bool = False
     retries: int | str = 0
     retry_delay_seconds: int | str = 60
+    pause_hours: int | str = 72
+    members: str = ""
     steps: list[Step] = []
     job_to_add: str = ""
     timing: str = "manual"
@@ -74,6 +76,7 @@ class PlanEditor(Editor):
         data_seen(self.object, [stored.dump()], self.actor)
         steps = [Step.of(step) for step in stored.steps]
         draft = PlanDraft(**stored.model_dump(include=_COPIED), steps=steps, based_on=self.object.version)
+        draft.members = self.object.members
         if schedule := stored.schedule:
             zone = ZoneInfo(schedule.time_zone or self.project.time_zone)
             draft.timing, draft.cron = "once" if schedule.at else "repeat", schedule.cron or ""
@@ -155,6 +158,7 @@ class PlanEditor(Editor):
             **(self.object.definition().dump() if self.object else {}),
             **self.draft.model_dump(include=_COPIED),
             "steps": [step.written(position) for position, step in enumerate(self.draft.steps)],
+            "members": [name for name in self.draft.members.splitlines() if name.strip()],
             "schedule": self.draft.written_schedule(),
         }
         definition, based_on = PlanDefinition.parse(written), self.draft.based_on
@@ -191,6 +195,9 @@ class PlanEditor(Editor):
                 if problem.location in ((), ("steps",))
                 or problem.location[0] not in PlanDraft.model_fields.keys() | {"schedule"}
             ],
+            "people": self.project.memberships.order_by("user__username")
+            .values_list("user__username", flat=True)
+            .distinct(),
             "presets": PRESETS,
             "zones": time_zones(),
         }

@@ -1,17 +1,13 @@
-from functools import cached_property
 from typing import Any
 
 from django.db.models import OuterRef, Q, Subquery
-from django.http import HttpRequest, HttpResponse
-from django.utils.decorators import method_decorator
-from django.views.decorators.csrf import csrf_exempt
+from django.http import HttpResponse
 
 from executions.dispatch import execution_start
 from executions.memory import remembered_reset, remembered_show
 from executions.models import Execution, Plan, Schedule
-from executions.run_window import RunWindow
+from executions.readiness.check import readiness
 from executions.services import plan_change
-from executions.upload_needs import upload_needs
 from projects.editing import Conflict
 from projects.models import Role
 from projects.pages.base import Action, ProjectPage
@@ -19,7 +15,7 @@ from projects.pages.lists import Filter, ListPage
 
 
 class Plans(ListPage):
-    queryset = Plan.objects.select_related("schedule").prefetch_related("steps__job")
+    queryset = Plan.objects.select_related("schedule", "project").prefetch_related("steps__job")
     template = "portal/plans.html"
     title = "Execution plans"
     section = "plans"
@@ -39,7 +35,11 @@ class Plans(ListPage):
         last = {
             each.lane: each for each in Execution.objects.filter(pk__in=numbers.values("newest")).defer("definition")
         }
-        return context | {"rows": [(plan, last.get(plan.pk)) for plan in context["rows"]]}
+        return context | {
+            "rows": [
+                (plan, last.get(plan.pk), self.is_analyst and self.access.may_use(plan)) for plan in context["rows"]
+            ]
+        }
 
 
 class Schedules(ListPage):
@@ -61,32 +61,10 @@ class Run(PlanAction):
     dry_run = False
 
     def act(self, row: Plan) -> HttpResponse:
-        if upload_needs(row.frozen()):
+        if any(each.level == "error" for each in readiness(row.frozen(), {}, ())):  # the window says what is lacking
             return self.redirect(self.url("plan-start", row.pk) + ("?dry_run" if self.dry_run else ""))
-        return self.redirect(
-            self.url("execution", execution_start(plan=row, actor=self.actor, dry_run=self.dry_run).pk)
-        )
-
-
-@method_decorator(csrf_exempt, "dispatch")
-class Start(ProjectPage):
-    reading = Role.ANALYST
-    queryset = Plan.objects.all()
-    template = "portal/run_window.html"
-    section = "plans"
-
-    @cached_property
-    def window(self) -> RunWindow:
-        return RunWindow(self.object, self.request)
-
-    def context(self) -> dict[str, Any]:
-        self.title = f"Run {self.object}"
-        return self.window.context()
-
-    def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
-        if execution := self.window.submit(self.actor):
-            return self.redirect(self.url("execution", execution.pk))
-        return self.render(**self.context())
+        execution = execution_start(plan=row, actor=self.actor, dry_run=self.dry_run)
+        return self.redirect(self.url("execution", execution.pk))
 
 
 class Unschedule(PlanAction):

@@ -13,6 +13,7 @@ from projects.problems import Location
 from projects.reading import read_json
 
 VALUE_KINDS = {kind: label for kind, label in KINDS.items() if kind != "list"}
+_JOB_FIELDS = ("job", "parameter_set", "name", "pause_on_warnings", "sharp_fall_percent")
 _PROCEDURE_FIELDS = {"procedure", "connection", "description", "transaction"}
 
 
@@ -44,6 +45,8 @@ class Step(Draft):
     name: str = ""
     job: str = ""
     parameter_set: str = ""
+    pause_on_warnings: bool = False
+    sharp_fall_percent: int | str = 50
     procedure: str = ""
     connection: str = ""
     description: str = ""
@@ -63,7 +66,7 @@ class Step(Draft):
 
     def written(self, position: int) -> dict[str, Any]:
         if self.kind != ProcedureStep.kind:
-            return {name: text for name in ("job", "parameter_set", "name") if (text := getattr(self, name))}
+            return {name: text for name in _JOB_FIELDS if (text := getattr(self, name))}
         self.parameters = [each for each in self.parameters if not each.is_blank]
         parameters = [each.written(("steps", position, "parameters", n)) for n, each in enumerate(self.parameters)]
         return self.model_dump(include=_PROCEDURE_FIELDS) | {

@@ -10,6 +10,7 @@ from connections.connectors.base.source import QueryShape
 from connections.connectors.files.names import placeholders
 from connections.connectors.registry import kind_named
 from jobs.engine.asking import shape_for
+from jobs.engine.declared_problems import declared_problems
 from jobs.engine.definitions import JobDefinition
 from jobs.engine.flow.columns import Column
 from jobs.engine.incremental.layout import incremental_problems
@@ -23,7 +24,7 @@ from projects.problems import InvalidDefinition, Problem, one_of
 def job_problems(
     job: JobDefinition, source: ConnectionDefinition, target: ConnectionDefinition, library: Library
 ) -> list[Problem]:
-    outline = outline_of(job.recipe, library, known_values(job.parameter_sets, datetime.now(UTC)))
+    outline = outline_of(job.recipe, library, known_values(job.parameter_sets, datetime.now(UTC), job.parameters))
     problems = outline.problems + column_problems(job, target, outline.columns or []) + _target_problems(job, target)
     try:
         shape_for(job, source, job.mapping, "source")
@@ -32,7 +33,9 @@ def job_problems(
         problems += error.problems
     if not any(problem.location[0] in ("source", "transforms", job.asked_by) for problem in problems):
         with suppress(QueryError):
-            problems += _unused_values(job, job_shape(job, source, library))
+            shape = job_shape(job, source, library)
+            problems += _unused_values(job, shape)
+            problems += declared_problems(job, source, target, shape.parameters + shape.optional_parameters)
     return problems
 
 

@@ -53,6 +53,9 @@ class Companion:
         """With its own columns. Another thread asks, ahead of the write."""
         return data
 
+    def tried(self, batch: Batch) -> None:
+        """After each write, even one that has raised."""
+
     def wrote(self, batch: Batch, refusals: Sequence[Refusal]) -> None:
         pass
 

@@ -20,11 +20,14 @@ from connections.connectors.base.target import Action, TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.files.output import FileOutput
 from connections.connectors.rest.sending import RestDelivery
+from jobs.engine.declared_parameters import DeclaredParameter
 from jobs.engine.extraction import Extraction
 from jobs.engine.flow.columns import Column
 from jobs.engine.incremental.options import Incremental
+from jobs.engine.keeping.options import Keep
 from jobs.engine.mapping import MAX_COLUMNS, MappedColumn
 from jobs.engine.parameter_values import query_values
+from jobs.engine.statistics.options import Statistics
 from jobs.engine.transforms.base import as_list
 from jobs.engine.transforms.library import JobRecipe
 from jobs.engine.transforms.registry import Transforms
@@ -42,6 +45,7 @@ NOT_IN_A_KEY = (Kind.DOUBLE, Kind.JSON, Kind.BINARY)
 # Text is left out, as each database orders it in its own way.
 _ORDERED = (Kind.INTEGER, Kind.DECIMAL, Kind.DOUBLE, Kind.DATE, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
 _RECORD = TargetColumn(RECORD_COLUMN, ColumnType(Kind.STRING, length=MAX_RECORD_LENGTH), indexed=True)
+_OR_A_SWITCH = BeforeValidator(lambda written: {} if written is True else None if written is False else written)
 
 
 def _in_capitals(text: Any) -> Any:
@@ -92,14 +96,25 @@ class JobDefinition(Extraction, _Reading):
     keep_latest_by: Annotated[str, StringConstraints(strip_whitespace=True, max_length=NAME_LENGTH)] = Field(
         "", description="For MERGE: a column whose highest value wins, among the rows read and against the table."
     )
-    incremental: Incremental | None = Field(None, description="Reads only what has changed since the last run.")
+    incremental: Annotated[Incremental | None, _OR_A_SWITCH] = Field(
+        None, description="Reads only what has changed since the last run."
+    )
     skip_unchanged: bool = Field(False, description="Reads all, and loads only the keys whose rows have changed.")
+    statistics: Annotated[Statistics | None, _OR_A_SWITCH] = Field(
+        None, description="Writes down what became of each row. Always on with `send`."
+    )
     mapping: list[MappedColumn] = Field(
         [], max_length=MAX_COLUMNS, description="Left out: the stored one, or one made at the first run."
     )
     transforms: Transforms = Field([], description="What is done to the mapped rows, in this order.")
     rejects_table: Annotated[str, Field(max_length=300), AfterValidator(_table)] = Field(
         "", description="A table of the target, to which each load adds its rejects."
+    )
+    keep: Annotated[Keep | None, _OR_A_SWITCH] = Field(
+        None, description="Keeps its rows, so that a later run can do without the source."
+    )
+    parameters: list[DeclaredParameter] = Field(
+        [], max_length=200, description="Their types and choices. One that is not listed is free."
     )
     parameter_sets: list[ParameterSetDefinition] = Field(
         [], validate_default=True, description="Left out: one named `default`, with TRUNCATE."
@@ -111,6 +126,12 @@ class JobDefinition(Extraction, _Reading):
     def _distinct_columns(cls, mapping: list[MappedColumn]) -> list[MappedColumn]:
         refuse_repeats([mapped.column for mapped in mapping], "column", "a column")
         return mapping
+
+    @field_validator("parameters")
+    @classmethod
+    def _distinct_parameters(cls, parameters: list[DeclaredParameter]) -> list[DeclaredParameter]:
+        refuse_repeats([each.name for each in parameters], "name", "a parameter")
+        return parameters
 
     @field_validator("parameter_sets")
     @classmethod
@@ -157,6 +178,8 @@ class JobDefinition(Extraction, _Reading):
 
     @model_validator(mode="after")
     def _rows_can_be_skipped(self) -> Self:
+        if self.keep and self.incremental:
+            raise invalid(Problem(("keep",), "An incremental job reads only changes, which cannot be loaded again."))
         if self.skip_unchanged and not self.key:
             raise invalid(Problem(("key",), "skip_unchanged needs a key: the columns that tell rows apart."))
         for position, each in enumerate(self.parameter_sets if self.skip_unchanged and not self.delivery else []):
@@ -180,6 +203,12 @@ class JobDefinition(Extraction, _Reading):
         return self.skip_unchanged and bool(self.delivery or not self.incremental)
 
     @property
+    def statistics_in_effect(self) -> Statistics | None:
+        """With the job's name and key in the place of what is left out."""
+        own = self.statistics or (Statistics() if self.send else None)
+        return own and Statistics(group=own.group or self.name, key=own.key or self.key)
+
+    @property
     def goes_by_record(self) -> bool:
         return self.incremental is not None and not self.delivery
 
@@ -195,7 +224,11 @@ class JobDefinition(Extraction, _Reading):
         kinds = {column.name: column.type.kind for column in columns}
         lacks = "The transforms give no column" if self.transforms else "The mapping has no column"
         named = [("key", name) for name in self.key] + [("keep_latest_by", self.keep_latest_by)]
-        problems = []
+        problems = [
+            Problem(("statistics", "key"), f'{lacks} "{name}".{one_of(name, kinds)}')
+            for name in (self.statistics.key if self.statistics else [])
+            if name not in kinds
+        ]
         for field, name in named:
             if name and name not in kinds:
                 problems.append(Problem((field,), f'{lacks} "{name}".{one_of(name, kinds)}'))

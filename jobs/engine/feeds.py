@@ -70,14 +70,8 @@ class SourceFeed:
     def read(self, mapping: Sequence[MappedColumn], way: Way | None = None) -> Found:
         asked = (self.text, self.runs)
         way = way or Way(partial(self.source.describe, *asked), partial(self.source.read, *asked))
-        shape = way.describe()
-        try:
-            bound = bind(mapping, shape)
-        except InvalidDefinition as error:
-            causes = " ".join(problem.message for problem in error.problems)
-            raise StepError(
-                f"The mapping no longer fits the {'file' if shape.is_of_file else 'query'}. {causes}"
-            ) from None
+        self.shape = shape = way.describe()
+        bound = bound_to(mapping, shape)
         self.unmapped = unmapped_columns(bound, shape)
         return bound, _regrouped(way.read([column.pick for column in bound]))
 
@@ -108,6 +102,14 @@ class WrittenFeed:
 
     def close(self) -> None:
         pass
+
+
+def bound_to(mapping: Sequence[MappedColumn], shape: QueryShape) -> list[BoundColumn]:
+    try:
+        return bind(mapping, shape)
+    except InvalidDefinition as error:
+        causes = " ".join(problem.message for problem in error.problems)
+        raise StepError(f"The mapping no longer fits the {'file' if shape.is_of_file else 'query'}. {causes}") from None
 
 
 def _as_mapping(suggested: Suggestion) -> tuple[list[MappedColumn], bool]:

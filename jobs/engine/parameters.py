@@ -10,6 +10,7 @@ from typing import Any
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.procedure import Plain, bare
 from connections.connectors.base.source import QueryShape, Values
+from jobs.engine.declared_parameters import DeclaredParameter
 from jobs.engine.definitions import ParameterSetDefinition
 from jobs.engine.holds import refuse_held_query
 from jobs.engine.parameter_values import OutputReference
@@ -19,6 +20,8 @@ from projects.problems import InvalidDefinition, one_of
 from projects.reading import exact_float
 
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
+_OF_EACH_TYPE = {"STRING": "", "INTEGER": 1, "DECIMAL": 1.5, "BOOLEAN": True, "DATE": "2000-01-01"}
+_OF_EACH_TYPE["TIMESTAMP"] = "2000-01-01T00:00:00+00:00"
 
 # Raises `StepError` if there is no such output, and `Skipped` in a dry run.
 OutputLookup = Callable[[OutputReference], Plain]
@@ -64,17 +67,19 @@ def resolve_inputs(
 
 
 def resolve(
-    parameter_set: ParameterSetDefinition, shape: QueryShape, overrides: Mapping[str, str], now: datetime
+    parameter_set: ParameterSetDefinition,
+    shape: QueryShape,
+    overrides: Mapping[str, str],
+    now: datetime,
+    declared: Sequence[DeclaredParameter] = (),
 ) -> list[Values]:
     """One set of values for each time that the query is to run."""
     refuse_held_query(shape.parameters)
     runs: dict[str, Values] = {}
+    by_name = {each.name: each for each in declared}
     for stored in parameter_set.runs:
-        given = {
-            name: _typed(name, overrides[name], stored.get(name))
-            for name in {*shape.parameters, *stored} & overrides.keys()
-        }
-        values = {name: _absolute(value, now) for name, value in (stored | given).items()}
+        names = [*stored, *(name for name in shape.parameters if name in overrides)]
+        values = {name: _value(name, stored.get(name), overrides.get(name), now, by_name.get(name)) for name in names}
         if missing := [name for name in shape.parameters if name not in values]:
             raise StepError(
                 f'The query needs a value for {", ".join(missing)}, and the parameter set "{parameter_set.name}" '
@@ -91,7 +96,16 @@ def resolve(
     return list(runs.values())
 
 
-def resolve_given(given: Mapping[str, Any], shape: QueryShape, now: datetime) -> Values:
+def to_be_found(
+    declared: Sequence[DeclaredParameter], parameter_set: ParameterSetDefinition, overrides: Mapping[str, str]
+) -> list[DeclaredParameter]:
+    """Those that will take their values from the extracted rows."""
+    return [each for each in declared if each.from_column and each.name not in (*overrides, *parameter_set.runs[0])]
+
+
+def resolve_given(
+    given: Mapping[str, Any], shape: QueryShape, now: datetime, declared: Sequence[DeclaredParameter] = ()
+) -> Values:
     """For values that come with one request instead of from a stored set. They are checked as a set's are."""
     refuse_held_query(shape.parameters)
     try:
@@ -104,14 +118,30 @@ def resolve_given(given: Mapping[str, Any], shape: QueryShape, now: datetime) ->
             raise StepError(f'The query has no parameter "{name}".{one_of(name, shape.parameters)}')
     if missing := [name for name in shape.parameters if name not in given]:
         raise StepError(f"The query needs a value for {', '.join(missing)}.")
-    [values] = resolve(parameter_set, shape, {}, now)
+    [values] = resolve(parameter_set, shape, {}, now, declared)
     return values
 
 
-def known_values(parameter_sets: Sequence[ParameterSetDefinition], now: datetime) -> Values:
+def known_values(
+    parameter_sets: Sequence[ParameterSetDefinition], now: datetime, declared: Sequence[DeclaredParameter] = ()
+) -> Values:
     """A value for each parameter that has one before any run, to check types by."""
     written = (pair for each in reversed(parameter_sets) for values in each.runs[:1] for pair in values.items())
-    return {name: _absolute(value, now) for name, value in written if not OutputReference.of(value)}
+    values = {name: _absolute(value, now) for name, value in written if not OutputReference.of(value)}
+    return values | {
+        each.name: _OF_EACH_TYPE[each.type] for each in declared if not isinstance(values.get(each.name), list)
+    }
+
+
+def _value(name: str, stored: Any, override: str | None, now: datetime, declared: DeclaredParameter | None) -> Any:
+    if declared is None or (override is None and OutputReference.of(stored)):
+        return _absolute(stored if override is None else _typed(name, override, stored), now)
+    if override is not None:
+        stored = [item.strip() for item in override.split(",")] if isinstance(stored, list) else override
+    try:
+        return declared.value(stored, now)
+    except ValueError as error:
+        raise StepError(f"The parameter {name} {error}.") from None
 
 
 def _absolute(value: Any, now: datetime) -> Any:

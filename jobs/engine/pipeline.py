@@ -3,31 +3,37 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import cached_property
 from typing import Any, TypeVar
+
+import pyarrow as pa
 
 from connections.connectors.base.batch import Batch, SourceBatch
 from connections.connectors.base.control import Control, read_ahead
 from connections.connectors.base.errors import Safeguard, Skipped, StepError
-from connections.connectors.base.source import Values
 from connections.connectors.base.target import Action, Layout, Publication, TargetColumn
 from connections.connectors.base.types import Kind
 from connections.connectors.registry import kind_named
+from jobs.engine.alarms import Watch
 from jobs.engine.checks import column_problems
 from jobs.engine.companions import Companion, Held
-from jobs.engine.feeds import SourceFeed
 from jobs.engine.flow.flow import Flow
 from jobs.engine.flow.opening import Occasion, opened_flow
 from jobs.engine.flow.tally import Tally
 from jobs.engine.incremental.layout import incremental_problems
 from jobs.engine.incremental.opening import IncrementalLoad
-from jobs.engine.job_parameters import divided, job_shape
+from jobs.engine.keeping.options import Phase
+from jobs.engine.keeping.transformed import KeptRecipe, Tap
+from jobs.engine.key_texts import NO_KEYS
 from jobs.engine.mapping import MappedColumn
-from jobs.engine.parameters import resolve
 from jobs.engine.reducer.reducing import Reducer
 from jobs.engine.rejects_table import RejectsTable
 from jobs.engine.replacing import KeyRemoval, Wholeness
 from jobs.engine.report import Report
+from jobs.engine.statistics import recording
 from jobs.engine.step import Step
+from jobs.engine.step_values import check_by_lookups, pending, values_of, with_values_found
+from jobs.engine.supply import FromCopy, FromSource, Supply
 from jobs.engine.writing import Writing
 
 T = TypeVar("T")
@@ -44,8 +50,8 @@ _MOST_TRIES = 10
 
 def suggest_mapping(step: Step, control: Control, report: Report) -> tuple[list[MappedColumn], bool]:
     """The mapping, and whether there was anything to go by."""
-    with report.working_on("source"), closing(_feed(step, _values(step)[0], control, report)) as feed:
-        return feed.suggest()
+    with report.working_on("source"), closing(FromSource(step, values_of(step)[0], control, report)) as supply:
+        return supply.feed.suggest()
 
 
 def run_step(
@@ -55,7 +61,7 @@ def run_step(
     before_commit: Callable[[], None],
     before_lasting_write: Callable[[], None] = lambda: None,
 ) -> None:
-    """Returns once the rows are committed. Raises `Skipped` if there is nothing to do.
+    """Returns once the rows are committed. Raises `Skipped` if there is nothing to load, or `Paused`.
 
     Until `before_lasting_write` is called, any exception but `OutcomeUnknown` means that nothing changed.
     """
@@ -83,32 +89,80 @@ class _Load:
         self._action = step.parameter_set.action
         self._companions: list[Companion] = []
         self._incremental: IncrementalLoad | None = None
+        self._kept: KeptRecipe | None = None
 
     def prepare(self) -> None:
-        """Finds whatever is wrong with the transforms or the table before the source is contacted."""
+        """Finds whatever is wrong with the transforms or the table before the source is contacted, where it can."""
         step, report = self._step, self._report
-        self._runs, self._values = _values(step)
         report.error_limit = step.parameter_set.error_limit
+        self._runs, self._values = values_of(step)
+        with report.working_on("source"):
+            check_by_lookups(step, [*self._runs, self._values], self._control)
+        if step.copy and step.copy.phase is Phase.TRANSFORMED:
+            self._kept = KeptRecipe(step.copy)
+        elif pending(step) or not step.transforms:
+            self._extract()
+            if not step.transforms:
+                report.rows_read = sum(map(len, self._supply.read()[1]))
+                raise Skipped(f"As this run asked, nothing was transformed or loaded. Rows kept: {report.rows_read:,}.")
+            self._step = with_values_found(step, self._supply)
+            self._values = values_of(self._step)[1]
+        self._open_flow()
+        self._watch_and_keep()
+        if step.loads:
+            self._aim()
+
+    @cached_property
+    def _supply(self) -> Supply:
+        step, parts = self._step, (self._control, self._report)
+        supply = FromCopy(step, step.copy, *parts) if step.copy else FromSource(step, self._runs, *parts)
+        return self._resources.enter_context(closing(supply))
+
+    def _extract(self) -> None:
+        self.enter("reading")
+        with self._report.working_on("source"):
+            self._supply.extract()
+
+    def _open_flow(self) -> None:
+        step, report = self._step, self._report
         occasion = Occasion(step.library, step.surroundings, step.now, self._values, self._control, report.warn)
         with report.working_on("transform"):
             # Apart, each transform has a time of its own.
             options: dict[str, Any] = {"error_limit": report.error_limit, "fuses": not step.dry_run}
-            opened = opened_flow(step.job.recipe, occasion, meanwhile=self._load_connectors, **options)
+            options["rejects_flagged"] = step.rejects_flagged
+            opened = opened_flow(self._kept or step.job.recipe, occasion, meanwhile=self._load_connectors, **options)
             self._flow = flow = self._resources.enter_context(opened)
-        report.measures, report.columns = flow.measures, _lineage(flow)
+        report.measures, report.columns = flow.measures, self._kept.head.lineage if self._kept else _lineage(flow)
         problems = column_problems(step.job, step.destination.connection, flow.columns)
         if problems := problems or incremental_problems(step.job, step.source, step.library, flow.columns):
             raise Safeguard(f"The job's {problems[0].location[0]} cannot be used. {problems[0].message}")
-        self._columns = step.job.stored_columns(flow.columns)
-        with report.working_on("load"):
-            self._layout = self._target.prepare(self._columns)
-            self._gather_companions()
-        _warn_about(self._layout, self._columns, report)
-        flow.aim(self._layout.columns[: len(flow.columns)], merges=self._action is Action.MERGE)
 
     def _load_connectors(self) -> None:
         self._target = self._step.destination.open(self._control)
         _ = kind_named(self._step.source.type).source_class
+
+    def _watch_and_keep(self) -> None:
+        """In this order, so that no copy is made of rows that have yet to be decided on."""
+        step, flow = self._step, self._flow
+        if step.alarms and not (step.rejects_flagged or self._kept):
+            self._bring(Watch(step, step.alarms, self._supply, self._report))
+        if is_kept := step.keeps(Phase.TRANSFORMED) and not self._kept:
+            assert step.keeper
+            self._bring(Tap(flow, step.keeper, self._report))
+        is_whole = step.parameter_set.action is Action.REPLACE and step.tolerates_rejects and not step.job.incremental
+        if step.job.key and (is_kept or is_whole):
+            flow.identify("key", step.job.key)
+        if statistics := step.job.statistics_in_effect:
+            flow.identify(recording.FIELD, statistics.key or [flow.columns[0].name])
+
+    def _aim(self) -> None:
+        flow = self._flow
+        self._columns = self._step.job.stored_columns(flow.columns)
+        with self._report.working_on("load"):
+            self._layout = self._target.prepare(self._columns)
+            self._gather_companions()
+        _warn_about(self._layout, self._columns, self._report)
+        flow.aim(self._layout.columns[: len(flow.columns)], merges=self._action is Action.MERGE)
 
     def _gather_companions(self) -> None:
         step, flow = self._step, self._flow
@@ -118,15 +172,17 @@ class _Load:
             )
             self._bring(*self._incremental.companions)
         elif self._action is Action.REPLACE:
-            if step.parameter_set.error_limit != 0:
-                flow.identify(step.job.key)
-                self._bring(Wholeness("key", "key"))
-            self._bring(KeyRemoval(step.job.key))
+            self._bring(*[Wholeness("key", "key")] * step.tolerates_rejects, KeyRemoval(step.job.key))
         if step.job.has_reducer:
             self._bring(Reducer(step, self._target, self._layout, self._control, self._report))
+        if (statistics := step.job.statistics_in_effect) and step.open_statistics:
+            self._bring(recording.Recording(step.open_statistics, statistics.group, self._deleted_records))
         if table := step.job.rejects_table_name:
             self._bring(rejects := RejectsTable(step, table, flow.builder.hides_values))
             rejects.prepare(self._control)
+
+    def _deleted_records(self) -> pa.Array:
+        return self._incremental.tracking.emptied if self._incremental else NO_KEYS
 
     def _bring(self, *companions: Companion) -> None:
         self._companions += [self._resources.enter_context(closing(each)) for each in companions]
@@ -136,18 +192,27 @@ class _Load:
         step, report = self._step, self._report
         self.enter("reading")
         self._held = self._resources.enter_context(closing(Held()))
-        self._feed = feed = self._resources.enter_context(closing(_feed(step, self._runs, self._control, report)))
         with report.working_on("transform"):
             self._flow.start()
-        with report.working_on("source"):
-            bound, batches = self._incremental.read(feed) if self._incremental else feed.read(step.job.mapping)
-        if feed.unmapped:
-            report.warn(f"Not loaded, because the mapping leaves them out: {', '.join(feed.unmapped)}.")
-        transformed = _taken(self._flow.run(bound, _from_source(batches, report)), report.working_on("transform"))
-        self._items = read_ahead([transformed], feed.control, _ITEMS_AHEAD)
-        needs_all = any(each.holds_back for each in self._companions)
+        transformed = _taken(self._transformed(), report.working_on("transform"))
+        self._items = read_ahead([transformed], self._supply.control, _ITEMS_AHEAD)
+        needs_all = not step.loads or any(each.holds_back for each in self._companions)
         if needs_all or not step.dry_run:
-            self._hold_back(may_stream=self._layout.writes_unseen and not needs_all)
+            self._hold_back(may_stream=not needs_all and self._layout.writes_unseen)
+
+    def _transformed(self) -> Iterator[Batch | Tally]:
+        step, supply, report = self._step, self._supply, self._report
+        if self._kept:
+            return self._flow.resume(self._kept.items(self._flow))
+        with report.working_on("source"):
+            if self._incremental:
+                assert isinstance(supply, FromSource)
+                bound, batches = supply.noting_unmapped(self._incremental.read(supply.feed))
+            else:
+                if step.keeps(Phase.EXTRACTED) or (step.keeper and step.alarms):
+                    supply.extract()
+                bound, batches = supply.read()
+        return self._flow.run(bound, _from_source(batches, report))
 
     def _hold_back(self, may_stream: bool) -> None:
         deadline = time.monotonic() + FAST_SOURCE_SECONDS
@@ -164,8 +229,11 @@ class _Load:
         with self._report.working_on("load"):
             for companion in self._companions:
                 self._hold_instead(companion.sift(self._held))
+            if not self._step.loads:
+                self._report.check_totals(self._held.rows)
+                raise Skipped(f"As this run asked, nothing was loaded. Rows after the transforms: {self._held.rows:,}.")
             reasons = (each.why_idle(self._held) for each in self._companions)
-            if not self._feed.source.awaits_commit and (why := next(filter(None, reasons), "")):
+            if not self._supply.awaits_commit and (why := next(filter(None, reasons), "")):
                 self._report.check_totals(0)
                 raise Skipped(why)
 
@@ -186,7 +254,7 @@ class _Load:
         with report.working_on("load"):
             for companion in self._companions:
                 companion.complete(publication)
-        report.follow_up = None if step.dry_run else self._feed.source.follow_up()
+        report.follow_up = None if step.dry_run else self._supply.follow_up()
         return publication
 
     def _written(self, before_lasting_write: Callable[[], None]) -> Publication:
@@ -203,7 +271,7 @@ class _Load:
                     before_lasting_write()
                 self.enter("loading")
                 writing = Writing(publication, self._layout, self._companions, report, self._account_for)
-                writing.run(self._held, self._items, self._feed.control)
+                writing.run(self._held, self._items, self._supply.control)
                 if not (wholeness and writing.has_refusals and self._layout.rolls_back):
                     self._resources.push(attempt.pop_all())
                     return publication
@@ -221,7 +289,7 @@ class _Load:
     def _account_for(self, tally: Tally) -> None:
         if tally.rejected:
             is_numbered = self._incremental is None or self._incremental.keeps_order
-            self._feed.source.note_rejects(tally.rejected.numbers if is_numbered else [None])
+            self._supply.note_rejects(tally.rejected.numbers if is_numbered else [None])
         for companion in self._companions:
             companion.take(tally)
         self._report.take(tally)
@@ -230,20 +298,6 @@ class _Load:
         report = self._report
         report.phase = phase
         self._control.note(phase.capitalize() + (f" ({report.rows_read:,} read)." if report.rows_read else "."))
-
-
-def _values(step: Step) -> tuple[list[Values], Values]:
-    runs = resolve(step.parameter_set, job_shape(step.job, step.source, step.library), step.overrides, step.now)
-    return divided(runs, step.job, step.source, step.library)
-
-
-def _feed(step: Step, runs: list[Values], control: Control, report: Report) -> SourceFeed:
-    feed = SourceFeed(step.source, step.job.text, runs, step.surroundings, control, report.warn)
-    action = step.parameter_set.action
-    # What an incremental job left out would fall behind its cursor.
-    adds_rows = (action is Action.KEEP or action.needs_key) and not step.job.incremental
-    feed.source.take_up(adds_rows=adds_rows, loaded=step.loaded)
-    return feed
 
 
 def _lineage(flow: Flow) -> list[tuple[str, str, list[str]]]:

@@ -71,6 +71,8 @@ class Writing:
                 refusals = publication.write(data, encoded, report.rejects_left)
         finally:
             report.rows_loaded = 0 if self._layout.rolls_back else publication.rows_written
+            for companion in self._companions:
+                companion.tried(batch)
         self._refused += [self._rows + refusal.position for refusal in refusals]
         self._rows += len(batch)
         for companion in self._companions:

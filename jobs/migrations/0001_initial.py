@@ -129,6 +129,26 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "statistics",
+                    models.TextField(
+                        blank=True,
+                        help_text="Writes down what became of each row, as YAML or JSON: {} or {group: labs, key: [id]}",
+                    ),
+                ),
+                (
+                    "keep",
+                    models.TextField(
+                        blank=True,
+                        help_text="Keeps the rows for later runs, as YAML or JSON: {} or {transformed: false, days: 3}",
+                    ),
+                ),
+                (
+                    "parameters",
+                    models.TextField(
+                        blank=True, help_text="Their types and choices, as YAML or JSON: [{name: month, type: DATE}]"
+                    ),
+                ),
+                (
                     "rejects_table",
                     models.CharField(
                         blank=True,

@@ -20,7 +20,15 @@ from projects.problems import Location, Problem
 
 class Job(Transforming):
     save_service = "jobs.services:job_save"
-    json_fields = (*STRUCTURED, *DELIVERIES, "incremental", *Transforming.json_fields)
+    json_fields = (
+        *STRUCTURED,
+        *DELIVERIES,
+        "incremental",
+        "statistics",
+        "keep",
+        "parameters",
+        *Transforming.json_fields,
+    )
     # Stored as the definition has them.
     plain_fields = ("query", "table", "adopt_table", "key", "keep_latest_by", "skip_unchanged", "rejects_table")
 
@@ -49,6 +57,15 @@ class Job(Transforming):
     skip_unchanged = models.BooleanField(
         default=False, help_text="Reads all, and loads only the keys whose rows have changed."
     )
+    statistics = models.TextField(
+        blank=True, help_text="Writes down what became of each row, as YAML or JSON: {} or {group: labs, key: [id]}"
+    )
+    keep = models.TextField(
+        blank=True, help_text="Keeps the rows for later runs, as YAML or JSON: {} or {transformed: false, days: 3}"
+    )
+    parameters = models.TextField(
+        blank=True, help_text="Their types and choices, as YAML or JSON: [{name: month, type: DATE}]"
+    )
     rejects_table = models.CharField(
         max_length=300, blank=True, help_text="A table of the target, to which each load adds its rejects."
     )
@@ -74,6 +91,10 @@ class Job(Transforming):
                 "parameter_sets": [each.written() for each in self.parameter_sets.all()],
             }
         )
+
+    @property
+    def remembers(self) -> bool:
+        return bool(self.incremental or self.skip_unchanged)
 
     @property
     def destination(self) -> str:
@@ -105,7 +126,8 @@ class Job(Transforming):
             "names. While they are in the table, a set with a new name is refused, as it could double them. "
             "Delete them, or restore the name."
             for each in earlier.definition["parameter_sets"]
-            if each["action"] == Action.REPLACE_SET and (earlier.definition["name"], each["name"]) not in now
+            if (each["action"] == Action.REPLACE_SET or "incremental" in earlier.definition)
+            and (earlier.definition["name"], each["name"]) not in now
         ]
 
     def effects_of_deletion(self) -> list[str]:

@@ -43,7 +43,11 @@ class InProject(GenericViewSet):
 
     def check_permissions(self, request: Request) -> None:
         super().check_permissions(request)
-        self.access.require(self.project, self.reading if request.method in SAFE_METHODS else self.writing)
+        self.access.require(self.project, self._role_needed)
+
+    @property
+    def _role_needed(self) -> Role:
+        return self.reading if self.request.method in SAFE_METHODS else self.writing
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
         found = super().filter_queryset(queryset)
@@ -55,7 +59,7 @@ class InProject(GenericViewSet):
         return rows.none() if getattr(self, "swagger_fake_view", False) else rows.filter(project=self.project)
 
     def get_object(self) -> Any:
-        return get_object_or_404(self.get_queryset(), pk=self.kwargs["pk"])
+        return self.access.require_for(get_object_or_404(self.get_queryset(), pk=self.kwargs["pk"]), self._role_needed)
 
 
 class Listed(InProject):

@@ -91,18 +91,25 @@ class ProjectPage(Page):
     @cached_property
     def object(self) -> Any:
         """None on a page that makes a new one."""
-        return get_object_or_404(self.rows(), pk=self.kwargs["pk"]) if "pk" in self.kwargs else None
+        if "pk" not in self.kwargs:
+            return None
+        return self.access.require_for(get_object_or_404(self.rows(), pk=self.kwargs["pk"]), self._role_needed)
+
+    @property
+    def _role_needed(self) -> Role:
+        return self.reading if self.request.method in ("GET", "HEAD") else self.writing
 
     @property
     def is_analyst(self) -> bool:
-        return self.access.allows(self.project, Role.ANALYST)
+        """For this page's object, if it has one."""
+        return self.access.allows(self.project, Role.ANALYST) and self.access.may_use(self.object)
 
     @property
     def is_admin(self) -> bool:
         return self.access.allows(self.project, Role.ADMIN)
 
     def admit(self) -> str:
-        self.access.require(self.project, self.reading if self.request.method in ("GET", "HEAD") else self.writing)
+        self.access.require(self.project, self._role_needed)
         return self.project.time_zone
 
     def rows(self) -> QuerySet:

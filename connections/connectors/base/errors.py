@@ -53,3 +53,11 @@ class Stopped(EarlyEnd):
 
 class Skipped(Exception):
     """A step's values or its source say that it has nothing to do. The message says why, and holds no value."""
+
+
+class Paused(Exception):
+    """A step waits for somebody's word. The `reasons` hold no value. The `choices` for its parameters do."""
+
+    def __init__(self, reasons: list[str], choices: dict[str, list[str]] | None = None) -> None:
+        super().__init__(" ".join(reasons))
+        self.choices = choices or {}

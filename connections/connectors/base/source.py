@@ -185,6 +185,11 @@ class Source(ABC):
         """What is to be done at the source once the load is committed, as JSON values. None if nothing is."""
         return None
 
+    @classmethod
+    def revived(cls, follow_up: Any, has_rejects: bool) -> Any:
+        """One that was set aside as JSON during a pause. Which rows the rejects are is no longer known."""
+        return follow_up
+
     def finish(self, follow_up: Any) -> Any:
         """Does it, and gives what is left of it. After a crash, another process may do so, and for a second time."""
         return None

@@ -120,6 +120,14 @@ class Refusal:
     detail: str
 
 
+class Answer(NamedTuple):
+    """For a row that was taken: its new ID, if any. Where that is not certain: the server's own words."""
+
+    position: int
+    is_certain: bool
+    text: str
+
+
 class Publication(ABC):
     """Nothing written is visible until `commit`. Leaving the block without it changes nothing."""
 
@@ -128,6 +136,8 @@ class Publication(ABC):
     # Older than the row that the table has for their key.
     rows_unchanged: int = 0
     warnings: Sequence[str] = ()
+    # Of the last write, where a target answers for each row. Those that it refused have none.
+    answers: Sequence[Answer] | None = None
     # Where the load `remembers`. What is written to it commits with the rows.
     memory: Memory
 

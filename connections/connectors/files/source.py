@@ -108,6 +108,10 @@ class FileSource(Source):
             for file in self._placed
         ] or None
 
+    @classmethod
+    def revived(cls, follow_up: Any, has_rejects: bool) -> list[ReadFile] | None:
+        return [ReadFile(*each)._replace(has_rejects=has_rejects) for each in follow_up or ()] or None
+
     def finish(self, follow_up: Sequence[Any]) -> list[ReadFile]:
         files = [ReadFile(*each) for each in follow_up]
         return [file for file in files if not dispose(self._place, file, self.warn)]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from connections.connectors.base.control import Control, stoppable
 from connections.connectors.base.errors import StepError, Stopped
 from connections.connectors.base.http_messages import Request, Response
-from connections.connectors.base.target import Counts, Publication, Refusal, TargetColumn
+from connections.connectors.base.target import Answer, Counts, Publication, Refusal, TargetColumn
 from connections.connectors.rest.client import CHECK_ADDRESS, NOT_FOUND, RestClient
 from connections.connectors.rest.journal import Journal
 from connections.connectors.rest.outcomes import Judge, Outcome, State, Unclear
@@ -73,6 +73,7 @@ class Sending(Rehearsal):
         self._journal = journal
         self._control = control
         self._not_found = 0
+        self.answers: list[Answer] = []
         # It waits for the next call, so that the rows which were refused before it still become rejects.
         self._failure: StepError | Stopped | None = None
 
@@ -83,6 +84,10 @@ class Sending(Rehearsal):
             f"{_NO_ROLLBACK} Rows that it took: {rows[State.SENT]:,}. Refused: {rows[State.REFUSED]:,}. "
             f"Outcome unknown: {rows[State.UNKNOWN]:,}. The file {JOURNAL_NAME} lists each."
         )
+
+    def write(self, data: pa.Table, encoded: object, most_refusals: int | None) -> list[Refusal]:
+        self.answers = []
+        return super().write(data, encoded, most_refusals)
 
     def _send(self, groups: Iterator[Sequence[Row]], refusals: list[Refusal], most_refusals: int | None) -> None:
         self._raise_failure()
@@ -121,7 +126,7 @@ class Sending(Rehearsal):
         except (StepError, Stopped) as error:
             state = State.UNKNOWN if request.tries_in_doubt or isinstance(error, Unclear) else State.NOT_SENT
             outcome = Outcome(state, error=getattr(error, "detail", "")[:2000])
-            self._journal.end(rows, [outcome] * len(rows), response.status if response else None)
+            self._end(rows, [outcome] * len(rows), response.status if response else None)
             if isinstance(error, StepError) and state is State.UNKNOWN:
                 raise _unknown(str(error), len(rows), error.detail) from None
             raise
@@ -130,7 +135,7 @@ class Sending(Rehearsal):
         is_refused = not response.is_success and all(each.state is State.REFUSED for each in outcomes)
         self._not_found += response.status in NOT_FOUND
         if is_refused and len(rows) > 1 and self._delivery.split_refused:
-            self._journal.end(rows, [replace(each, state=State.NOT_SENT) for each in outcomes], response.status)
+            self._end(rows, [replace(each, state=State.NOT_SENT) for each in outcomes], response.status)
             return [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
         self._record(rows, outcomes, response, refusals)
         if unknown := sum(each.state is State.UNKNOWN for each in outcomes):
@@ -147,7 +152,13 @@ class Sending(Rehearsal):
             self.rows_written += outcome.state is State.SENT
             if outcome.state is State.REFUSED:
                 refusals.append(Refusal(row.position, None, outcome.cause, outcome.error))
-        self._journal.end(rows, outcomes, response.status)
+        self._end(rows, outcomes, response.status)
+
+    def _end(self, rows: Sequence[Row], outcomes: Sequence[Outcome], status: int | None) -> None:
+        self._journal.end(rows, outcomes, status)
+        for row, each in zip(rows, outcomes, strict=True):
+            if each.state in (State.SENT, State.UNKNOWN):
+                self.answers.append(Answer(row.position, each.state is State.SENT, each.id or each.error))
 
     def _exchange(self, request: Request) -> Response:
         patience = Control()

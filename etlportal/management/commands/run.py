@@ -9,20 +9,28 @@ from django.db.models import Q
 
 from etlportal.management.base import PortalCommand
 from etlportal.management.foreground import run_in_foreground, summary
+from etlportal.management.run_flags import add_run_flags, options_of
 from executions import leases
-from executions.dispatch import execution_rerun, execution_start
-from executions.models import Execution, Status
+from executions.dispatch import execution_rerun, execution_start, execution_stop
+from executions.models import Execution, Plan, Status
+from executions.pauses import execution_continue, execution_skip, pauses_expire
+from executions.readiness.check import readiness
 from executions.recovery import execution_recover, step_resettle, unsettled_steps
 from executions.reports import execution_report
 from executions.reruns import WouldSendAgain
 from executions.retention import history_purge
+from executions.run_options import RunOptions
 from executions.uploads import intake_for
-from jobs.intake import Intake
+from jobs.intake import Intake, expect
 from notifications import outbox, rules
-from projects.editing import Conflict
 from projects.models import Project
-from projects.problems import InvalidDefinition
 
+_OF_AN_EARLIER = {
+    "rerun": "repeat it from its failed step",
+    "continue": "go on after its pause, with --param for each value that it asks for",
+    "skip": "go on without its paused step",
+    "stop": "end it",
+}
 _EXIT_CODES: dict[str, int] = {
     Status.SUCCEEDED: 0,
     Status.COMPLETED_WITH_ERRORS: 0,
@@ -32,7 +40,9 @@ _EXIT_CODES: dict[str, int] = {
 
 
 class Command(PortalCommand):
-    help = "Runs a plan in the foreground. Exits with 1 if it failed or was stopped. Ctrl-C stops it."
+    help = (
+        "Runs a plan in the foreground. Exits with 1 if it failed or was stopped, and 3 if it paused. Ctrl-C stops it."
+    )
 
     def add_arguments(self, parser: CommandParser) -> None:
         self.add_project_argument(parser)
@@ -57,11 +67,15 @@ class Command(PortalCommand):
             action="store_true",
             help="read and convert every row, time each transform, and write nothing",
         )
-        parser.add_argument("--rerun", type=int, metavar="NUMBER", help="repeat that execution from its failed step")
+        parser.add_argument("--json", action="store_true", help="print only the execution, as JSON")
+        parser.add_argument("--check", action="store_true", help="only say whether it could start")
+        add_run_flags(parser)
+        earlier = parser.add_argument_group("for an earlier execution").add_mutually_exclusive_group()
+        for name, words in _OF_AN_EARLIER.items():
+            earlier.add_argument(f"--{name}", type=int, metavar="NUMBER", help=words)
         parser.add_argument(
             "--send-again", action="store_true", help="with --rerun: also where that could double rows that were sent"
         )
-        parser.add_argument("--json", action="store_true", help="print only the execution, as JSON")
 
     def handle(self, *args: Any, **options: Any) -> None:
         project = self.project(options["project"])
@@ -72,36 +86,58 @@ class Command(PortalCommand):
         if options["send_again"] and options["rerun"] is None:
             self.refuse("--send-again goes with --rerun.")
 
-        if not options["dry_run"]:
+        if not (options["dry_run"] or options["check"]):
             self._tidy_up(project)
-        try:
-            if options["rerun"] is None:
-                with intake_for(plan) as intake:
-                    self._upload(intake, options["upload"])
-                    given = {"overrides": overrides, "uploads": intake.received, "dry_run": options["dry_run"]}
-                    execution = execution_start(plan=plan, actor=self.actor, foreground=True, **given)
-            elif overrides or options["upload"] or options["dry_run"]:
-                self.refuse(
-                    "A rerun has the parameters and uploads of the execution that it repeats, and is no dry run."
-                )
+        with self.refusing():
+            chosen = options_of(options, plan.frozen())
+            if verb := next((name for name in _OF_AN_EARLIER if options[name] is not None), None):
+                is_changed = options["upload"] or options["dry_run"] or options["check"] or chosen.dump()
+                if is_changed or (overrides and verb != "continue"):
+                    self.refuse("An earlier execution has its own parameters, options and uploads, and is no dry run.")
+                execution = self._take_up(plan, verb, overrides, options)
+            elif started := self._start(plan, overrides, chosen, options):
+                execution = started
             else:
-                failed = plan.executions.filter(pk=options["rerun"]).first()
-                failed = failed or self.refuse(f"This plan has no execution {options['rerun']}.")
-                execution = execution_rerun(
-                    execution=failed, actor=self.actor, foreground=True, send_again=options["send_again"]
-                )
-        except InvalidDefinition as error:
-            self.refuse(*(problem.message for problem in error.problems))
-        except WouldSendAgain as error:
-            self.refuse(f"{error} To do that, add --send-again.")
-        except Conflict as error:
-            self.refuse(str(error))
-        run_in_foreground(execution, self.stderr.isatty() and not options["json"], self._tell)
+                return
+        if options["stop"] is None:
+            run_in_foreground(execution, self.stderr.isatty() and not options["json"], self._tell)
         self._notify(project, execution)
 
         self.stdout.write(json.dumps(execution_report(execution)) if options["json"] else summary(execution))
         if code := _EXIT_CODES.get(execution.status, 1):
             raise SystemExit(code)
+
+    def _start(self, plan: Plan, overrides: dict[str, str], chosen: RunOptions, options: Any) -> Execution | None:
+        with intake_for(plan) as intake:
+            self._upload(intake, options["upload"])
+            findings = readiness(plan.frozen().with_options(chosen), overrides, intake.received)
+            if errors := [each.message for each in findings if each.level == "error"]:
+                self.refuse(*errors)
+            for each in findings:
+                self._tell(each.message)
+            if options["check"]:
+                self.stdout.write("It can start.")
+                return None
+            given = {"overrides": overrides, "options": chosen, "dry_run": options["dry_run"]}
+            return execution_start(plan=plan, actor=self.actor, foreground=True, uploads=intake.received, **given)
+
+    def _take_up(self, plan: Plan, verb: str, answers: dict[str, str], options: Any) -> Execution:
+        execution: Execution | None = plan.executions.filter(pk=options[verb]).first()
+        execution = execution or self.refuse(f"This plan has no execution {options[verb]}.")
+        if verb == "rerun":
+            try:
+                again = options["send_again"]
+                return execution_rerun(execution=execution, actor=self.actor, foreground=True, send_again=again)
+            except WouldSendAgain as error:
+                self.refuse(f"{error} To do that, add --send-again.")
+        if verb == "continue":
+            execution_continue(execution=execution, actor=self.actor, answers=answers, foreground=True)
+        elif verb == "skip":
+            execution_skip(execution=execution, actor=self.actor, foreground=True)
+        else:
+            execution_stop(execution=execution, actor=self.actor)
+            execution.refresh_from_db()
+        return execution
 
     def _upload(self, intake: Intake, written: list[str]) -> None:
         pairs = [text.partition("=")[::2] for text in written]
@@ -110,7 +146,7 @@ class Command(PortalCommand):
         # A shell does not expand the ~ in such a word.
         files = [(file_id, Path(os.path.expanduser(path))) for file_id, path in pairs]
         try:
-            intake.expect(len(files), sum(path.stat().st_size for _, path in files))
+            expect(len(files), sum(path.stat().st_size for _, path in files))
             for file_id, path in files:
                 with path.open("rb") as file:
                     intake.add(file_id, path.name, iter(partial(file.read, 2**20), b""))
@@ -122,6 +158,7 @@ class Command(PortalCommand):
         history_purge()
         outbox.outbox_purge()
         executions = project.executions.all()
+        pauses_expire(executions)
         settled = [run.execution for run in unsettled_steps(executions) if step_resettle(run)]
         for earlier in [*settled, *filter(execution_recover, leases.abandoned(executions))]:
             self._tell(f"{earlier} had been interrupted. By its receipts, its status is now: {earlier.status}.")

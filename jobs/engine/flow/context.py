@@ -36,5 +36,6 @@ class Context:
     surroundings: Surroundings | None = None
     feed: Callable[[Reading], Feed] | None = None
     error_limit: int | None = None
+    rejects_flagged: bool = False
     fuses: bool = True
     watch: Callable[[Measure, bool, Sequence[Column], pa.Table], None] | None = None

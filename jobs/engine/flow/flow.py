@@ -1,7 +1,7 @@
 """Takes batches from a source through the mapping and the transforms."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from connections.connectors.base.batch import Batch, SourceBatch
 from connections.connectors.base.target import TargetColumn
@@ -9,7 +9,7 @@ from jobs.engine.binding import BoundColumn
 from jobs.engine.flow.builder import Builder
 from jobs.engine.flow.columns import Column, columns_of
 from jobs.engine.flow.context import Context
-from jobs.engine.flow.parts import Measure, Part
+from jobs.engine.flow.parts import Measure, Part, Stage
 from jobs.engine.flow.segment import Segment
 from jobs.engine.flow.sheet import Sheet
 from jobs.engine.flow.tally import Tally
@@ -44,6 +44,13 @@ class Flow:
         for segment in self._segments:
             segment.for_the_target = self.columns if builder.hides_values else None
 
+    def end_with(self, stage: Stage) -> None:
+        """One that changes no row, before `aim`."""
+        builder = self.builder
+        builder.add_stage(stage, self.columns)
+        builder.segment.results = {column.name: column for column in self.columns}
+        builder.segment.for_the_target = self.columns if builder.hides_values else None
+
     def aim(self, stored: Sequence[TargetColumn], merges: bool) -> None:
         builder = self.builder
         fitted = [builder.new(each.name, wanted.type, each) for each, wanted in zip(self.columns, stored, strict=True)]
@@ -53,11 +60,11 @@ class Flow:
             builder.add(Merge(fitted, stored))
         builder.segment.results = {column.name: column for column in fitted}
 
-    def identify(self, key: Sequence[str]) -> None:
-        """Each row gets its `key`, a reject too if it has come as far as these columns."""
+    def identify(self, field: str, key: Sequence[str]) -> None:
+        """Each row's identity gets this `field`, a reject's too if it has come as far as these columns."""
         by_name = {column.name: column for column in self.columns}
         for segment in self._segments:
-            segment.key = [by_name[name] for name in key]
+            segment.keys[field] = [by_name[name] for name in key]
 
     def start(self) -> None:
         for segment in self._segments:
@@ -68,10 +75,13 @@ class Flow:
 
     def run(self, bound: Sequence[BoundColumn], batches: Iterable[SourceBatch]) -> Iterator[Batch | Tally]:
         """A tally comes before the batch that it is about."""
-        stream: Iterator[Any] = self._sheets(bound, batches)
+        return self.resume(self._sheets(bound, batches))
+
+    def resume(self, mapped: Iterator[Sheet | Batch | Tally]) -> Iterator[Batch | Tally]:
+        stream: Any = mapped
         for section in self.builder.sections:
             stream = section.run(stream)
-        return stream
+        return cast(Iterator[Batch | Tally], stream)
 
     def close(self) -> None:
         for part in self._parts():

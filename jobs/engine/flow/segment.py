@@ -4,6 +4,7 @@ import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -48,8 +49,8 @@ class Segment:
         self.shown = {column.name: column for column in columns}
         self.for_the_target: Sequence[Column] | None = None
         self.results: Mapping[str, Column] = {}
-        # If it has all these columns, they give each row's identity its `key`.
-        self.key: Sequence[Column] = ()
+        # Fields of each row's identity, and the columns that give them where it has all of those.
+        self.keys: dict[str, Sequence[Column]] = {}
 
     def run(self, upstream: Iterable[Sheet | Batch | Tally]) -> Iterator[Batch | Tally]:
         looks_twice = any(operation.needs_all_rows for operation in self.operations)
@@ -89,17 +90,22 @@ class Segment:
         for operation in self.operations:
             if isinstance(operation, Checkpoint):
                 operation.count(sheet)
-        if self.key and all(column.id in sheet.values for column in self.key):
-            others = [name for name in sheet.identity.column_names if name != "key"]
-            sheet.identity = sheet.identity.select(others).append_column("key", spelt([sheet[c] for c in self.key]))
+        for field, key in self.keys.items():
+            if all(column.id in sheet.values for column in key):
+                others = sheet.identity.select([name for name in sheet.identity.column_names if name != field])
+                sheet.identity = others.append_column(field, spelt([sheet[column] for column in key]))
         sound = sheet.without(pa.repeat(True, len(sheet)), sheet.faults)
         kept = pc.and_not(pc.and_(sheet.live, sound), sheet.unchanged)
+        flagged = self._set_aside(sheet, sheet.flags, kept)
         yield Tally(
             rows_filtered=pc.and_(sheet.filtered, sound).true_count,
             rows_unchanged=pc.and_(sheet.unchanged, sound).true_count,
             rejected=self._set_aside(sheet, sheet.faults, None),
-            flagged=self._set_aside(sheet, sheet.flags, kept),
+            flagged=None if self._context.rejects_flagged else flagged,
         )
+        if flagged and self._context.rejects_flagged:
+            kept = sheet.without(kept, sheet.flags)
+            yield Tally(rejected=replace(flagged, is_excused=True))
         if kept.true_count:
             # A count of rows needs no column, and a table with none cannot be filtered.
             data = pa.table({name: sheet[column] for name, column in self.results.items()} or {"": sheet.live})

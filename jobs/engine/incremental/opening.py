@@ -40,13 +40,14 @@ class IncrementalLoad:
         is_key = bool(self._columns and self._columns.is_key)
         self._updates_in_place = is_key and action is Action.MERGE
         own = [job.key, action, job.incremental.cursor, job.incremental.record, job.incremental.parameter]
-        definition = of_extraction(step, runs) | of_transforms(step, values)
+        definition = of_extraction(job, step.source, step.surroundings.zone.key, runs)
+        definition |= of_transforms(job, step.library, values)
         definition["the key, the action or the cursor"] = digest_of([*own, job.delivery and job.delivery.label])
         spelling = Spelling(step.key, flow.builder.hides_values)
         self.tracking = Tracking(step, target, definition, spelling, self._updates_in_place, control, report)
         flow.gets_all_rows = self.tracking.findings.is_full
         self.companions: list[Companion] = [self.tracking]
-        if step.parameter_set.error_limit != 0 and not self._updates_in_place:
+        if step.tolerates_rejects and not self._updates_in_place:
             self.companions.insert(0, Wholeness("tracked", self._noun))
         # Such as when a record moves over from another parameter set.
         if is_key and action is Action.REPLACE:

@@ -16,14 +16,17 @@ from jobs.engine.notes import Damaged
 
 @dataclass(frozen=True)
 class Standing:
-    """Unless it `holds`, the next run is a full reload. A changed definition, which also forces one, is not seen."""
+    """With a reason `why_void`, the next run is a full reload.
+
+    A changed definition, which also forces one, is not seen.
+    """
 
     cursor: str | int | None
     execution: int
     loaded_at: datetime
     reconciled_at: datetime | None
     open_count: int
-    holds: bool
+    why_void: str
 
 
 class Cursor:
@@ -37,10 +40,10 @@ class Cursor:
         with self._target.recall() as memory:
             if not (head := State(memory, self._key, self._origin).head()):
                 return None
-            holds = head.describes(memory, self._origin) and not head.is_reset
+            why = head.why_void(memory, self._origin)
         scale, cursor = Scale(head.kind, self._target.surroundings.zone), head.marks.cursor
         written = None if cursor is None else scale.written(cursor)
-        return Standing(written, head.execution, head.loaded_at, head.marks.reconciled_at, head.open_count, holds)
+        return Standing(written, head.execution, head.loaded_at, head.marks.reconciled_at, head.open_count, why)
 
     def open_rejects(self) -> pa.Table:
         """With the columns of `OPEN`. A record's name can be a patient's value."""

@@ -45,6 +45,11 @@ class Head(msgspec.Struct, frozen=True):
         """False once the table has been emptied, or this set has loaded it with no cursor."""
         return memory.last_loads.get(origin) == self.load and not (self.has_records and memory.has_records() is False)
 
+    def why_void(self, memory: Memory, origin: str) -> str:
+        if not self.describes(memory, origin):
+            return "The table was emptied, or loaded without the cursor."
+        return "The cursor was reset." if self.is_reset else ""
+
 
 class State:
     def __init__(self, memory: Memory, key: bytes, origin: str) -> None:

@@ -46,6 +46,7 @@ class Tracking(Companion):
         self._step, self._target, self._definition, self._spelling = step, target, definition, spelling
         self._updates_in_place, self._control, self._report = updates_in_place, control, report
         self._load = step.destination.load
+        self.emptied = NO_KEYS
         with target.recall() as memory:
             self._recall(memory)
         # A plain full reload needs to know nothing of its rows first, and can write them as they come.
@@ -71,12 +72,10 @@ class Tracking(Companion):
     def _reason_to_reload(self, head: Head | None, memory: Memory) -> str:
         if head is None:
             return "There is no cursor yet."
-        if not head.describes(memory, self._load.origin):
-            return "The table was emptied, or loaded without the cursor."
+        if why := head.why_void(memory, self._load.origin):
+            return why
         if changed := first_difference(head.definition, self._definition):
             return f"Since the last load, {changed} has changed."
-        if head.is_reset:
-            return "The cursor was reset."
         return "This run asks for it." if self._step.catch_up.full_reload else ""
 
     def read(self, reader: ChangeReader) -> Found:
@@ -145,14 +144,13 @@ class Tracking(Companion):
         """It takes no row out. This is where it learns which records have lost all theirs."""
         findings, report = self.findings, self._report
         report.take(Tally(rows_read=findings.rows_unchanged, rows_unchanged=findings.rows_unchanged))
-        self._emptied = NO_KEYS
         if not findings.is_full:
             with_rows = union([self._open.records, *(batch.identity["tracked"] for batch in held)])
-            self._emptied = self._held(named(without(findings.replaced, with_rows)))
+            self.emptied = self._held(named(without(findings.replaced, with_rows)))
             self._check_deletions(has_rows=bool(held.rows))
 
     def _check_deletions(self, has_rows: bool) -> None:
-        if not (count := len(self._emptied)):
+        if not (count := len(self.emptied)):
             return
         with self._target.recall() as memory:
             held = memory.count_records()
@@ -170,7 +168,7 @@ class Tracking(Companion):
 
     def why_idle(self, held: Held) -> str:
         findings, head = self.findings, self._head
-        if findings.is_full or head is None or held.rows or len(self._emptied) or len(self._open.records):
+        if findings.is_full or head is None or held.rows or len(self.emptied) or len(self._open.records):
             return ""
         # An empty run keeps the cursor. Changes that are none of this job's must not be listed for ever.
         has_moved = msgspec.structs.replace(findings.marks, cursor=head.marks.cursor) != head.marks
@@ -190,7 +188,7 @@ class Tracking(Companion):
         if self.findings.is_full:
             self._make_room_for_all(publication, held)
             return
-        self._report.rows_deleted = publication.remove_records(stored(self._emptied))
+        self._report.rows_deleted = publication.remove_records(stored(self.emptied))
         if not self._updates_in_place:
             with_rows = union(batch.identity["tracked"] for batch in held)
             publication.rows_replaced += publication.remove_records(stored(with_rows))

@@ -97,6 +97,10 @@ class Transform(Definition):
         """The lists inside it, each with its field."""
         yield from ()
 
+    def with_inner(self, lists: Sequence[list[Transform]]) -> Transform:
+        """With these in the place of its `inner` ones."""
+        return self
+
     @property
     def parameters(self) -> list[str]:
         """The run's parameters that its SQL uses."""

@@ -32,6 +32,9 @@ class Branch(Transform):
     def inner(self) -> Iterator[tuple[str, Sequence[Transform]]]:
         yield from (("then", self.then), ("else", self.otherwise))
 
+    def with_inner(self, lists: Sequence[list[Transform]]) -> Transform:
+        return self.model_copy(update={"then": lists[0], "otherwise": lists[1]})
+
     def build(self, builder: Builder) -> None:
         from jobs.engine.operations.branching import Else, Rejoin, Then
 

@@ -1,8 +1,8 @@
 """What a list of transforms refers to outside itself."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from connections.connectors.base.options import ConnectionDefinition
 from jobs.engine.mapping import MappedColumn
@@ -24,8 +24,16 @@ class JobRecipe:
         builder.apply(self.transforms)
 
 
-# Typed columns, and what is done to them.
-Recipe = JobRecipe | ChainDefinition
+class Recipe(Protocol):
+    """Typed columns, and what is done to them. A chain is one too."""
+
+    @property
+    def mapping(self) -> Sequence[MappedColumn]: ...
+
+    @property
+    def transforms(self) -> Sequence[Transform]: ...
+
+    def build(self, builder: "Builder") -> None: ...
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,20 @@ def walk(transforms: Sequence[Transform], place: Location = ("transforms",)) -> 
         yield (*place, position), transform
         for name, inner in transform.inner:
             yield from walk(inner, (*place, position, name))
+
+
+def label_of(place: Location) -> str:
+    """As reports have it: 3.then.1 for the first on one side of the third."""
+    return ".".join(str(step + 1) if isinstance(step, int) else step for step in place[1:])
+
+
+def without(transforms: Sequence[Transform], labels: Collection[str], outer: str = "") -> list[Transform]:
+    numbered = ((f"{outer}{number}", each) for number, each in enumerate(transforms, start=1))
+    return [
+        each.with_inner([without(inner, labels, f"{label}.{name}.") for name, inner in each.inner])
+        for label, each in numbered
+        if label not in labels
+    ]
 
 
 def named_in(transforms: Sequence[Transform]) -> tuple[dict[Location, str], dict[Location, str]]:

@@ -17,7 +17,7 @@ from jobs.engine.job_parameters import values_for
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.transforms.library import JobRecipe
 from jobs.models import Job
-from jobs.pages.editor import fitting, shapes, sources
+from jobs.pages.editor import extras, fitting, shapes, sources
 from jobs.pages.editor.draft import Column, JobDraft
 from jobs.pages.editor.samples import samples_of
 from jobs.pages.editor.values import values_of
@@ -41,7 +41,9 @@ _STEP_OF_FIELD = {
     **dict.fromkeys(("name", "source", "target", "table", *DELIVERIES), "general"),
     **dict.fromkeys((*STRUCTURED, "sample", "trial", "template_name"), "query"),
     **dict.fromkeys(("tests", "preview"), "transforms"),
-    **dict.fromkeys(("key", "keep_latest_by", "rejects_table"), "parameter_sets"),
+    **dict.fromkeys(
+        ("key", "keep_latest_by", "rejects_table", "skip_unchanged", "parameters", *extras.MODELS), "parameter_sets"
+    ),
 }
 
 

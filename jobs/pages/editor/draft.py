@@ -5,7 +5,7 @@ from typing import Any
 
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
 from jobs.forms import names_in, names_written
-from jobs.pages.editor import deliveries, sources
+from jobs.pages.editor import deliveries, extras, sources
 from jobs.pages.editor.values import TRIAL_KINDS, Value, values_of
 from jobs.pages.languages import HFQL, VIEW
 from jobs.pages.transforms.draft import TransformsDraft
@@ -15,7 +15,7 @@ from projects.pages.definition_forms.entered import Entered
 from projects.pages.drafts import Draft
 from projects.writing import to_yaml
 
-_AS_TYPED = {"name", "source", "target", "table", "adopt_table", "keep_latest_by", "rejects_table"}
+_AS_TYPED = {"name", "source", "target", "table", "adopt_table", "keep_latest_by", "rejects_table", "skip_unchanged"}
 # A set with more values is edited as JSON, as a form cannot have that many fields.
 _MOST_VALUES_AS_FIELDS = 300
 
@@ -112,6 +112,9 @@ class JobDraft(TransformsDraft):
     key: str = ""
     keep_latest_by: str = ""
     rejects_table: str = ""
+    skip_unchanged: bool = False
+    # Which of the job's optional parts are on.
+    switches: dict[str, bool] = {}
     sets: list[Set] = []
     template: str = ""
     template_name: str = ""
@@ -123,10 +126,11 @@ class JobDraft(TransformsDraft):
         sets = [Set.of(each) for each in job.parameter_sets]
         first = [Value.of(*pair) for pair in job.parameter_sets[0].runs[0].items()]
         typed = job.query if job.view is None else to_yaml(job.view).rstrip()
-        parts = {name: getattr(job, name) for name in (*sources.MODELS, *deliveries.MODELS)}
+        parts = {name: getattr(job, name) for name in (*sources.MODELS, *deliveries.MODELS, *extras.MODELS)}
         draft = cls(
             **job.model_dump(include=_AS_TYPED),
             forms={name: Entered.of(part) for name, part in parts.items() if part},
+            switches={name: True for name in extras.MODELS if parts[name]},
             query=typed,
             language=(HFQL if job.view is None else VIEW).name,
             based_on=version,
@@ -135,6 +139,7 @@ class JobDraft(TransformsDraft):
             mapping=[Column(**each.model_dump() | {"source": each.source or each.column}) for each in job.mapping],
             sets=sets,
         )
+        draft.forms["declared"] = Entered.of(extras.Declared(parameters=job.parameters))
         draft.confirmed = draft.asked(job.asked_by)
         return draft.take_up(job.transforms, job.tests)
 
@@ -155,10 +160,12 @@ class JobDraft(TransformsDraft):
             sets = [
                 each if each["action"] in delivery.actions else each | {"action": delivery.actions[0]} for each in sets
             ]
+        parts |= {n: self.form(n).data(model, (n,)) for n, model in extras.MODELS.items() if self.switches.get(n)}
         return JobDefinition.parse(
             {
                 **self.model_dump(include=_AS_TYPED),
                 **parts,
+                **self.form("declared").data(extras.Declared),
                 "key": names_in(self.key),
                 "mapping": [each.written() for each in self.mapping],
                 **self.written_transforms(),

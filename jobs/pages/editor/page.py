@@ -4,6 +4,7 @@ from django.http import HttpResponse
 
 from connections.uses import obvious_choice
 from jobs.engine.definitions import DEFAULT_SET
+from jobs.pages.editor import extras
 from jobs.pages.editor.aql_builder import AqlBuilder
 from jobs.pages.editor.base import STEPS, step_of
 from jobs.pages.editor.draft import JobDraft, Set
@@ -79,7 +80,7 @@ class JobEditor(GeneralStep, QueryStep, SourceStep, AqlBuilder, MappingStep, Tra
         context |= self.query_context() | self.builder_context() | self.transforms_step_context()
         failing = {step_of(problem) for problem in self.problems}
         labels = STEPS | ({"query": self.language.name} if self.language.is_form else {})
-        idle = draft.forms.keys() - {self.language.field, self.delivered_by}
+        idle = draft.forms.keys() - {self.language.field, self.delivered_by, "declared", *extras.MODELS}
         return context | {
             "steps": [(name, label, name in failing) for name, label in labels.items()],
             "idle_forms": [carried(draft.forms[name], f"forms.{name}") for name in sorted(idle)],

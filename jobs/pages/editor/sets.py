@@ -3,23 +3,33 @@ from typing import Any
 from connections.connectors.base.target import Action
 from jobs.engine.definitions import DEFAULT_SET
 from jobs.forms import ACTIONS, KEY_HELP, KEYED_ACTIONS
-from jobs.pages.editor import deliveries
+from jobs.pages.editor import deliveries, extras
 from jobs.pages.editor.base import EditorStep
 from jobs.pages.editor.draft import Set
 from jobs.pages.editor.values import KINDS
+from jobs.pages.languages import VIEW
+from projects.pages.definition_forms.slots import slots_of
 from projects.pages.drafts import at, take
 
 
 class SetsStep(EditorStep):
     def sets_context(self) -> dict[str, Any]:
         self.draft.sets = self.draft.sets or [Set(name=DEFAULT_SET)]
+        columns = [column.column for column in self.draft.mapping]
+        needs_cursor = self.language.name not in ("AQL", "HFQL", VIEW.name)
         return {
+            "extra_forms": {
+                field: extras.extra_form(field, self.draft.form(field), self.problems, columns, needs_cursor)
+                for field in extras.MODELS
+            },
+            "declared_form": extras.declared_form(self.draft.form("declared"), self.problems, columns),
+            "has_declared": self.draft.form("declared").fills_any(slots_of(extras.Declared)),
             "kinds": KINDS,
             "actions": ACTIONS,
             "delivery_action": self._delivery_action(),
             "keyed_actions": KEYED_ACTIONS,
             "key_help": KEY_HELP,
-            "column_names": [column.column for column in self.draft.mapping],
+            "column_names": columns,
         }
 
     def _delivery_action(self) -> str:

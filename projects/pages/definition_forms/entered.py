@@ -129,7 +129,7 @@ def _as_text(slot: Slot, value: Any) -> str:
     if slot.shape is Shape.LINES:
         return "\n".join(_as_text(slot.inner[0], item) for item in value)
     if slot.shape is Shape.DATA:
-        return to_yaml(value) if value else ""
+        return to_yaml(value).removesuffix("\n...\n") if value else ""
     if isinstance(value, str) and (slot.shape is not Shape.SCALAR or (value and _as_spelled(value) == value)):
         return value
     return json.dumps(value).removesuffix(".0" if slot.shape is Shape.NUMBER else "")

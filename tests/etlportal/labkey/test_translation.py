@@ -109,7 +109,7 @@ TASK = '<transform id="task" type="TaskRefTransformStep"><taskref ref="org.examp
     ("xml", "words", "action"),
     [
         (etl(copy("append"), more=MODIFIED_SINCE), "would double them", "REPLACE_SET"),
-        (etl(copy("append", destination=KEY), more=MODIFIED_SINCE), "would double them", "MERGE"),
+        (etl(copy("append", destination=KEY), more=RUNS), "would double them", "MERGE"),
         (etl(copy(), more=MODIFIED_SINCE), "only the latest changes", "TRUNCATE"),
         (etl(copy("merge", destination=KEY), more=RUNS), "RunFilterStrategy passed over", "MERGE"),
         (etl(copy("merge", destination=KEY), more=DELETED), "would stay in the table", "MERGE"),

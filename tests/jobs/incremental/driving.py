@@ -4,6 +4,7 @@ from connections.connectors.base.control import Control
 from executions.dispatch import execution_create
 from executions.models import Plan, StepRun
 from executions.reports import execution_report
+from executions.run_options import RunOptions
 from executions.steps import step_of
 from tests.harness import work_off
 
@@ -17,7 +18,8 @@ class Runs:
         self.portal, self.warehouse = portal, warehouse
 
     def run(self, **catch_up):
-        execution = execution_create(plan=Plan.objects.get(), triggered_by="test", options={"steps": {"job": catch_up}})
+        options = RunOptions.parse({"steps": {"job": catch_up}})
+        execution = execution_create(plan=Plan.objects.get(), triggered_by="test", options=options)
         work_off()
         execution.refresh_from_db()
         return execution_report(execution)["steps"][0]

@@ -156,7 +156,10 @@ def test_what_cannot_be_right_under_a_cursor_is_refused_when_saved(lab):
         ({"action": "TRUNCATE"}, "TRUNCATE would remove the unchanged rows"),
         ({"action": "KEEP"}, "KEEP would load a changed record twice"),
         ({"transforms": [{"kind": "distinct"}]}, "The transform distinct looks at several records"),
-        ({"transforms": [{"kind": "branch", "where": "n > 1", "then": [total]}]}, "The transform check looks at several"),
+        (
+            {"transforms": [{"kind": "branch", "where": "n > 1", "then": [total]}]},
+            "The transform check looks at several",
+        ),
         ({"query": "SELECT DISTINCT id, n, at FROM results"}, "The query has DISTINCT. A run that reads only"),
         ({"incremental": {}}, "Name the mapped column that rises"),
         ({"incremental": {"cursor": "att"}}, 'The mapping has no column "att"'),

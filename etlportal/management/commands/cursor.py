@@ -1,0 +1,38 @@
+import json
+from typing import Any
+
+from django.core.management import CommandParser
+from django.core.serializers.json import DjangoJSONEncoder
+
+from etlportal.management.base import PortalCommand
+from executions.cursors import Memories
+
+
+class Command(PortalCommand):
+    help = (
+        "Prints the cursor and the reducer of each of a job's parameter sets, as one JSON object a line. "
+        "`etlportal run` backfills and retries."
+    )
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        self.add_project_argument(parser)
+        parser.add_argument("job", help="the job's name")
+        parser.add_argument("--set", metavar="NAME", help="the parameter set, where the job has several")
+        what = parser.add_mutually_exclusive_group()
+        what.add_argument("--reset", action="store_true", help="make the next run load everything")
+        what.add_argument("--open-rejects", action="store_true", help="print those instead; the look is audited")
+        what.add_argument("--dismiss", action="append", metavar="RECORD", help="close an open reject; may be repeated")
+        what.add_argument("--dismiss-all", action="store_true")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        job, name = self.named("job", options["job"], self.project(options["project"]).jobs.all()), options["set"]
+        with self.refusing():
+            memories = Memories(job, self.actor)
+            if options["reset"]:
+                memories.reset(name)
+                self.stdout.write("The next run loads everything.")
+            elif options["dismiss"] or options["dismiss_all"]:
+                self.stdout.write(f"Dismissed: {memories.dismiss(name, options['dismiss']):,}.")
+            else:
+                for each in memories.open_rejects(name, 0, None) if options["open_rejects"] else memories.show():
+                    self.stdout.write(json.dumps(vars(each), cls=DjangoJSONEncoder, ensure_ascii=False))

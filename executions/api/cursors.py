@@ -1,0 +1,84 @@
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from pydantic import Field
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from typing_extensions import TypedDict
+
+from executions.api.history import EXECUTION, DetailPages
+from executions.cursors import Memories, OpenReject, SetMemory
+from executions.reports import execution_report
+from jobs.api import definitions
+from jobs.engine.incremental.options import CatchUp
+from projects.api.schema import shape
+from projects.definition import Definition, Name
+from projects.models import Role
+
+_SHOWS_DATA: dict[str, Any] = {"detail": True, "reading": Role.ANALYST, "pagination_class": DetailPages}
+
+
+class SetChoice(Definition):
+    parameter_set: Name | None = Field(None, description="May be left out where the job has only one.")
+
+
+class CatchUpRequest(CatchUp, SetChoice):
+    pass
+
+
+class Dismissal(SetChoice):
+    records: list[str] | None = Field(max_length=100_000, description="As the list names them. null: all.")
+
+
+class Dismissed(TypedDict):
+    dismissed: int
+
+
+class Jobs(definitions.Jobs):
+    __doc__ = definitions.Jobs.__doc__
+
+    @property
+    def _memories(self) -> Memories:
+        return Memories(self.get_object(), self.actor)
+
+    def _page(self, rows: Any) -> Response:
+        return self.get_paginated_response([vars(each) for each in self.paginate_queryset(rows) or []])
+
+    @extend_schema(responses=shape("SetMemory", SetMemory)(many=True), filters=False)
+    @action(["get"], **_SHOWS_DATA)
+    def cursors(self, request: Request, slug: str, pk: str) -> Response:
+        """The cursor and the reducer of each parameter set. The look is audited."""
+        return self._page(self._memories.show())
+
+    @extend_schema(request=shape("SetChoice", SetChoice, request=True), responses={204: None})
+    @action(["post"], detail=True, url_path="cursors/reset")
+    def reset_cursor(self, request: Request, slug: str, pk: str) -> Response:
+        """The set's next run loads everything."""
+        self._memories.reset(SetChoice.parse(dict(request.data)).parameter_set)
+        return Response(status=204)
+
+    @extend_schema(request=shape("CatchUpRequest", CatchUpRequest, request=True), responses={202: EXECUTION})
+    @action(["post"], detail=True, url_path="catch-up")
+    def catch_up(self, request: Request, slug: str, pk: str) -> Response:
+        """Runs the set's step alone: to backfill a range, retry open rejects, reload all or allow deletions."""
+        memories, body = self._memories, CatchUpRequest.parse(dict(request.data))
+        wishes = CatchUp.parse(body.model_dump(exclude={"parameter_set"}))
+        return Response(execution_report(memories.catch_up(body.parameter_set, wishes, self.access.may_use)), 202)
+
+    @extend_schema(
+        parameters=[OpenApiParameter("parameter_set", str)],
+        responses=shape("OpenReject", OpenReject)(many=True),
+        filters=False,
+    )
+    @action(["get"], url_path="open-rejects", **_SHOWS_DATA)
+    def open_rejects(self, request: Request, slug: str, pk: str) -> Response:
+        """The rejected records that the cursor has passed. The look is audited."""
+        return self._page(self._memories.open_rejects(request.query_params.get("parameter_set"), 0, None))
+
+    @extend_schema(request=shape("Dismissal", Dismissal, request=True), responses=shape("Dismissed", Dismissed))
+    @action(["post"], detail=True, url_path="open-rejects/dismiss")
+    def dismiss(self, request: Request, slug: str, pk: str) -> Response:
+        """Their old rows stay, and they are loaded only if they change again."""
+        memories, body = self._memories, Dismissal.parse(dict(request.data))
+        return Response({"dismissed": memories.dismiss(body.parameter_set, body.records)})

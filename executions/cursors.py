@@ -1,0 +1,157 @@
+"""A job's cursors, open rejects and reducer, for every face. They live in its target, which each call asks."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypeVar
+
+from connections.connectors.base.control import Control, within
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.target import Target
+from connections.services import usable_definition
+from executions.dispatch import execution_start
+from executions.models import Execution, Plan, PlanStep
+from executions.run_options import RunOptions, StepOptions
+from executions.steps import load_of
+from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
+from jobs.engine.incremental.options import CatchUp
+from jobs.engine.step import Destination
+from jobs.libraries import project_key
+from jobs.models import Job
+from projects.audit import audit_record
+from projects.editing import Conflict
+from projects.problems import InvalidDefinition, Problem, one_of
+
+T = TypeVar("T")
+
+_SECONDS = 25.0
+
+
+@dataclass(frozen=True)
+class SetMemory:
+    """With no `execution`, nothing is remembered yet. `why_void` says why the next run will load everything.
+
+    `keys` is the reducer's. An `error` means that the target could not tell.
+    """
+
+    parameter_set: str
+    cursor: str | int | None = None
+    execution: int | None = None
+    loaded_at: datetime | None = None
+    reconciled_at: datetime | None = None
+    open_rejects: int = 0
+    keys: int | None = None
+    why_void: str = ""
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class OpenReject:
+    record: str
+    reasons: str
+    execution: int
+    since: datetime
+
+
+class Memories:
+    """Of one job. A set may be left out where the job has only one."""
+
+    def __init__(self, job: Job, actor: str) -> None:
+        if not job.remembers:
+            raise Conflict(f'The job "{job}" has neither incremental nor skip_unchanged, so it remembers nothing.')
+        self._job, self._actor = job, actor
+        self._definition: JobDefinition = job.definition()
+
+    def show(self) -> list[SetMemory]:
+        self._audit("looked at the cursors of", self._job.subject)
+        found: list[SetMemory] = []
+        for each in self._definition.parameter_sets:
+            try:
+                found.append(self._ask(each, self._memory_of))
+            except Conflict as error:  # the others would only wait as long again
+                return found + [SetMemory(rest.name, error=str(error)) for rest in self._sets[len(found) :]]
+        return found
+
+    @property
+    def _sets(self) -> list[ParameterSetDefinition]:
+        return self._definition.parameter_sets
+
+    def _memory_of(self, name: str, target: Target, key: bytes) -> SetMemory:
+        from jobs.engine.incremental.standing import Cursor
+        from jobs.engine.reducer.standing import remembered
+
+        reducer = remembered(target, key) if self._definition.has_reducer else None
+        if self._definition.incremental and (cursor := Cursor(target, key).standing()):
+            told = (cursor.cursor, cursor.execution, cursor.loaded_at, cursor.reconciled_at, cursor.open_count)
+            return SetMemory(name, *told, keys=reducer.keys if reducer else None, why_void=cursor.why_void)
+        if reducer:
+            return SetMemory(name, None, reducer.execution, reducer.loaded_at, None, 0, reducer.keys, reducer.why_void)
+        return SetMemory(name)
+
+    def open_rejects(self, name: str | None, offset: int, limit: int | None) -> list[OpenReject]:
+        from jobs.engine.incremental.standing import Cursor
+
+        parameter_set = self._named(name)
+        self._audit("looked at the open rejects of", self._subject(parameter_set))
+        found = self._ask(parameter_set, lambda _, target, key: Cursor(target, key).open_rejects())
+        return [OpenReject(**row) for row in found.slice(min(offset, len(found)), limit).to_pylist()]
+
+    def dismiss(self, name: str | None, records: Collection[str] | None) -> int:
+        """These open rejects, or all. Gives how many there were."""
+        from jobs.engine.incremental.standing import Cursor
+
+        parameter_set = self._named(name)
+        count = self._ask(parameter_set, lambda _, target, key: Cursor(target, key).dismiss(records))
+        self._audit("dismissed open rejects of", self._subject(parameter_set), f"{count:,} records.")
+        return count
+
+    def reset(self, name: str | None) -> None:
+        """The next run loads everything. Until then, rows and open rejects stay."""
+        from jobs.engine.incremental.standing import Cursor
+        from jobs.engine.reducer.standing import forget
+
+        def reset(_: str, target: Target, key: bytes) -> None:
+            Cursor(target, key).reset()
+            forget(target, key)
+
+        self._ask(parameter_set := self._named(name), reset)
+        self._audit("reset the cursor and reducer of", self._subject(parameter_set))
+
+    def catch_up(self, name: str | None, wishes: CatchUp, may_run: Callable[[Plan], bool]) -> Execution:
+        """Runs only this set's step, of the first enabled plan that has one."""
+        chosen = self._named(name).name
+        steps = PlanStep.objects.filter(job=self._job, parameter_set__in=[chosen, ""], plan__enabled=True)
+        if not (step := next((each for each in steps.order_by("plan", "position") if may_run(each.plan)), None)):
+            raise Conflict("A job runs only inside a plan, and no enabled plan that you may run has this set.")
+        options = RunOptions(only=[str(step)], steps={str(step): StepOptions.parse(wishes.dump())})
+        return execution_start(plan=step.plan, actor=self._actor, options=options)
+
+    def _named(self, name: str | None) -> ParameterSetDefinition:
+        by_name = {each.name: each for each in self._sets}
+        if not name and len(by_name) == 1:
+            return self._sets[0]
+        if name not in by_name:
+            fault = f'The job has no parameter set "{name}".' if name else "The job has several parameter sets."
+            raise InvalidDefinition([Problem(("parameter_set",), fault + one_of(name or "", by_name))])
+        return by_name[name]
+
+    def _ask(self, parameter_set: ParameterSetDefinition, ask: Callable[[str, Target, bytes], T]) -> T:
+        project, connection = self._job.project, self._job.target
+        try:
+            load, key = load_of(project, self._definition, parameter_set), project_key(project)
+            destination = Destination(usable_definition(connection), load, connection.surroundings)
+
+            def asking(control: Control) -> T:
+                return ask(parameter_set.name, destination.open(control), key)
+
+            return within(_SECONDS, asking, f'"{connection.name}"')
+        except StepError as error:
+            raise Conflict(str(error)) from None
+
+    def _subject(self, parameter_set: ParameterSetDefinition) -> str:
+        return f'the set "{parameter_set.name}" of {self._job.subject}'
+
+    def _audit(self, action: str, subject: str, difference: str = "") -> None:
+        audit_record(
+            project=self._job.project, actor=self._actor, action=action, subject=subject, difference=difference
+        )

@@ -1,0 +1,102 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+
+from executions.cursors import Memories
+from jobs.engine.incremental.options import CatchUp
+from jobs.models import Job
+from projects.models import Role
+from projects.pages.base import REFUSALS, Action, ProjectPage, problems_of
+from projects.pages.lists import Paging
+
+
+class MemoryPage(ProjectPage):
+    reading = Role.ANALYST
+    queryset = Job.objects.all()
+    section = "jobs"
+
+    @property
+    def memories(self) -> Memories:
+        return Memories(self.object, self.actor)
+
+    @property
+    def chosen(self) -> str | None:
+        return self.request.GET.get("set")
+
+
+class Cursors(MemoryPage):
+    template = "portal/cursors.html"
+
+    def context(self) -> dict[str, Any]:
+        self.title = f"Cursor and reducer of {self.object}"
+        try:
+            return {"memories": self.memories.show(), "incremental": self.object.definition().incremental}
+        except REFUSALS as error:
+            return {"unreadable": str(error)}
+
+
+class OpenRejects(MemoryPage):
+    template = "portal/open_rejects.html"
+
+    def context(self) -> dict[str, Any]:
+        self.title, paging = f"Open rejects of {self.object}", Paging.of(self.request, 100)
+        try:
+            return paging.context(self.memories.open_rejects(self.chosen, paging.offset, paging.size + 1))
+        except REFUSALS as error:
+            return {"unreadable": str(error)}
+
+    def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
+        """A browser would change the line breaks in a key, so each comes as hexadecimal digits."""
+        try:
+            records = [bytes.fromhex(each).decode() for each in request.POST.getlist("record")]
+            messages.success(request, f"Dismissed: {self.memories.dismiss(self.chosen, records):,}.")
+        except (*REFUSALS, ValueError) as error:
+            messages.error(request, " ".join(problem.message for problem in problems_of(error)))
+        return self.redirect(request.get_full_path())
+
+
+class MemoryAction(MemoryPage, Action):
+    @property
+    def back(self) -> str:
+        return self.url("job-cursors", self.object.pk)
+
+
+class Reset(MemoryAction):
+    verb = "Reset"
+
+    def question(self, row: Job) -> str:
+        return f'Reset what the set "{self.chosen}" of {row} remembers?' if self.chosen else f"Reset {row}?"
+
+    def consequences(self, row: Job) -> list[str]:
+        if row.table:
+            return ["Its next run reads and loads everything. Until then, the table stays as it is."]
+        return ["Its next run delivers every row again, even those that the target already has."]
+
+    def act(self, row: Job) -> HttpResponse:
+        self.memories.reset(self.chosen)
+        return self.redirect(self.back, "The next run loads everything.")
+
+
+class DismissAll(MemoryAction):
+    verb = "Dismiss all"
+
+    def question(self, row: Job) -> str:
+        return f"Dismiss all open rejects of {row}?"
+
+    def consequences(self, row: Job) -> list[str]:
+        return ["Those records stay missing or out of date, and nothing says so any more. This cannot be undone."]
+
+    def act(self, row: Job) -> HttpResponse:
+        return self.redirect(self.back, f"Dismissed: {self.memories.dismiss(self.chosen, None):,}.")
+
+
+class CatchingUp(MemoryAction):
+    verb = "Run"
+
+    def act(self, row: Job) -> HttpResponse:
+        posted = self.request.POST
+        wishes: dict[str, Any] = {name: name in posted for name in CatchUp.model_fields}
+        wishes["backfill"] = {name: posted.get(name, "") for name in ("since", "until")} if wishes["backfill"] else None
+        execution = self.memories.catch_up(self.chosen, CatchUp.parse(wishes), self.access.may_use)
+        return self.redirect(self.url("execution", execution.pk))

@@ -1,0 +1,33 @@
+from django.http import HttpResponse
+
+from executions.models import Execution
+from executions.pauses import execution_continue, execution_skip
+from projects.pages.base import Action
+
+_ANSWER = "answer:"
+
+
+class Decision(Action):
+    queryset = Execution.objects.all()
+    section = "executions"
+
+    def question(self, row: Execution) -> str:
+        return f"{self.verb} execution {row.pk} of {row.plan_name}?"
+
+
+class Continue(Decision):
+    verb = "Continue"
+
+    def act(self, row: Execution) -> HttpResponse:
+        posted = self.request.POST.dict().items()
+        answers = {name.removeprefix(_ANSWER): str(text) for name, text in posted if name.startswith(_ANSWER)}
+        execution_continue(execution=row, actor=self.actor, answers=answers)
+        return self.redirect(self.url("execution", row.pk))
+
+
+class Skip(Decision):
+    verb = "Skip the paused step of"
+
+    def act(self, row: Execution) -> HttpResponse:
+        execution_skip(execution=row, actor=self.actor)
+        return self.redirect(self.url("execution", row.pk))

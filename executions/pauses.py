@@ -1,0 +1,110 @@
+"""What becomes of a paused execution. It holds nothing but its place in its plan's line."""
+
+from collections.abc import Mapping
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from executions import leases
+from executions.details import details_show
+from executions.models import LOADED, Execution, PlanStep, Status, StepRun
+from executions.queue import wake_workers
+from executions.states import conclude, move, paused_step, step_requeue
+from projects.audit import audit_record
+from projects.editing import Conflict
+from projects.problems import InvalidDefinition, Problem, one_of
+
+
+def choices_show(*, execution: Execution, actor: str) -> dict[str, list[str]]:
+    """For the parameters that it asks for. They are values of its rows, so the look is audited."""
+    step = paused_step(execution)
+    details = details_show(run=step, actor=actor) if step and step.asks else None
+    return details.choices if details else {}
+
+
+@transaction.atomic
+def execution_continue(
+    *, execution: Execution, actor: str, answers: Mapping[str, str] | None = None, foreground: bool = False
+) -> None:
+    """With the values that it has asked for. After warnings, it loads the rows that were not flagged."""
+    step, answers = _decide(execution), dict(answers or {})
+    _check_answers(answers, choices_show(execution=execution, actor=actor), step.asks)
+    _refuse_overwriting(step)
+    decided = {"answers": answers} if step.asks else {"rejects_flagged": True}
+    step_requeue(step, f"{actor} has continued it.", note="", asks=[], **decided)
+    _go_on(execution, actor, "continued", foreground)
+
+
+@transaction.atomic
+def execution_skip(*, execution: Execution, actor: str, foreground: bool = False) -> None:
+    """Its paused step loads nothing, and the next one begins."""
+    step, frozen = _decide(execution), execution.frozen()
+    if adding := list(filter(frozen.options.loads, frozen.appending_after(step.name))):
+        raise Conflict(
+            f'The step "{step}" empties the table to which "{adding[0]}" appends, so skipping it would double rows. '
+            "Continue, or stop."
+        )
+    move(step, Status.SKIPPED, note=f"{step.note} {actor} has skipped it.", asks=[])
+    _go_on(execution, actor, "skipped a step of", foreground, is_partial=True)
+
+
+def pauses_expire(executions: QuerySet[Execution]) -> None:
+    for execution in executions.filter(status=Status.PAUSED, paused_until__lte=timezone.now()):
+        with transaction.atomic():
+            if not execution.if_unchanged().filter(paused_until=execution.paused_until).update(paused_until=None):
+                continue
+            if step := paused_step(execution):
+                move(step, Status.FAILED, error=f"Nobody decided before the pause ran out. {step.aftermath}", asks=[])
+            conclude(execution)
+
+
+def _decide(execution: Execution) -> StepRun:
+    """Locks its row, so that of two decisions only the first counts."""
+    paused = Execution.objects.filter(pk=execution.pk, status=Status.PAUSED)
+    if not paused.filter(paused_until__gt=timezone.now()).update(status=Status.PAUSED):
+        raise Conflict("The pause has run out." if paused.exists() else "The execution is not paused.")
+    execution.refresh_from_db()
+    step = paused_step(execution)
+    assert step
+    return step
+
+
+def _check_answers(answers: Mapping[str, str], choices: Mapping[str, list[str]], asks: list[str]) -> None:
+    problems = [
+        Problem(("parameters", name), f'The step does not ask for "{name}".{one_of(name, asks)}')
+        for name in answers
+        if name not in asks
+    ]
+    problems += [
+        Problem(("parameters", name), f"Choose one of the extracted values for {name}.")
+        for name in asks
+        if answers.get(name) not in choices.get(name, [])
+    ]
+    if problems:
+        raise InvalidDefinition(problems)
+
+
+def _refuse_overwriting(step: StepRun) -> None:
+    """Another plan may have loaded the same job meanwhile."""
+    frozen = step.execution.frozen()
+    planned = frozen.job_step(step.position)
+    job, number = frozen.jobs[planned.job], frozen.job_ids[planned.job]
+    plans = PlanStep.objects.filter(
+        job=number, parameter_set__in=["", getattr(frozen.parameter_set(planned), "name", "")]
+    )
+    for other in [] if job.incremental else plans.exclude(plan=step.execution.lane):
+        runs = StepRun.objects.filter(execution__lane=other.plan_id, execution__dry_run=False, name=str(other))
+        if later := runs.filter(status__in=LOADED, finished_at__gt=step.started_at).first():
+            raise Conflict(
+                f'Execution {later.execution_id} has loaded the job "{job.name}" since these rows were read, so they '
+                "could undo or double that. Skip the step, or stop."
+            )
+
+
+def _go_on(execution: Execution, actor: str, action: str, foreground: bool, **fields: object) -> None:
+    lease = {"foreground": True, **leases.fresh_lease()} if foreground else {}
+    move(execution, Status.QUEUED, paused_until=None, **lease, **fields)
+    audit_record(project=execution.project, actor=actor, action=action, subject=f"execution {execution.pk}")
+    if not foreground:
+        wake_workers()

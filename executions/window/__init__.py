@@ -1,0 +1,1 @@
+"""The page on which one run is adjusted before it starts."""

@@ -1,0 +1,48 @@
+"""The parts of a job that a switch turns on, each with a form of its own."""
+
+from collections.abc import Iterable, Sequence
+
+from django.utils.safestring import SafeString
+from pydantic import Field
+
+from jobs.engine.declared_parameters import DeclaredParameter
+from jobs.engine.incremental.options import Incremental
+from jobs.engine.keeping.options import Keep
+from jobs.engine.statistics.options import Statistics
+from jobs.pages.editor.looks import looks_from
+from projects.definition import Definition
+from projects.pages.definition_forms.drawing import Look, form_of
+from projects.pages.definition_forms.entered import Entered
+from projects.problems import Problem
+
+MODELS: dict[str, type[Definition]] = {"incremental": Incremental, "statistics": Statistics, "keep": Keep}
+
+
+class Declared(Definition):
+    """The job's own field, as a form needs it."""
+
+    parameters: list[DeclaredParameter] = Field([], description="One that is not listed is free.")
+
+
+def extra_form(
+    field: str, entered: Entered, problems: Iterable[Problem], columns: Sequence[str], needs_cursor: bool
+) -> SafeString:
+    looks = {
+        "cursor": Look("Cursor column", suggestions=columns, applies=needs_cursor),
+        "deletes": Look("Deletions"),
+        "look_back_seconds": Look("Look-back in seconds"),
+        "record": Look(folded=True, suggestions=columns, applies=needs_cursor),
+        **dict.fromkeys(("parameter", "look_back_numbers"), Look(folded=True, applies=needs_cursor)),
+        **dict.fromkeys(("reconcile_every_minutes", "max_deleted_percent"), Look(folded=True)),
+        **dict.fromkeys(("group", "extracted", "transformed", "days"), Look()),
+        "key": Look(suggestions=columns),
+    }
+    return form_of(MODELS[field], entered, f"forms.{field}", problems=problems, place=(field,), looks=looks_from(looks))
+
+
+def declared_form(entered: Entered, problems: Iterable[Problem], columns: Sequence[str]) -> SafeString:
+    looks = {"parameters": Look("Types and choices"), "from_column": Look(suggestions=columns)}
+    own = [each for each in problems if each.location[:1] == ("parameters",)]
+    return form_of(
+        Declared, entered, "forms.declared", problems=own, looks=lambda slot, _: looks.get(slot.name, Look())
+    )
