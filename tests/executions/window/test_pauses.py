@@ -1,0 +1,152 @@
+from datetime import timedelta
+
+import pytest
+from django.contrib.auth.models import User
+from django.utils import timezone
+
+from executions.models import Execution
+from executions.pauses import pauses_expire
+from projects.models import StoredFile
+from tests.executions.procedures import statuses
+from tests.executions.window.conftest import PLAUSIBLE, WEIGHTS
+from tests.harness import counts
+
+STEPS = [{"job": "job", "pause_on_warnings": True}, {"job": "other"}]
+
+
+@pytest.fixture
+def paused(ward):
+    ward.define(ward.job(transforms=[PLAUSIBLE]), ward.job("other"), steps=STEPS, notify=["team@example.org"])
+    execution = ward.run(code=3)
+    assert statuses(execution) == ("paused", ["paused", "queued"])
+    assert ward.ids() is ward.ids("other") is None
+    return execution["id"]
+
+
+def by_command(ward, number, verb):
+    ward.portal.command("run", "ward", "plan", f"--{verb}", number)
+
+
+def by_api(ward, number, verb):
+    ward.ann.api("POST", f"executions/{number}/{verb}/", {})
+
+
+def by_portal(ward, number, verb):
+    assert f"/executions/{number}/{verb}/" in ward.ann.browser.get(f"/projects/ward/executions/{number}/").text
+    ward.ann.browser.post(f"/projects/ward/executions/{number}/{verb}/")
+
+
+def by_admin(ward, number, verb):
+    ward.ann.browser.force_login(User.objects.create_superuser("root"))
+    action = {"action": "go_on" if verb == "continue" else verb, "_selected_action": number}
+    ward.ann.browser.post("/admin/executions/execution/", action)
+
+
+@pytest.mark.parametrize("decide", [by_command, by_api, by_portal, by_admin])
+@pytest.mark.parametrize(
+    ("verb", "outcome", "tables"),
+    [
+        ("continue", ("completed_with_errors", ["completed_with_errors", "succeeded"]), ([1, 3], [9])),
+        ("skip", ("succeeded", ["skipped", "succeeded"]), (None, [9])),
+        ("stop", ("stopped", ["stopped", "skipped"]), (None, None)),
+    ],
+)
+def test_each_decision_in_each_face(ward, paused, decide, verb, outcome, tables):
+    ward.site.put("weights.csv", "id,who,kg\n9,x,1\n")
+    decide(ward, paused, verb)
+    assert statuses(ward.ann.api("GET", f"executions/{paused}/")) == outcome
+    assert (ward.ids(), ward.ids("other")) == tables
+    ward.ann.api("POST", f"executions/{paused}/continue/", {}, status=409)
+
+
+def test_flagged_rows_are_shown_while_it_waits_and_become_rejects(ward, paused):
+    [flagged] = ward.ann.api.all(f"executions/{paused}/flagged/")
+    assert counts(ward.run("--continue", paused)["steps"][0]) == ("completed_with_errors", 3, 2, 1)
+    [reject] = ward.ann.api.all(f"executions/{paused}/rejects/")
+    assert (reject["values"], reject["reasons"]) == (flagged["values"], flagged["reasons"])
+    assert reject["values"]["kg"] == "400"
+    assert StoredFile.objects.count() == 1
+
+
+def test_a_pause_is_mailed_without_values_and_runs_out(mailbox, ward, paused):
+    assert "paused" in mailbox.subjects[0]
+    assert "Checks have flagged rows" in mailbox.text()
+    assert "planted" not in mailbox.text()
+    assert Execution.objects.get().paused_until - timezone.now() > timedelta(hours=71)
+    pauses_expire(Execution.objects.all())
+    assert Execution.objects.get().status == "paused"
+
+    Execution.objects.update(paused_until=timezone.now())
+    ward.ann.api("POST", f"executions/{paused}/continue/", {}, status=409)
+    pauses_expire(Execution.objects.all())
+    ward.portal.notify()
+    assert statuses(ward.ann.api("GET", f"executions/{paused}/")) == ("failed", ["failed", "skipped"])
+    assert "pause ran out" in mailbox.text()
+    assert ward.ids() is None
+
+
+def test_a_later_run_of_the_plan_waits_behind_the_pause(ward, paused):
+    assert f"Execution {paused} of this plan is paused" in ward.refusal()
+    ward.site.put("weights.csv", "id,who,kg\n9,x,1\n")
+    later = ward.post("run")["id"]
+    assert Execution.objects.get(pk=later).status == "queued"
+    by_api(ward, paused, "continue")
+    assert ward.ids() == [9]
+
+
+def test_continuing_cannot_undo_what_another_plan_has_loaded_since(ward, paused):
+    ward.site.put("weights.csv", "id,who,kg\n9,x,1\n")
+    other = ward.ann.api("POST", "plans/", {"name": "other", "steps": [{"job": "job"}]})["id"]
+    ward.ann.api("POST", f"plans/{other}/run/", {})
+    assert "could undo or double" in ward.refusal("--continue", paused)
+    assert ward.ids() == [9]
+
+
+def test_without_the_switch_or_in_a_dry_run_nothing_pauses(ward):
+    ward.define(ward.job(transforms=[PLAUSIBLE]), steps=STEPS[:1])
+    assert "would pause" in str(ward.run("--dry-run")["steps"][0]["warnings"])
+    ward.define(ward.job(transforms=[PLAUSIBLE]))
+    ward.run()
+    assert ward.ids() == [1, 2, 3]
+
+
+def rows(count):
+    return "id,who,kg\n" + "".join(f"{n},x,1\n" for n in range(count))
+
+
+def test_a_sharp_fall_and_nothing_at_all(ward):
+    ward.define(ward.job(), steps=[STEPS[0] | {"sharp_fall_percent": 30}])
+    for count, code in ((100, 0), (70, 0), (48, 3)):
+        ward.site.put("weights.csv", rows(count))
+        execution = ward.run(code=code)
+    assert "fell from 70 in the last load to 48" in execution["steps"][0]["note"]
+    ward.run("--continue", execution["id"])
+    assert len(ward.ids()) == 48
+
+    ward.site.put("weights.csv", rows(0))
+    execution = ward.run(code=3)
+    assert "Nothing was extracted" in execution["steps"][0]["note"]
+    assert "allow_empty" in ward.run("--continue", execution["id"], code=1)["steps"][0]["error"]
+    assert len(ward.ids()) == 48
+
+
+@pytest.mark.parametrize(("content", "left"), [(rows(3), []), (WEIGHTS, ["weights.csv"])], ids=["clean", "flagged"])
+def test_a_file_is_deleted_after_the_pause_unless_it_had_rejects(ward, content, left):
+    ward.define(ward.job(transforms=[PLAUSIBLE], file={"pattern": "*.csv", "after_load": "delete"}), steps=STEPS[:1])
+    ward.site.put("weights.csv", rows(50))
+    ward.run()
+    ward.site.put("weights.csv", content)
+    number = ward.run(code=3)["id"]
+    assert ward.site.files() == ["weights.csv"]
+    ward.run("--continue", number)
+    assert ward.site.files() == left
+
+
+def test_a_pause_holds_nothing_in_the_target(ward, postgres):
+    ward.warehouse = postgres
+    ward.define(ward.job(transforms=[PLAUSIBLE]), steps=STEPS[:1])
+    number = ward.run(code=3)["id"]
+    others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND state <> 'active'"
+    assert postgres.sql(others + " AND application_name LIKE 'etlportal%%'") == [(0,)]
+    ward.run("--continue", number)
+    assert ward.ids() == [1, 3]
