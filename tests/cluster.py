@@ -37,6 +37,11 @@ class Cluster(Process):
         if number == signal.SIGKILL:
             service.wait()
 
+    def serve(self):
+        self.sql("DELETE FROM executions_service")
+        self.service("serve", "--port", self.port)
+        wait_until(lambda: len(self.sql("SELECT 1 FROM executions_service")) == 2)
+
     def open_site(self, command="web"):
         site = self.service(command, "--port", self.port)
         token = self.command("token", "ward", "--user", "robot", "--role", "admin").out.strip()
@@ -74,11 +79,14 @@ class Cluster(Process):
         self.server.faults.before_query = lambda *request: (asked.set(), release.wait(60), answer(*request))[-1]
         return asked, release
 
-    def end_all(self):
+    def kill_all(self):
         for service in self._services:
             if service.poll() is None:
                 with suppress(ProcessLookupError):
                     self.signal(service, signal.SIGKILL)
+
+    def end_all(self):
+        self.kill_all()
         super().end_all()
         print(self.log.read_text() if self.log.exists() else "")
 

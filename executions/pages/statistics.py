@@ -23,9 +23,10 @@ class Statistics(ProjectPage):
         return self._answer(request.POST, is_searched=True)
 
     def _answer(self, asked: QueryDict, is_searched: bool) -> HttpResponseBase:
-        context: dict[str, Any] = {"asked": asked, "fates": list(Fate), "is_searched": is_searched}
+        typed = {name: asked.get(name, "") for name in Search.model_fields}
+        context: dict[str, Any] = {"asked": typed, "fates": list(Fate), "is_searched": is_searched}
         try:
-            search = Search.parse({name: asked[name] for name in Search.model_fields if asked.get(name)})
+            search = Search.parse({name: text for name, text in typed.items() if text})
             given: dict[str, Any] = {"project": self.project, "search": search, "actor": self.actor}
             if is_searched and "export" in asked:
                 return as_download(statistics_export(**given), "statistics.csv")

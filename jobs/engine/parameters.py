@@ -82,8 +82,8 @@ def resolve(
         values = {name: _value(name, stored.get(name), overrides.get(name), now, by_name.get(name)) for name in names}
         if missing := [name for name in shape.parameters if name not in values]:
             raise StepError(
-                f'The query needs a value for {", ".join(missing)}, and the parameter set "{parameter_set.name}" '
-                f"has none. Add it to the set's values, or run with --param {missing[0]}=VALUE."
+                f'The job needs a value for {", ".join(missing)}, and the parameter set "{parameter_set.name}" '
+                "has none. Give the run one, or add it to the set's values."
             )
         # The same values twice would load every row twice.
         runs[json.dumps(values, sort_keys=True)] = values

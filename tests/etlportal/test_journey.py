@@ -24,8 +24,7 @@ def server():
 def browser(embedded, chromium):
     embedded.environment["DJANGO_SUPERUSER_PASSWORD"] = PASSWORD
     embedded.command("createsuperuser", "--noinput", "--username", "analyst", "--email", "analyst@example.org")
-    embedded.service("serve", "--port", embedded.port)
-    wait_until(lambda: len(embedded.sql("SELECT 1 FROM executions_service")) == 2)
+    embedded.serve()
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
@@ -187,6 +186,68 @@ def test_a_job_with_a_lookup_a_check_and_a_pseudonym(browser, embedded, postgres
     browser.go("Tables")
     browser.click("pressure")
     expect(page.locator("tbody tr")).to_have_text([re.compile(rf"[0-9a-f]{{32}}\s*w\s*{n}\s*West") for n in (120, 150)])
+
+
+def test_a_month_end_run_pauses_outlives_a_restart_and_is_loaded_again_without_its_source(
+    browser, embedded, server, postgres, tmp_path
+):
+    page, weights = browser.page, tmp_path / "weights.csv"
+    weights.write_text("id,kg\n1,70\n2,400\n3,80\n")
+    upload = {"source": "desk", "file": {"id": "weights"}, "target": "warehouse"}
+    check = {"kind": "check", "rule": "kg < $most", "message": "Implausible weight", "level": "warning"}
+    upload["mapping"] = [{"column": name, "type": "INTEGER"} for name in ("id", "kg")]
+    jobs = [
+        upload | {"name": "raw", "table": "raw"},
+        upload | {"name": "checked", "table": "checked", "transforms": [check]},
+        {"name": "visits", "table": "visits", "source": "cdr", "target": "warehouse", "keep": {}},
+    ]
+    jobs[1]["parameters"] = [{"name": "most", "type": "INTEGER", "label": "Highest weight"}]
+    jobs[2] |= {"query": "SELECT c/uid/value AS id FROM EHR e CONTAINS COMPOSITION c", "mapping": [{"column": "id"}]}
+    steps = [{"job": "raw"}, {"job": "checked", "pause_on_warnings": True}, {"job": "visits"}]
+    cdr = embedded.source | {"username": "etl", "password": "secret"}
+    project = {"connections": [cdr, postgres.connection, {"name": "desk", "type": "upload"}], "jobs": jobs}
+    project["plans"] = [{"name": "month-end", "steps": steps}]
+    assert embedded.apply({"format": 1, "project": {"slug": "ward"}, **project}).code == 0
+
+    window = f"{browser.site}/projects/ward/plans/1/start/"
+    page.goto(window)
+    log_in(browser)
+    expect(page.locator(".state.error h2")).to_have_text(["Uploads Not ready", "Parameters Not ready"])
+    expect(page.locator("#run")).to_be_disabled()
+    browser.check("window-red")
+    page.get_by_label("Files for weights").set_input_files(weights)
+    expect(page.locator("#state-uploads")).to_contain_text("Ready")
+    browser.fill(Highest_weight="300")
+    expect(page.locator(".state.error")).to_have_count(0)
+    browser.check("window-ready")
+    browser.click("Run")
+    expect(page.locator("h1")).to_contain_text("Paused")
+    browser.check("paused")
+    assert (postgres.column("id", "raw"), "checked" in postgres.tables()) == ([1, 2, 3], False)
+
+    report = page.url
+    page.goto("about:blank")
+    embedded.kill_all()
+    embedded.serve()
+    page.goto(report)
+    browser.click("Continue")
+    expect(page.locator("h1")).to_contain_text("Completed with errors")
+    assert postgres.column("id", "checked") == [1, 3]
+
+    loaded = postgres.rows(table="visits")
+    postgres.sql("DELETE FROM visits")
+    server.__exit__()
+    page.goto(window)
+    browser.click("Only visits")
+    for phase in ("Extraction", "Transforms"):
+        page.get_by_label(f"{phase} of visits").uncheck()
+        browser.settle()
+    browser.check("window-load-only")
+    browser.click("Run")
+    expect(page.locator("h1")).to_contain_text("Succeeded")
+    expect(page.locator("main")).to_contain_text("visits: extract is off, transform is off")
+    browser.check("overridden")
+    assert postgres.rows(table="visits") == loaded != []
 
 
 def add_transform(browser, kind):

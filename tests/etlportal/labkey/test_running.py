@@ -43,7 +43,7 @@ def test_an_etl_checks_for_work_merges_and_calls_a_procedure(importer, clinic, p
         copy("merge", columns + where("lt", "10", "Id"), KEY + reshaping, table="Readings"),
         call('name="Batch" value="4"', name="Summarise"),
     ]
-    importer.load(etl(*steps, more=f'{MODIFIED_SINCE}<schedule><poll interval="15m"/></schedule>'))
+    importer.load(etl(*steps, more='<schedule><poll interval="15m"/></schedule>'))
     assert "disabled" in portal.command("run", "ward", "plan").err
     importer.enable()
     assert {firing.minute % 15 for firing in importer.project.plans.get().next_firings()} == {0}
@@ -133,7 +133,7 @@ def test_a_held_plan_changes_nothing_until_it_is_released_and_then_doubles_nothi
     assert portal.step()["error"] == (
         f"The job is held for review. Decide the points in its query's comments, then delete the line with :{HOLD}."
     )
-    assert portal.step("--param", f"{HOLD}=true")["status"] == "failed"
+    assert "No step of this plan has" in portal.command("run", "ward", "plan", f"--param={HOLD}=true").err
     assert clinic.tables() == ["visits"]
     release(importer)
     assert [portal.step()["status"] for _ in range(2)] == ["succeeded", "succeeded"]
@@ -176,3 +176,18 @@ def test_a_constant_never_competes_with_a_column_of_the_source(importer, clinic,
     importer.enable()
     assert 'Two columns of the query are named "ward"' in portal.step()["error"]
     assert "readings" not in clinic.tables()
+
+
+def test_a_modified_since_etl_loads_changes_and_deletions(importer, clinic, portal):
+    clinic.sql("CREATE TABLE gone (id INTEGER, seen TIMESTAMP)")
+    deleted = '<deletedRowsSource schemaName="public" queryName="gone" deletedSourceKeyColumnName="id"/>'
+    since = MODIFIED_SINCE.replace('"modified"/>', f'"Seen">{deleted}</incrementalFilter>')
+    importer.load(etl(copy("merge", destination=KEY), more=since))
+    importer.enable()
+    assert portal.step()["rows_loaded"] == 4
+    assert portal.run()["status"] == "skipped"
+    clinic.sql("UPDATE visits SET ward = 'B', seen = '2024-02-01' WHERE id = 1; DELETE FROM visits WHERE id = 2")
+    clinic.sql("INSERT INTO gone VALUES (2, '2024-02-01')")
+    step = portal.step()
+    assert (step["rows_loaded"], step["rows_deleted"]) == (1, 1)
+    assert clinic.rows("id, ward") == [(1, "B"), (10, None), (3, "o'r")]

@@ -60,7 +60,11 @@ def test_a_copy_that_the_definition_has_outdated_is_not_used(ward, change, usabl
     ward.define(job)
     ward.run()
     ward.define(job | change)
-    checked = (each for each in ("transform", "load") if not ward.portal.command("run", "ward", "plan", "--check", f"--from={each}").code)
+    checked = (
+        each
+        for each in ("transform", "load")
+        if not ward.portal.command("run", "ward", "plan", "--check", f"--from={each}").code
+    )
     assert list(checked) == usable
 
 

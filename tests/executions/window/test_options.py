@@ -36,7 +36,9 @@ def test_another_folder_names_and_after_load(ward):
     ward.define()
     for name, number in (("planted-a.csv", 7), ("planted-b.csv", 8), ("c.csv", 9)):
         ward.site.put(f"late/{name}", f"id,who,kg\n{number},x,1\n")
-    execution = ward.run("--folder=late", "--file-name=planted-a.csv", "--file-name=planted-b.csv", "--after-load=delete")
+    execution = ward.run(
+        "--folder=late", "--file-name=planted-a.csv", "--file-name=planted-b.csv", "--after-load=delete"
+    )
     assert ward.ids() == [7, 8]
     assert ward.site.files() == ["late/c.csv", "weights.csv"]
 
@@ -92,7 +94,10 @@ def test_transforms_that_must_stay_on(ward, transforms, label, words):
     ward.define(ward.job(transforms=transforms))
     assert words in ward.refusal(f"--without-transform={label}")
     assert words in str(ward.post("run", {"options": off(label)}, status=400))
-    assert words in ward.window().click("run", **{"steps.0.transforms.0.label": label, "steps.0.transforms.0.on": None}).text
+    assert (
+        words
+        in ward.window().click("run", **{"steps.0.transforms.0.label": label, "steps.0.transforms.0.on": None}).text
+    )
     assert not Execution.objects.exists()
 
 
@@ -125,14 +130,19 @@ def test_a_step_that_appends_cannot_run_without_the_one_that_empties(ward):
 
 
 def test_one_file_id_with_two_formats_is_red(ward):
-    ward.define(ward.job(file={"pattern": "*.csv", "format": "csv"}), ward.job("other", file={"pattern": "*.xlsx", "format": "excel"}))
+    ward.define(
+        ward.job(file={"pattern": "*.csv", "format": "csv"}),
+        ward.job("other", file={"pattern": "*.xlsx", "format": "excel"}),
+    )
     options = {"steps": {name: {"file": {"upload": "late"}} for name in ("job", "other")}}
     [(section, level, message)] = ward.findings(options, uploads=["late"])
     assert (section, level, "late" in message) == ("uploads", "error", True)
 
 
 def test_the_scheduler_makes_the_same_check(ward, mailbox):
-    job = ward.job(transforms=[{"kind": "filter", "where": "kg < $most"}], parameters=[{"name": "most", "type": "INTEGER"}])
+    job = ward.job(
+        transforms=[{"kind": "filter", "where": "kg < $most"}], parameters=[{"name": "most", "type": "INTEGER"}]
+    )
     ward.define(job, schedule={"cron": "0 0 3 * * ?"}, notify=["team@example.org"])
     [(_, _, message)] = ward.findings()
     Schedule.objects.update(next_fire_at="2020-01-01T03:00:00Z")
@@ -165,7 +175,11 @@ def test_a_window_that_is_older_than_its_plan_starts_nothing(ward):
 
 def test_a_restricted_plan_is_for_its_members_and_admins(ward):
     ward.define()
-    people = {"ann": ward.ann, "bob": join(ward.project, "bob", Role.ANALYST), "eve": join(ward.project, "eve", Role.ADMIN)}
+    people = {
+        "ann": ward.ann,
+        "bob": join(ward.project, "bob", Role.ANALYST),
+        "eve": join(ward.project, "eve", Role.ADMIN),
+    }
     ward.site.put("weights.csv", WEIGHTS + "x,y,z\n")
     ward.define(members=["ann"])
     for name in ("ann", "eve"):

@@ -1,0 +1,41 @@
+"""All against a real server."""
+
+from datetime import datetime
+
+import pytest
+
+from tests.jobs.incremental.driving import MAPPING, Lab, Runs, outcome
+
+
+def test_only_changed_documents_are_read(portal, mongo, sqlite):
+    portal.source = mongo.connection | {"name": "cdr"}
+    mongo.labs.insert_many({"id": f"d{n}", "n": n, "at": datetime(2024, 5, n)} for n in range(1, 21))
+    job = {"documents": {"collection": "labs"}, "mapping": MAPPING, "key": ["id"]}
+    job |= {
+        "incremental": {"cursor": "at", "deletes": "reconcile"},
+        "parameter_sets": [{"name": "all", "action": "MERGE"}],
+    }
+    portal.define(sqlite, job)
+    runs = Runs(portal, sqlite)
+    runs.run()
+    mongo.labs.update_one({"id": "d1"}, {"$set": {"n": 99, "at": datetime(2024, 6, 1)}})
+    mongo.labs.delete_one({"id": "d2"})
+    step = runs.run()
+    assert (step["rows_read"], outcome(step)) == (2, ("succeeded", {"loaded": 1, "deleted": 1}))
+    assert dict(runs.table()) == {each["id"]: each["n"] for each in mongo.labs.find()}
+    assert runs.run()["status"] == "skipped"
+
+
+@pytest.mark.parametrize("job", [{"incremental": {"cursor": "at"}}, {"skip_unchanged": True}])
+def test_a_collection_remembers_with_its_documents(portal, mongo, sqlite, job):
+    portal.source, lab = mongo.connection | {"name": "docs"}, Lab(portal, sqlite)
+    assert lab.define(target="docs", table="labs", **job).code == 0
+    lab.put("a", [1, 2])
+    lab.put("b", 3)
+    lab.run()
+    assert lab.run()["status"] == "skipped"
+    lab.put("a", 5, 60)
+    assert lab.run()["rows_loaded"] == 1
+    assert [(each["id"], each["n"]) for each in mongo.documents()] == [("b", 3), ("a", 5)]
+    mongo.labs.delete_many({})
+    assert lab.run()["rows_loaded"] == 2
