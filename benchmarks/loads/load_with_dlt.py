@@ -69,7 +69,10 @@ DECODER = msgspec.json.Decoder(Page)
 
 def with_msgspec(body: bytes) -> list[Sequence]:
     """Types written by hand for this one query: the fastest way that we found."""
-    rows = DECODER.decode(body).rows
+    return columns_of(DECODER.decode(body).rows)
+
+
+def columns_of(rows: Sequence[Row]) -> list[Sequence]:
     return [
         [row.ehr_id for row in rows],
         [row.composition_id for row in rows],

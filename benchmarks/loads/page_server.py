@@ -40,7 +40,7 @@ class Rows:
         start, stop = parameters.get("etl_from"), parameters.get("etl_to")
         numbers = range(len(self.offsets) - 1)
         numbers = numbers[
-            bisect_left(numbers, start, key=self._uid) if start else None : bisect_left(numbers, stop, key=self._uid)
+            bisect_left(numbers, start, key=self.uid) if start else None : bisect_left(numbers, stop, key=self.uid)
             if stop
             else None
         ]
@@ -52,7 +52,7 @@ class Rows:
         """Where these rows and those between them lie, without the last comma."""
         return slice(self.offsets[first], self.offsets[last + 1] - 1)
 
-    def _uid(self, number: int) -> str:
+    def uid(self, number: int) -> str:
         start = self.offsets[number] + UID_POSITION
         return self.json[start : start + UUID_LENGTH].decode()
 

@@ -3,7 +3,7 @@
 import compileall
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -69,7 +69,7 @@ class Route:
         return f"{self.source.label if self.source else self.pages.label} into {self.target.label}"
 
 
-def prepare_etlportal(setup: Setup, pages: Pages = AQL, transforms: Sequence[dict] = ()) -> Command:
+def prepare_etlportal(setup: Setup, pages: Pages = AQL, **job: object) -> Command:
     # The warm-up may compile our libraries, which uv leaves undone and pip has done for the peer's.
     environment = {"ETLPORTAL_HOME": str(setup.folder / "home"), "PYTHONDONTWRITEBYTECODE": ""}
     if pages.asked_by == "file":
@@ -91,7 +91,7 @@ def prepare_etlportal(setup: Setup, pages: Pages = AQL, transforms: Sequence[dic
                 "target": "warehouse",
                 "table": TABLE,
                 "mapping": [{"column": column.name, "type": column.type} for column in COLUMNS],
-                "transforms": list(transforms),
+                **job,
             }
         ],
         "plans": [{"name": "load", "steps": [{"job": "blood-pressure"}]}],
@@ -106,6 +106,10 @@ def prepare_etlportal(setup: Setup, pages: Pages = AQL, transforms: Sequence[dic
     return Command([script, "run", "benchmark", "load", "--json"], setup.folder, environment)
 
 
+def dlt_environment(setup: Setup) -> dict[str, str]:
+    return {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": str(setup.folder / "state")}
+
+
 def prepare_dlt(reader: str, setup: Setup) -> Command:
     if isinstance(setup.source, str):
         source, query = setup.source, HFQL.query if reader == "hfql" else f"{QUERY} ORDER BY c/uid/value"
@@ -116,7 +120,7 @@ def prepare_dlt(reader: str, setup: Setup) -> Command:
     return Command(
         [peers.python(), "-P", HERE / "load_with_dlt.py", source, query, setup.target.url, TABLE, reader],
         setup.folder,
-        {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": str(setup.folder / "state")},
+        dlt_environment(setup),
     )
 
 
