@@ -61,8 +61,8 @@ def _loads(connection: Connection, definition: ConnectionDefinition) -> list[Int
             TableName.parse(table) if table else TableName(None, ""),
             Action(action),
             key,
-            by_record=incremental is not None,
-            remembers=incremental is not None or skips,
+            by_record=bool(incremental),
+            remembers=bool(incremental or skips),
         )
         for table, action, key, incremental, skips in written
         if action

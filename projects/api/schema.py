@@ -19,9 +19,9 @@ _ERRORS = {
     "401": "The token is missing or not valid.",
     "403": "The role is too low.",
     "404": "It does not exist, or belongs to another project.",
+    "409": "The stored state is against it, such as a newer version or an object that is in use.",
 }
 _WRITING_ERRORS = {
-    "409": "The stored state is against it: a newer version, or an object that is in use.",
     "413": "The body is too large.",
     "415": "The body is not JSON.",
 }

@@ -36,7 +36,7 @@ def test_a_procedure_gets_its_inputs_and_its_counts_and_outputs_reach_the_report
     assert portal.details() == [{"step": "refresh", "notices": ["planted"], "outputs": outputs}]
 
     printed = portal.command("run", "ward", "plan", "--param", "ward=west", "--param", "@batch=7").out
-    assert printed.startswith("refresh: succeeded (3 inserted, 2 modified, 1 notice, 5 outputs")
+    assert "\nrefresh: succeeded (3 inserted, 2 modified, 1 notice, 5 outputs" in printed
     assert database.calls == ["o'east 4 0", "west 7 0"]
     assert "planted" not in repr([step, printed, *LogLine.objects.all()])
     assert not StepOutput.objects.exists()

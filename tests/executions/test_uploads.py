@@ -1,5 +1,4 @@
 import io
-import re
 from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +13,7 @@ from executions.models import Execution, Schedule
 from executions.retention import history_purge
 from executions.scheduling.firing import schedules_fire
 from projects.models import AuditEntry, Project, Role, StoredFile
+from tests.pages import Form
 from tests.projects.conftest import join
 
 FIRST, SECOND = b"n,who\n1,planted\n2,b\n", b"n,who\n3,c\n"
@@ -84,7 +84,7 @@ def test_what_cannot_work_is_refused_before_anything_runs(portal, desk, sqlite, 
         (good,) * 101: "The upload is too large.",
         (good, "--upload=labs=absent.csv"): "The upload failed. No such file or directory: absent.csv.",
         ("--upload=labs",): "Write each upload as --upload FILE_ID=PATH.",
-        (good, "--rerun=1"): "A rerun has the parameters and uploads",
+        (good, "--rerun=1"): "has its own parameters, options and uploads",
     }
     for options, words in refusals.items():
         result = portal.command("run", "ward", "plan", *options)
@@ -190,14 +190,14 @@ def test_a_manual_run_asks_for_the_files(desk, sqlite, face):
     browser = Client(enforce_csrf_checks=True)
     assert browser.post(window, {"labs": named()}).status_code == 302
     browser.force_login(desk.admin.user)
-    token = dict(re.findall(r'name="(csrfmiddlewaretoken)" value="(\w+)"', browser.get(window).text))
+    token = Form(browser, window).fields | {"do": "run"}
     assert browser.post(window, {"labs": named()}).status_code == 403
-    assert "Invalid file type" in browser.post(window, token | {"labs": named(name="a.exe")}).text
-    assert "needs an upload" in browser.post(window, token | {"labs": ""}).text
+    assert "Invalid file type" in browser.post(window, token | {"file:labs": named(name="a.exe")}).text
+    assert "needs an upload" in browser.post(window, token | {"file:labs": ""}).text
     assert (Execution.objects.count(), desk.on_disk()) == (0, [])
 
-    for button in ({"dry_run": "Dry run"}, {}):
-        assert browser.post(window, token | button | {"labs": named()}).status_code == 302
+    for button in ({"do": "dry_run"}, {}):
+        assert browser.post(window, token | button | {"file:labs": named()}).status_code == 302
     assert list(Execution.objects.values_list("dry_run", "status")) == [(False, "succeeded"), (True, "succeeded")]
     assert sqlite.rows(table="two") == [(1,), (2,)]
 

@@ -45,7 +45,12 @@ def join(project, name, role):
 def cast(portal, sqlite, mailbox):
     portal.source |= {"name": f"{MARK}-cdr", "username": "etl", "password": "planted-password"}
     job = portal.job({"n": "INTEGER"}, [[1], ["planted-cell"]], {"error_limit": 1, "values": {"id": "planted-value"}})
-    job |= {"name": f"{MARK}-job", "source": f"{MARK}-cdr", "query": job["query"] + " WHERE c/id = $id"}
+    job |= {
+        "statistics": {},
+        "name": f"{MARK}-job",
+        "source": f"{MARK}-cdr",
+        "query": job["query"] + " WHERE c/id = $id",
+    }
     file = portal.project_file(sqlite, job, schedule={"cron": "0 30 3 * * ?"}, notify=[f"{MARK}@example.org"])
     file["templates"] = [{"name": f"{MARK}-template", "query": "SELECT c FROM COMPOSITION c"}]
     test = {"name": "test", "input": [{"n": "planted-input"}]}

@@ -51,6 +51,11 @@ def test_generated_requests_get_documented_answers(cast, own_server_only):
     for operation in operations:
         known = {"slug": "ward", "id": ids.get([*operation.path.split("/"), ""][5]), "number": 1}
         cases = [operation.as_strategy(generation_mode=mode) for mode in GenerationMode]
+        if operation.path.endswith("/run/"):  # few generated options suit the plan
+            cases.insert(
+                0,
+                st.just(operation.Case(path_parameters={"slug": "", "id": 0}, body={}, media_type="application/json")),
+            )
 
         @settings(max_examples=8, phases=[Phase.generate])
         @given(st.one_of(cases))

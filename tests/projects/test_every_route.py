@@ -122,9 +122,12 @@ def test_a_viewer_reads_definitions_and_reports_and_changes_nothing(cast, face):
         for end in ("", "N/", "N/versions/")
     ]
     reports = [f"ward/{kind}/{end}" for kind in ("executions", "notifications", "tables") for end in ("", "N/")]
-    allowed = {("GET", url) for url in ["", "ward/", "ward/executions/N/log/", *reports, *definitions]}
+    allowed = {
+        ("GET", url)
+        for url in ["", "ward/", "ward/executions/N/log/", "ward/statistics/totals/", *reports, *definitions]
+    }
     pages = ["", "jobs/N/", "executions/N/", "tables/N/", "schedule/", "jobs/", "templates/", "plans/", "executions/"]
-    pages += ["tables/", "connections/", "notifications/", "chains/", "chains/N/"]
+    pages += ["tables/", "connections/", "notifications/", "chains/", "chains/N/", "statistics/"]
     if face == "browser":
         allowed |= {("GET", "/projects/"), *(("GET", f"/projects/ward/{page}") for page in pages)}
     assert opened == allowed

@@ -34,7 +34,7 @@ def _as_deletes(written: Any) -> Any:
 
 class Incremental(Definition):
     cursor: OptionalName = Field(
-        "", description="The mapped column that rises with each change. Left out for AQL, FHIR and whole files."
+        "", description="The mapped column that rises with each change. Left out where the source tells its changes."
     )
     record: Annotated[list[Name], BeforeValidator(as_list)] = Field(
         [], description="With `cursor`: the mapped columns that name a record. Left out: those that give the key."

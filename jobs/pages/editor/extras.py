@@ -6,6 +6,7 @@ from django.utils.safestring import SafeString
 from pydantic import Field
 
 from jobs.engine.declared_parameters import DeclaredParameter
+from jobs.engine.extraction import STRUCTURED
 from jobs.engine.incremental.options import Incremental
 from jobs.engine.keeping.options import Keep
 from jobs.engine.statistics.options import Statistics
@@ -35,14 +36,21 @@ def extra_form(
         **dict.fromkeys(("parameter", "look_back_numbers"), Look(folded=True, applies=needs_cursor)),
         **dict.fromkeys(("reconcile_every_minutes", "max_deleted_percent"), Look(folded=True)),
         **dict.fromkeys(("group", "extracted", "transformed", "days"), Look()),
-        "key": Look(suggestions=columns),
+        "key": Look("Searched by", suggestions=columns),
     }
     return form_of(MODELS[field], entered, f"forms.{field}", problems=problems, place=(field,), looks=looks_from(looks))
 
 
-def declared_form(entered: Entered, problems: Iterable[Problem], columns: Sequence[str]) -> SafeString:
+def declared_form(entered: Entered, problems: Iterable[Problem], columns: Sequence[str], asked_by: str) -> SafeString:
     looks = {"parameters": Look("Types and choices"), "from_column": Look(suggestions=columns)}
+    # A lookup in a file is rare, and its form is long.
+    looks |= {name: Look(applies=name == asked_by != "file") for name in STRUCTURED}
+    looks["query"] = Look(widget="area", help="It gives the values, and in a second column what to call them.")
     own = [each for each in problems if each.location[:1] == ("parameters",)]
     return form_of(
-        Declared, entered, "forms.declared", problems=own, looks=lambda slot, _: looks.get(slot.name, Look())
+        Declared,
+        entered,
+        "forms.declared",
+        problems=own,
+        looks=lambda slot, names: looks.get(slot.name, Look()) if len(names) <= 3 else Look(),
     )

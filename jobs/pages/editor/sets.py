@@ -22,7 +22,9 @@ class SetsStep(EditorStep):
                 field: extras.extra_form(field, self.draft.form(field), self.problems, columns, needs_cursor)
                 for field in extras.MODELS
             },
-            "declared_form": extras.declared_form(self.draft.form("declared"), self.problems, columns),
+            "declared_form": extras.declared_form(
+                self.draft.form("declared"), self.problems, columns, self.language.field
+            ),
             "has_declared": self.draft.form("declared").fills_any(slots_of(extras.Declared)),
             "kinds": KINDS,
             "actions": ACTIONS,

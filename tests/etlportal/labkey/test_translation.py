@@ -72,11 +72,12 @@ def test_a_query_step_becomes_a_job(importer):
         {
             "name": "plan - copy",
             "source": "clinic",
-            "query": 'SELECT s."id" AS "id",\n       s."kg" AS "weight",\n       :site AS "site"\n'
-            'FROM "public"."visits" s\nWHERE s."ward" IN (:ward)',
+            "query": 'SELECT s."id" AS "id",\n       s."kg" AS "weight",\n       s."modified" AS "modified",\n'
+            '       :site AS "site"\nFROM "public"."visits" s\nWHERE s."ward" IN (:ward)',
             "target": "warehouse",
             "table": "public.readings",
             "key": ["id"],
+            "incremental": {"cursor": "modified"},
             "parameter_sets": [{"name": "default", "action": "MERGE", "values": {"site": 7, "ward": ["A", "B"]}}],
         }
     ]

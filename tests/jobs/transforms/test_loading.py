@@ -105,8 +105,9 @@ def test_a_lookup_that_cannot_read_is_named(portal, sqlite):
 
 def test_a_parameter_of_the_transforms_needs_one_value(portal, sqlite):
     job = {"transforms": CONTRACT}
-    assert "needs the same value" in portal.load(sqlite, TYPES, ROWS, job, values=[{"limit": 1}, {"limit": 2}])["error"]
-    assert "needs a value for limit" in portal.load(sqlite, TYPES, ROWS, job)["error"]
+    for values, words in (([{"limit": 1}, {"limit": 2}], "needs the same value"), ({}, "needs a value for limit")):
+        portal.define(sqlite, portal.job(TYPES, ROWS, {"values": values}, **job))
+        assert words in portal.command("run", "ward", "plan").err
 
 
 def test_transforms_are_checked_at_the_first_run_where_that_makes_the_mapping(portal, sqlite):

@@ -222,7 +222,7 @@ def test_hostile_names_are_only_names(portal, mssql, name):
         assert counts(step) == ("succeeded", 1, 1, 0)
     quoted = "[" + name.replace("]", "]]") + "]"
     assert mssql.sent(DELETE)[0].sql.startswith(f"DELETE FROM [dbo].{quoted} WHERE")
-    assert (mssql.sent(DELETE)[0].values, len(mssql.sent("CREATE SCHEMA")) > 0) == (("ward/job/default",), True)
+    assert ({*mssql.sent(DELETE)[0].values}, len(mssql.sent("CREATE SCHEMA")) > 0) == ({"ward/job/default"}, True)
 
 
 def test_only_the_wait_for_other_loads_has_no_end(portal, mssql):
