@@ -13,7 +13,8 @@ from connections.connectors.base.names import TableName
 from projects.definition import Definition, Name, printable
 from projects.problems import Problem
 
-Text = Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000), AfterValidator(printable)]
+MAX_TEXT = 2000
+Text = Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_TEXT), AfterValidator(printable)]
 Secret = Annotated[SecretStr | None, Field(exclude=True)]
 
 

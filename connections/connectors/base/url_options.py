@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field, field_validator, model_validator
 
-from connections.connectors.base.options import ConnectionDefinition, Secret, Text
+from connections.connectors.base.options import MAX_TEXT, ConnectionDefinition, Secret, Text
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class UrlConnection(ConnectionDefinition):
     @model_validator(mode="before")
     @classmethod
     def _move_password(cls, data: Any) -> Any:
-        if isinstance(data, dict) and isinstance(data.get("url"), str):
+        if isinstance(data, dict) and isinstance(data.get("url"), str) and len(data["url"].strip()) <= MAX_TEXT:
             with suppress(ValueError):  # reported at the field
                 login = cls.login_in(data["url"])
                 password = data.get("password") or login.password or data.get("password")

@@ -24,6 +24,7 @@ MAX_CHARACTERS = 200_000
 
 # The last is the end of the text.
 _CLAUSES = ("SELECT", "FROM", "WHERE", "GROUP", "ORDER", "LIMIT", "")
+_MOST_COLUMNS = 1000
 _COMPARISONS = ("<", "<=", ">", ">=", "!=", "~")
 
 
@@ -134,6 +135,8 @@ class _Parser:
     def _select(self) -> None:
         while not self._columns or self._lexer.takes(","):
             first = self._start_of("a column")
+            if len(self._columns) == _MOST_COLUMNS:
+                raise self._error(first, f"A query can have at most {_MOST_COLUMNS:,} columns.")
             alias = first if self._lexer.takes(":") else None
             tokens = self._expression(self._start_of("the column's FHIRPath") if alias else first, ",")
             if not alias and tokens[-1].keyword == "AS":
@@ -213,14 +216,15 @@ class _Parser:
         self._limit = self._value("a number of rows from 1 to 999999999", "[1-9][0-9]{0,8}")
 
     def _check_columns(self, statement: Statement) -> None:
-        if self._groups and not statement.is_counted:
+        is_counted, has_star, groups = statement.is_counted, statement.has_star, set(statement.group_by)
+        if groups and not is_counted:
             raise self._error(self._groups[0], "HAPI ignores GROUP BY unless a column is a count. Add count(*).")
         for first, column in self._columns:
-            if statement.is_counted and not column.is_count and column.expression not in statement.group_by:
+            if is_counted and not column.is_count and column.expression not in groups:
                 raise self._error(first, "Beside a count, each column must be in GROUP BY.")
         known = {*statement.column_names, *(column.expression for column in statement.columns if not column.is_count)}
         for ordered, _ in self._orderings:
-            if any(parameters_in(ordered.text)) or (ordered.text not in known and not statement.has_star):
+            if any(parameters_in(ordered.text)) or (ordered.text not in known and not has_star):
                 raise self._error(ordered, "ORDER BY takes the name of a selected column.")
 
     def _check_terms(self) -> None:

@@ -79,6 +79,7 @@ def test_aliases_are_written_in_the_form_that_hapi_reads():
         ("SELECT id FROM Patient LIMIT ^0", "number of rows"),
         ("SELECT id FROM Patient LIMIT 5 ^OFFSET 5", "Expected one of"),
         pytest.param("^SELECT " + "a" * 200_000, "at most 200,000", id="too long"),
+        pytest.param("SELECT " + "a, " * 1000 + "^a FROM Patient", "at most 1,000 columns", id="too wide"),
     ],
 )
 def test_a_mistake_is_found_at_its_place(marked, cause):
