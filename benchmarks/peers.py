@@ -28,3 +28,7 @@ def python(environment: str = "peers") -> Path:
 def version(package: str, environment: str = "peers") -> str:
     pins = dict(line.split("==") for line in _lock(environment).read_text().splitlines() if "==" in line)
     return pins[package]
+
+
+def dlt_environment(folder: Path) -> dict[str, str]:
+    return {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": str(folder / "state")}

@@ -25,7 +25,7 @@ from .dataset import Dataset, cached_dataset
 from .page_server import serving
 from .readings import readings
 from .schema import QUERY, TABLE
-from .tools import HERE, Setup, dlt_environment, prepare_etlportal
+from .tools import HERE, Setup, prepare_etlportal
 from .verify import row_hash, verify_postgresql
 
 OURS, PEER = "etlportal", "Tuned dlt"
@@ -45,7 +45,7 @@ def command_for(tool: str, setup: Setup) -> Command:
     if tool == OURS:
         return prepare_etlportal(setup, incremental={}, parameter_sets=[{"name": "all", "action": "REPLACE"}])
     arguments = [peers.python(), HERE / "merge_with_dlt.py", str(setup.source), QUERY, setup.target.url, TABLE]
-    return Command(arguments, setup.folder, dlt_environment(setup))
+    return Command(arguments, setup.folder, peers.dlt_environment(setup.folder))
 
 
 def compare(dataset: Dataset, days: int) -> None:

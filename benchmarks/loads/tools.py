@@ -106,10 +106,6 @@ def prepare_etlportal(setup: Setup, pages: Pages = AQL, **job: object) -> Comman
     return Command([script, "run", "benchmark", "load", "--json"], setup.folder, environment)
 
 
-def dlt_environment(setup: Setup) -> dict[str, str]:
-    return {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": str(setup.folder / "state")}
-
-
 def prepare_dlt(reader: str, setup: Setup) -> Command:
     if isinstance(setup.source, str):
         source, query = setup.source, HFQL.query if reader == "hfql" else f"{QUERY} ORDER BY c/uid/value"
@@ -120,7 +116,7 @@ def prepare_dlt(reader: str, setup: Setup) -> Command:
     return Command(
         [peers.python(), "-P", HERE / "load_with_dlt.py", source, query, setup.target.url, TABLE, reader],
         setup.folder,
-        dlt_environment(setup),
+        peers.dlt_environment(setup.folder),
     )
 
 
