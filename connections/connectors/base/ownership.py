@@ -75,6 +75,11 @@ class Holding(ABC, Generic[E]):
     def last_loads(self) -> dict[str, str]:
         return dict(self._recorded.loads) if self.is_ours and (self._recorded.is_left_empty or self.has_rows) else {}
 
+    @property
+    def owns_unmarked(self) -> bool:
+        """Whether all rows with no origin are known to be of the load's."""
+        return self.entry.unmarked == {self.load.origin}
+
     def entry_afterwards(self, identity: str, effect: Effect) -> E:
         load, origin = self.load, {self.load.origin}
         before, loads = (Provenance(), {}) if load.action.empties_table else (self.entry, self.last_loads)
@@ -126,7 +131,7 @@ class Holding(ABC, Generic[E]):
         entry, origin, rows = self.entry, self.load.origin, self.contents
         means = "a cursor" if self.load.by_record else "REPLACE_SET"
         if origin in entry.unmarked and has_rows_of(None):
-            if entry.unmarked != {origin}:
+            if not self.owns_unmarked:
                 raise Safeguard(
                     f'This parameter set loaded {rows} into "{self.name}" before it used {means}, and they '
                     f"cannot be told from the others. Empty the {self.noun}, then load each set again."

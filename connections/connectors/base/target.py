@@ -140,10 +140,15 @@ class Publication(ABC):
     answers: Sequence[Answer] | None = None
     # Where the load `remembers`. What is written to it commits with the rows.
     memory: Memory
+    # Set before any `write` of a full reload: keep_latest_by then spares none of the origin's own rows.
+    reloads_own = False
 
     @abstractmethod
     def remove(self, keys: pa.Table) -> None:
-        """For REPLACE, before any `write`: removes the rows that have one of these keys."""
+        """For REPLACE, before any `write`: removes the rows that have one of these keys.
+
+        A load that goes by record keeps its origin's, as several of its records may give the same key.
+        """
 
     def remove_records(self, records: pa.Array) -> int:
         """Before any `write`: removes the rows of the load's origin that have one of these. Gives their number."""
@@ -151,6 +156,10 @@ class Publication(ABC):
 
     def remove_own(self) -> int:
         """The same for all its rows, as REPLACE_SET does."""
+        raise NotImplementedError
+
+    def remove_unrecorded(self) -> int:
+        """After the last `write`, and not in a rehearsal: the same for those of its rows that have no record."""
         raise NotImplementedError
 
     def encode(self, data: pa.Table) -> Any:

@@ -15,6 +15,7 @@ from pymongo.read_concern import ReadConcern
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import OutcomeUnknown, Safeguard, StepError, Stopped, TransientError
+from connections.connectors.base.names import ORIGIN_COLUMN, RECORD_COLUMN
 from connections.connectors.base.ownership import Effect
 from connections.connectors.base.shelves import Deferred
 from connections.connectors.base.spool import Spool
@@ -63,10 +64,11 @@ class MongoPublication(Publication):
         return reported(self._state.client.connection, self._control)
 
     def remove(self, keys: pa.Table) -> None:
+        among = {ORIGIN_COLUMN: {"$ne": self._load.origin}} if self._load.by_record else {}
         if self._change.is_by_key:
             with self._reported():
                 for rows in _pieces(rows_of(keys, self._change.key, {}).fit):
-                    self.rows_replaced += self._remove(with_keys(self._change, rows))
+                    self.rows_replaced += self._remove(with_keys(self._change, rows) | among)
 
     def remove_records(self, records: pa.Array) -> int:
         with self._reported():
@@ -76,6 +78,11 @@ class MongoPublication(Publication):
         self._replaces_own = True
         with self._reported():
             return self._remove(self._change.own()) if self._state.has_rows else 0
+
+    def remove_unrecorded(self) -> int:
+        self._replaces_own, unrecorded = True, {RECORD_COLUMN: {"$exists": False}}
+        with self._reported():
+            return self._remove(self._change.own() | unrecorded) if self._state.has_rows else 0
 
     def _remove(self, condition: Document) -> int:
         return self._state.count(condition)
@@ -97,13 +104,18 @@ class MongoPublication(Publication):
     def _write(self, rows: Sequence[Row], most_refusals: int | None) -> list[Refusal]:
         change, merges = self._change, self._load.action is Action.MERGE
         found = counterparts(change, rows, self._session) if merges else [None] * len(rows)
-        due = [(row, old) for row, old in zip(rows, found, strict=True) if not (old and is_older(change, row, old))]
+        due = [(row, old) for row, old in zip(rows, found, strict=True) if not (old and self._stays(old, row))]
         operations = [self._update(row, old) if old else InsertOne(row.encoded) for row, old in due]
         errors = self._apply(operations, most_refusals) if due else {}
         self.rows_unchanged += len(rows) - len(due)
         self.rows_written += len(due) - len(errors)
         self.rows_replaced += sum(bool(old) and number not in errors for number, (_, old) in enumerate(due))
         return [self._refusal(due[number][0], error) for number, error in errors.items()]
+
+    def _stays(self, old: Document, row: Row) -> bool:
+        origin = old.get(ORIGIN_COLUMN)
+        is_outdated = self.reloads_own and (origin == self._load.origin if origin else self._state.owns_unmarked)
+        return not is_outdated and is_older(self._change, row, old)
 
     def _update(self, row: Row, old: Document) -> UpdateOne:
         emptied = {column.name: "" for column in self._change.columns if column.name not in row.fields}

@@ -12,6 +12,7 @@ _AGGREGATES = frozenset(
     """.split()  # noqa: SIM905
 )
 _CLOCK_CALLS = {"NOW", "CURDATE", "GETDATE", "GETUTCDATE", "SYSDATETIME", "SYSUTCDATETIME", "SYSDATETIMEOFFSET"}
+_CLOCK_CALLS |= {"CLOCK_TIMESTAMP", "STATEMENT_TIMESTAMP", "TRANSACTION_TIMESTAMP", "UTC_DATE"}
 _CLOCK_WORDS = {"CURRENT_DATE", "CURRENT_TIMESTAMP", "LOCALTIMESTAMP", "SYSDATE", "SYSTIMESTAMP", "UTC_TIMESTAMP"}
 _NOTHING = Token("symbol", "", 0)
 
@@ -23,13 +24,20 @@ def across_rows(tokens: Sequence[Token]) -> str:
         word, is_call = token.keyword, after.keyword == "("
         if before.keyword in (".", "AS"):
             continue
-        if word in _CLOCK_WORDS or (is_call and word in _CLOCK_CALLS) or token.text.lower() == "'now'":
+        if word in _CLOCK_WORDS or token.text.lower() == "'now'" or (is_call and _asks_the_time(word, tokens[n + 1 :])):
             return "the current time"
         if is_call and (word in _AGGREGATES or (word in ("MIN", "MAX") and _has_one_argument(tokens[n + 1 :]))):
             return f"the aggregate {word}"
         if _is_clause(before.keyword, word, after):
             return {"GROUP": "GROUP BY", "OVER": "a window function", "UNION": "UNION without ALL"}.get(word, word)
     return ""
+
+
+def _asks_the_time(function: str, rest: Sequence[Token]) -> bool:
+    """Some do only where an argument is left out."""
+    if function in ("UNIX_TIMESTAMP", "UNIXEPOCH", "DATE", "DATETIME", "JULIANDAY"):
+        return [token.keyword for token in rest[:2]] == ["(", ")"]
+    return function in _CLOCK_CALLS or (function == "AGE" and _has_one_argument(rest))
 
 
 def _is_clause(before: str, word: str, after: Token) -> bool:

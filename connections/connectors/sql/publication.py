@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from connections.connectors.base.errors import OutcomeUnknown, StepError, Stopped
-from connections.connectors.base.names import ORIGIN_COLUMN, TableName
+from connections.connectors.base.names import ORIGIN_COLUMN, RECORD_COLUMN, TableName
 from connections.connectors.base.ownership import Effect
 from connections.connectors.base.target import Action, Counts, Publication, Refusal, TargetColumn
 from connections.connectors.sql.change import Change
@@ -95,6 +95,10 @@ class SqlPublication(Publication):
         self._replaces_own = True
         return self._remove(own) if (own := self._change.own) else 0
 
+    def remove_unrecorded(self) -> int:
+        self._replaces_own = True
+        return self._remove(own & Rows(f"{RECORD_COLUMN} IS NULL")) if (own := self._change.own) else 0
+
     def _remove(self, rows: Rows) -> int:
         if self._stored.cascades_into and self._rows.has(rows):
             self._change.state.check_no_cascade()
@@ -104,11 +108,15 @@ class SqlPublication(Publication):
             raise StepError(str(error), detail=error.detail) from None
 
     def remove(self, keys: pa.Table) -> None:
+        among = Rows()
+        if self._load.by_record:
+            among = Rows(f"{ORIGIN_COLUMN} IS NULL") | ~self._rows.having(ORIGIN_COLUMN, [self._load.origin])
+
         def remove(piece: pa.Table) -> None:
             with self._database.savepoint(RowsRefused):
                 self._stage.fill(self._database.encode(piece, self._key))
             try:
-                self.rows_replaced += self._stage.delete_matches()
+                self.rows_replaced += self._stage.delete_matches(among)
             except RowsRefused as error:  # the old rows must not stay beside the new
                 raise StepError(str(error), detail=error.detail) from None
 
@@ -138,7 +146,8 @@ class SqlPublication(Publication):
 
     def _merge(self, encoded: Any, rows: int) -> None:
         self._stage.fill(encoded)
-        updated, older = self._stage.merge(rows, self._key, self._latest)
+        outdated = self._stage.of_same_origin(self._change.state.owns_unmarked) if self.reloads_own else "1 = 0"
+        updated, older = self._stage.merge(rows, self._key, self._latest, outdated)
         self.rows_written += rows - older
         self.rows_replaced += updated
         self.rows_unchanged += older

@@ -23,6 +23,9 @@ class Rows:
     def __or__(self, other: "Rows") -> "Rows":
         return Rows(f"({self.condition}) OR ({other.condition})", self.values + other.values)
 
+    def __invert__(self) -> "Rows":
+        return Rows(f"NOT ({self.condition})", self.values)
+
 
 class TableRows:
     """Columns are etlportal's own, whose names need no quotes. A table that is not `stored` has no rows."""

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from connections.connectors.base.errors import StepError
-from connections.connectors.base.names import RESERVED_PREFIX, TableName
+from connections.connectors.base.names import ORIGIN_COLUMN, RESERVED_PREFIX, TableName
 from connections.connectors.sql.stored import StoredColumn
 
 if TYPE_CHECKING:
     from connections.connectors.sql.database import Database
+    from connections.connectors.sql.rows import Rows
 
 STAGE_NAME = f"{RESERVED_PREFIX}stage"
 
@@ -37,31 +38,42 @@ class Stage:
         self.database.execute("DELETE FROM {stage}", **self._pieces)
         self.database.insert(self.name, encoded, self.columns)
 
-    def change(self, template: str, **pieces: str) -> int:
+    def change(self, template: str, *values: str, **pieces: str) -> int:
         """Runs a statement that changes the table, and may raise `RowsRefused`."""
-        return self.database.execute(template, **self._pieces, **pieces)
+        return self.database.execute(template, *values, **self._pieces, **pieces)
 
     def ordered(self, value: str, column: StoredColumn) -> str:
         """An expression that > compares as the column's type would be."""
         return value
 
-    def delete_matches(self) -> int:
+    def delete_matches(self, among: Rows) -> int:
         """For a stage that has only the key's columns."""
-        match = self._match(self.columns)
-        deleted = self.change(self.delete_sql, match=match)
-        if self._count(self._in_table(match)):
+        match, also = self._match(self.columns), f" AND ({among.condition})"
+        deleted = self.change(self.delete_sql + also, *among.values, match=match)
+        sql = "SELECT COUNT(*) FROM {stage} s WHERE EXISTS (SELECT 1 FROM {table} t WHERE {match}" + also + ")"
+        if self.database.query(sql, *among.values, match=match, **self._pieces)[0][0]:
             raise StepError(f'A trigger or rule of "{self.table}" kept rows that were to be replaced.')
         return deleted
 
-    def merge(self, rows: int, key: Sequence[StoredColumn], latest: StoredColumn | None) -> tuple[int, int]:
-        """How many of its `rows` updated one in the table, and how many were older than it. The others are added."""
+    def of_same_origin(self, or_of_none: bool) -> str:
+        """A condition that is never unknown."""
+        [origin] = [each for each in self.columns if each.name.lower() == ORIGIN_COLUMN]
+        return f"t.{ORIGIN_COLUMN} {'IS NULL OR' if or_of_none else 'IS NOT NULL AND'} {self._match([origin])}"
+
+    def merge(
+        self, rows: int, key: Sequence[StoredColumn], latest: StoredColumn | None, outdated: str
+    ) -> tuple[int, int]:
+        """How many of its `rows` updated one in the table, and how many were older than it. The others are added.
+
+        A row of the table that meets the condition `outdated` is updated however late it is.
+        """
         match, quote = self._match(key), self.database.quote
         is_new = f"NOT {self._in_table(match)}"
         new, older = self._count(is_new), 0
         if latest and new < rows:
             stored, incoming = (self.ordered(f"{alias}.{quote(latest.name)}", latest) for alias in "ts")
-            older = self._count(self._in_table(f"{match} AND {stored} > {incoming}"))
-            match += f" AND (t.{quote(latest.name)} IS NULL OR {stored} <= {incoming})"
+            older = self._count(self._in_table(f"{match} AND {stored} > {incoming} AND NOT ({outdated})"))
+            match += f" AND (t.{quote(latest.name)} IS NULL OR {stored} <= {incoming} OR ({outdated}))"
         due = rows - new - older
         assignments = [self.assignment_sql.format(name=quote(each.name)) for each in self.columns if each not in key]
         updated = (

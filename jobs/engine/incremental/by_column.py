@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from datetime import date
 from functools import partial
 
 import msgspec
@@ -138,7 +139,15 @@ class ColumnReader(ChangeReader):
     def _runs_from(self, since: int | None) -> Sequence[Values]:
         if since is None or not self.options.parameter:
             return self._runs
-        return [{**values, self.options.parameter: self.scale.written(since)} for values in self._runs]
+        name, written = self.options.parameter, self.scale.written(since)
+        return [each if self._starts_after(each[name], since) else {**each, name: written} for each in self._runs]
+
+    def _starts_after(self, own: object, since: int) -> bool:
+        """No look-back or backfill may reach rows that the set's own value keeps out of a full reload."""
+        try:
+            return self.scale.read(own.isoformat() if isinstance(own, date) else str(own)) >= since
+        except ValueError:
+            return False
 
     def _check_single(self, records: pa.ChunkedArray) -> None:
         records = named(records)

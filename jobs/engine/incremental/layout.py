@@ -1,5 +1,6 @@
 """By which columns an incremental job goes, and what cannot be right under a cursor."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,23 +19,34 @@ from jobs.engine.transforms.library import Library, walk
 from projects.problems import InvalidDefinition, Problem, one_of
 
 _RISING = (Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP, Kind.DATE, Kind.INTEGER)
+_MULTIPLYING = ("unnest", "unpivot", "join")
+# Texts, quoted names and comments come first, so that nothing is found inside them.
+_CLOCK = re.compile(
+    r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(?<![\w$.])("""
+    r"(?:now|today|transaction_timestamp|get_current_time(?:stamp)?)\s*\("
+    r"|(?:current_date|(?:current_|local|current_local)time(?:stamp)?)\b)",
+    re.DOTALL | re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
 class CursorColumns:
-    """Of the mapping. Where the record `is_key`, each key is of one record, and each record has one key."""
+    """Of the mapping. The record `is_key` if the key comes from just its columns. It may still have several keys."""
 
     record: list[MappedColumn]
     cursor: MappedColumn
     is_key: bool
+    has_one_key: bool
 
     @classmethod
-    def of(cls, job: JobDefinition, columns: Sequence[Column]) -> "CursorColumns":
+    def of(cls, job: JobDefinition, library: Library, columns: Sequence[Column]) -> "CursorColumns":
         """For the columns that come out of the transforms. Raises `InvalidDefinition`."""
         assert job.incremental
         mapped = {each.column: each for each in job.mapping}
-        numbers = {number for each in columns if each.name in job.key for number in each.sources}
-        of_key = [each.column for number, each in enumerate(job.mapping) if number in numbers]
+        key = steady = [each for each in columns if each.name in job.key]
+        if any(each.kind in _MULTIPLYING for each in library.reached_from(job.transforms)):
+            steady = [each for each in key if _is_as_mapped(each, job.mapping)]
+        of_key, of_steady = _mapped_in(key, job.mapping), _mapped_in(steady, job.mapping)
         cursor, record = job.incremental.cursor, job.incremental.record or of_key
         problems = [
             Problem(("incremental", field), f'The mapping has no column "{name}".{one_of(name, mapped)}')
@@ -43,13 +55,29 @@ class CursorColumns:
         ]
         if problems := problems or list(_unfit([mapped[name] for name in record], mapped[cursor])):
             raise InvalidDefinition(problems)
-        return cls([mapped[name] for name in record], mapped[cursor], set(record) == set(of_key))
+        if doubtful := [name for name in of_key if name not in of_steady and not job.incremental.record]:
+            message = (
+                f'The transforms make several rows of one, and the key depends on "{doubtful[0]}". If that changed, '
+                "the new rows would be loaded beside the old. List the mapped columns that name a record of the source."
+            )
+            raise InvalidDefinition([Problem(("incremental", "record"), message)])
+        is_key = set(record) == set(of_key)
+        return cls([mapped[name] for name in record], mapped[cursor], is_key, is_key and len(steady) == len(key))
 
     def of_deleted(self, deleted: DeletedKeys) -> list[MappedColumn]:
         """The mapping for a query of deleted keys: the record, and then its cursor if it has one."""
         names = deleted.record or [each.source or each.column for each in self.record]
         pairs = [*zip(self.record, names, strict=True), *([(self.cursor, deleted.cursor)] if deleted.cursor else [])]
         return [each.model_copy(update={"source": name}) for each, name in pairs]
+
+
+def _mapped_in(columns: Sequence[Column], mapping: Sequence[MappedColumn]) -> list[str]:
+    return [each.column for number, each in enumerate(mapping) if any(number in column.sources for column in columns)]
+
+
+def _is_as_mapped(column: Column, mapping: Sequence[MappedColumn]) -> bool:
+    """Or the pseudonym of such a one. It is the same in all rows that are made of one."""
+    return min(column.sources) < len(mapping) and len(column.sources) == 1 + column.is_pseudonym
 
 
 def _unfit(record: Sequence[MappedColumn], cursor: MappedColumn) -> Iterator[Problem]:
@@ -86,7 +114,8 @@ def incremental_problems(
         return [Problem(("incremental",), message)]
     problems = [*_across_records(job, shape, library), *_of_actions(job), *_of_cursor(job, job.incremental, shape)]
     try:
-        layout = CursorColumns.of(job, columns) if job.incremental.cursor and columns and not problems else None
+        has_layout = job.incremental.cursor and columns and not problems
+        layout = CursorColumns.of(job, library, columns) if has_layout else None
         if isinstance(deleted := job.incremental.deletes, DeletedKeys) and not problems:
             if layout and deleted.record and len(deleted.record) != len(layout.record):
                 message = f"A record is named by {', '.join(each.column for each in layout.record)}. List one for each."
@@ -104,9 +133,12 @@ def _across_records(job: JobDefinition, shape: QueryShape, library: Library) -> 
     if shape.across_records:
         yield Problem((job.asked_by,), f"The query has {shape.across_records}. {consequence} {advice}")
     for place, transform in walk(job.transforms):
-        reached = [transform] if list(transform.inner) else library.reached_from([transform])
+        reached = [transform] if list(transform.inner) else list(library.reached_from([transform]))
         if crossing := next((each for each in reached if each.crosses_records), None):
             yield Problem(place, f"The transform {crossing.kind} looks at several records. {consequence} {advice}")
+        elif timed := next((each for each in reached if any(any(_CLOCK.findall(sql)) for sql in each.sql)), None):
+            daily = "Or use a parameter with the value {relative: today}, which reloads once a day."
+            yield Problem(place, f"The transform {timed.kind} uses the current time. {consequence} {advice} {daily}")
 
 
 def _of_actions(job: JobDefinition) -> Iterator[Problem]:

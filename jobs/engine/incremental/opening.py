@@ -14,6 +14,7 @@ from jobs.engine.incremental.by_column import ColumnReader
 from jobs.engine.incremental.by_log import LogReader
 from jobs.engine.incremental.layout import CursorColumns
 from jobs.engine.incremental.records import Spelling
+from jobs.engine.incremental.sharing import Sharing
 from jobs.engine.incremental.tracking import Tracking
 from jobs.engine.job_parameters import values_for
 from jobs.engine.replacing import KeyRemoval, Wholeness
@@ -35,16 +36,19 @@ class IncrementalLoad:
         job, action = step.job, step.parameter_set.action
         assert job.incremental
         self._step, self._options, self._control, self._report = step, job.incremental, control, report
-        self._columns = CursorColumns.of(job, flow.columns) if job.incremental.cursor else None
+        self._columns = CursorColumns.of(job, step.library, flow.columns) if job.incremental.cursor else None
         self._noun = "record" if self._columns else inspect_query(job.text, step.source).record_noun
         is_key = bool(self._columns and self._columns.is_key)
-        self._updates_in_place = is_key and action is Action.MERGE
+        self._updates_in_place = bool(self._columns and self._columns.has_one_key) and action is Action.MERGE
         own = [job.key, action, job.incremental.cursor, job.incremental.record, job.incremental.parameter]
         definition = of_extraction(job, step.source, step.surroundings.zone.key, runs)
         definition |= of_transforms(job, step.library, values)
         definition["the key, the action or the cursor"] = digest_of([*own, job.delivery and job.delivery.label])
         spelling = Spelling(step.key, flow.builder.hides_values)
-        self.tracking = Tracking(step, target, definition, spelling, self._updates_in_place, control, report)
+        record = [[each.column, each.type] for each in self._columns.record] if self._columns else self._noun
+        naming = digest_of([record, flow.builder.hides_values]) if is_key or action is Action.MERGE else ""
+        sharing = Sharing(step.destination.load, step.key, naming)
+        self.tracking = Tracking(step, target, definition, spelling, self._updates_in_place, sharing, control, report)
         flow.gets_all_rows = self.tracking.findings.is_full
         self.companions: list[Companion] = [self.tracking]
         if step.tolerates_rejects and not self._updates_in_place:

@@ -10,6 +10,7 @@ from connections.connectors.base.batch import pack, unpack
 from connections.connectors.base.errors import TransientError
 from connections.connectors.base.memory import Memory
 from connections.connectors.base.types import Kind
+from jobs.engine.key_texts import NO_KEYS
 from jobs.engine.notes import Notes, prefix_for
 
 # What the look-back would read again: it is loaded only if it differs.
@@ -28,7 +29,7 @@ class Marks(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Head(msgspec.Struct, frozen=True):
-    """`revision` is new with every change."""
+    """`revision` is new with every change. For `naming`, see `Sharing`."""
 
     load: str
     execution: int
@@ -40,6 +41,7 @@ class Head(msgspec.Struct, frozen=True):
     open_count: int
     is_reset: bool = False
     revision: str = ""
+    naming: str = ""
 
     def describes(self, memory: Memory, origin: str) -> bool:
         """False once the table has been emptied, or this set has loaded it with no cursor."""
@@ -69,6 +71,17 @@ class State:
 
     def open_rejects(self) -> pa.Table:
         return self._table("open", OPEN)
+
+    def handed_over(self) -> pa.Array:
+        """The records that other sets have removed from the table since this one last looked, as rows spell them."""
+        stored = self._notes.read("handed")
+        return next(unpack(stored))["record"].combine_chunks() if stored else NO_KEYS
+
+    def save_handed_over(self, records: pa.Array) -> None:
+        if len(records):
+            self._notes.write("handed", pack(pa.table({"record": records})))
+        else:
+            self._notes.erase("handed#")
 
     def save(self, head: Head, tail: pa.Table | None = None, open_rejects: pa.Table | None = None) -> None:
         for name, table in (("tail", tail), ("open", open_rejects)):

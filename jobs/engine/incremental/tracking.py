@@ -23,6 +23,7 @@ from jobs.engine.incremental.open_rejects import OpenRejects
 from jobs.engine.incremental.options import FEW_DELETIONS, DeletedKeys
 from jobs.engine.incremental.reading import ChangeReader, Findings, Span
 from jobs.engine.incremental.records import Spelling, named, only_in
+from jobs.engine.incremental.sharing import Sharing
 from jobs.engine.incremental.state import OPEN, Head, Marks, State
 from jobs.engine.key_texts import NO_KEYS, union, without
 from jobs.engine.notes import Damaged
@@ -40,13 +41,15 @@ class Tracking(Companion):
         definition: dict[str, str],
         spelling: Spelling,
         updates_in_place: bool,
+        sharing: Sharing,
         control: Control,
         report: Report,
     ) -> None:
         self._step, self._target, self._definition, self._spelling = step, target, definition, spelling
         self._updates_in_place, self._control, self._report = updates_in_place, control, report
-        self._load = step.destination.load
-        self.emptied = NO_KEYS
+        self._load, self._sharing = step.destination.load, sharing
+        self.emptied = self._handed = NO_KEYS
+        self._has_unrecorded = False
         with target.recall() as memory:
             self._recall(memory)
         # A plain full reload needs to know nothing of its rows first, and can write them as they come.
@@ -64,6 +67,7 @@ class Tracking(Companion):
             self.findings = Findings(True, Marks())
             if head and not self._why_full:
                 self.findings = Findings(False, head.marks, state.tail())
+            self._handed = state.handed_over()
             self.revision: str | None = head.revision if head else ""
         except Damaged as damage:
             self._head, self._why_full, self.revision = None, str(damage), None
@@ -89,7 +93,7 @@ class Tracking(Companion):
             return reader.everything(findings)
         gone = findings.replaced
         again = self._open.earlier["record"].combine_chunks() if wishes.retry_open else NO_KEYS
-        bound, batches = reader.changes(findings, backfill, again)
+        bound, batches = reader.changes(findings, backfill, union([again, self._spelling.clear(self._handed)]))
 
         def read() -> Iterator[SourceBatch]:
             yield from batches
@@ -161,10 +165,13 @@ class Tracking(Companion):
                 f"{limit}%. Check the source and the login's rights. If they are gone, run once with deletions allowed."
             )
         if count == held and not (has_rows or self._load.allow_empty):
-            raise Safeguard(
-                f"No {noun} is left, so all rows of this parameter set would be removed from the table. If that is "
-                "right, set allow_empty: true on the parameter set."
-            )
+            raise self._left_with_none()
+
+    def _left_with_none(self) -> Safeguard:
+        return Safeguard(
+            f"No {self._reader.noun} is left, so all rows of this parameter set would be removed from the table. If "
+            "that is right, set allow_empty: true on the parameter set."
+        )
 
     def why_idle(self, held: Held) -> str:
         findings, head = self.findings, self._head
@@ -185,6 +192,7 @@ class Tracking(Companion):
         if not self._load.by_record:
             return
         stored = self._spelling.stored
+        self._sharing.begin(publication.memory, None if self.findings.is_full else stored(self.emptied))
         if self.findings.is_full:
             self._make_room_for_all(publication, held)
             return
@@ -198,6 +206,8 @@ class Tracking(Companion):
         head, memory, stored = self._head, publication.memory, self._spelling.stored
         is_same = head and head.definition == self._definition and head.describes(memory, self._load.origin)
         kept = stored(named(self._open.records) if is_same else NO_KEYS)
+        publication.reloads_own = True
+        self._has_unrecorded = self._updates_in_place and not is_same
         if not (self._updates_in_place or len(kept)):
             publication.rows_replaced += publication.remove_own()
             return
@@ -224,10 +234,19 @@ class Tracking(Companion):
         self._warn_of(still_open)
         if self._step.dry_run:
             return
+        if self._has_unrecorded and self._reader.options.deletes != "ignore":
+            self._remove_unrecorded(publication)
+        self._sharing.complete(publication.memory)
         has_records = bool(self._load.by_record and (publication.rows_written or publication.memory.has_records()))
         kind, now = self._reader.scale.kind, datetime.now(UTC)
         head = Head(self._load.id, self._step.execution, now, self._definition, kind, Marks(), has_records, 0)
-        self._save(publication.memory, head, still_open)
+        self._save(publication.memory, msgspec.structs.replace(head, naming=self._sharing.naming), still_open)
+
+    def _remove_unrecorded(self, publication: Publication) -> None:
+        """Rows from before the cursor that the reload has not updated. No later run would find them deleted."""
+        self._report.rows_deleted += (removed := publication.remove_unrecorded())
+        if removed and not (publication.rows_written or self._load.allow_empty):
+            raise self._left_with_none()
 
     def _still_open(self) -> pa.Table:
         return self._open.afterwards(None if self.findings.is_full else self.findings.replaced, self._step.execution)
@@ -239,6 +258,8 @@ class Tracking(Companion):
         head = msgspec.structs.replace(head, marks=self.findings.marks, open_count=len(still_open))
         has_changed = self.findings.is_full or not still_open.equals(self._open.earlier)
         state.save(head, self.findings.tail, still_open if has_changed else None)
+        if self.revision is None or len(self._handed):
+            state.save_handed_over(NO_KEYS if self.revision is None else without(state.handed_over(), self._handed))
 
     def _warn_of(self, still_open: pa.Table) -> None:
         self._report.open_rejects = count = len(still_open)

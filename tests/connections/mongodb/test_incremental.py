@@ -39,3 +39,17 @@ def test_a_collection_remembers_with_its_documents(portal, mongo, sqlite, job):
     assert [(each["id"], each["n"]) for each in mongo.documents()] == [("b", 3), ("a", 5)]
     mongo.labs.delete_many({})
     assert lab.run()["rows_loaded"] == 2
+
+
+def test_a_merge_that_gets_a_cursor_leaves_no_deleted_or_outdated_document(portal, mongo, sqlite):
+    portal.source, lab = mongo.connection | {"name": "docs"}, Lab(portal, sqlite)
+    job = {"target": "docs", "table": "labs", "keep_latest_by": "at"}
+    lab.define("MERGE", **job)
+    for id in ("gone", "withdrawn"):
+        lab.put(id, 9, 60)
+    lab.run()
+    lab.remove("gone")
+    lab.put("withdrawn", 2, 30)
+    lab.define("MERGE", **job, incremental={"cursor": "at", "deletes": "reconcile"})
+    lab.run()
+    assert [(each["id"], each["n"]) for each in mongo.documents()] == [("withdrawn", 2)]

@@ -161,6 +161,8 @@ def test_what_cannot_be_right_under_a_cursor_is_refused_when_saved(lab):
             "The transform check looks at several",
         ),
         ({"query": "SELECT DISTINCT id, n, at FROM results"}, "The query has DISTINCT. A run that reads only"),
+        ({"query": "SELECT id, date() AS n, at FROM results"}, "The query has the current time"),
+        ({"transforms": [{"kind": "filter", "where": "n < year(current_date)"}]}, "filter uses the current time"),
         ({"incremental": {}}, "Name the mapped column that rises"),
         ({"incremental": {"cursor": "att"}}, 'The mapping has no column "att"'),
         ({"incremental": {"cursor": "id"}}, '"id" is of the type STRING'),

@@ -38,11 +38,11 @@ class _Stage(Stage):
     delete_sql = "DELETE FROM {table} t USING {stage} s WHERE {match}"
     database: "Postgres"
 
-    def change(self, template: str, **pieces: str) -> int:
+    def change(self, template: str, *values: str, **pieces: str) -> int:
         # As COPY does, give an identity column the mapped value. 9.6 has none.
         if self.database.connection.info.server_version >= 100_000:
             template = template.replace("({names}) SELECT", "({names}) OVERRIDING SYSTEM VALUE SELECT")
-        return super().change(template, **pieces)
+        return super().change(template, *values, **pieces)
 
     def fill(self, encoded: Any) -> None:
         name = self.database.qualify(self.name)

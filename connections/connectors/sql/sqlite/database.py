@@ -60,9 +60,9 @@ class _Stage(Stage):
     )
     database: "Sqlite"
 
-    def change(self, template: str, **pieces: str) -> int:
+    def change(self, template: str, *values: str, **pieces: str) -> int:
         exact = ", ".join(self.database.exactly(self.database.quote(column.name)) for column in self.columns)
-        changed = super().change(template, exact=exact, **pieces)
+        changed = super().change(template, *values, exact=exact, **pieces)
         self.database.check_orphans(self.table)
         return changed
 

@@ -1,0 +1,89 @@
+"""Which rows give way, where keys, records and parameter sets do not go one to one."""
+
+import pytest
+
+from tests.jobs.incremental.driving import MAPPING, Lab, outcome, time_of
+
+RECONCILING = {"cursor": "at", "deletes": "reconcile"}
+AT_LEAST = "SELECT id, n, at FROM results WHERE n >= :low"
+
+
+def test_a_merge_that_gets_a_cursor_leaves_no_deleted_or_outdated_row(portal, warehouse):
+    lab = Lab(portal, warehouse)
+    lab.define("MERGE", keep_latest_by="at")
+    for id in ("gone", "withdrawn"):
+        lab.put(id, 9, 60)
+    lab.run()
+    lab.remove("gone")
+    lab.put("withdrawn", 2, 30)
+    lab.define("MERGE", keep_latest_by="at", incremental=RECONCILING)
+    assert (outcome(lab.run()), lab.table()) == (("succeeded", {"loaded": 1, "deleted": 1}), [("withdrawn", 2)])
+    lab.put("withdrawn", 1, 0)
+    lab.run(full_reload=True)
+    assert lab.table() == [("withdrawn", 1)]
+
+
+def test_a_merge_that_gets_a_cursor_neither_empties_the_table_nor_overlooks_a_renamed_set(lab):
+    lab.define("MERGE")
+    lab.put("a", 1)
+    lab.run()
+    lab.remove("a")
+    lab.define("MERGE", incremental=RECONCILING)
+    assert "set allow_empty: true" in lab.run()["error"]
+    lab.put("b", 2)
+    lab.define("MERGE", {"name": "renamed"}, incremental=RECONCILING)
+    assert "which is no longer in use" in lab.run()["error"]
+    assert lab.table() == [("a", 1)]
+
+
+def test_records_that_give_the_same_key_keep_each_others_rows(portal, warehouse):
+    lab = Lab(portal, warehouse)
+    lab.define(incremental=RECONCILING, transforms=[{"kind": "derive", "column": "id", "expression": "id[1]"}])
+    for minute, id in enumerate(["a1", "a2", "z"]):
+        lab.put(id, minute, minute * 60)
+    lab.run()
+    lab.put("a1", 5, 180)
+    lab.run()
+    assert lab.table() == [("a", 1), ("a", 5), ("z", 2)]
+
+
+@pytest.mark.parametrize("action", ["REPLACE", "MERGE"])
+def test_a_set_reads_again_what_another_took_over_and_then_dropped(lab, sqlite, action):
+    def define(low):
+        sets = [{"name": name, "action": action, "values": {"low": n}} for name, n in (("all", "0"), ("high", low))]
+        job = {"source": "warehouse", "query": AT_LEAST, "mapping": MAPPING, "key": ["id"], "parameter_sets": sets}
+        steps = [{"job": "job", "parameter_set": "all"}, {"job": "job", "parameter_set": "high", "name": "high"}]
+        lab.portal.define(sqlite, job | {"incremental": RECONCILING}, steps=steps)
+
+    define("2")
+    for n, id in enumerate("abc", 1):
+        lab.put(id, n)
+    lab.run()
+    assert lab.table() == [("a", 1), ("b", 2), ("c", 3)]
+    define("3")
+    lab.run()
+    assert [outcome(lab.run()) for _ in range(2)] == [("succeeded", {"loaded": 1}), ("skipped", {})]
+    assert lab.table() == [("a", 1), ("b", 2), ("c", 3)]
+
+
+def test_the_cursor_as_a_parameter_never_goes_below_the_sets_own_value(lab):
+    query = "SELECT id, n, at FROM results WHERE julianday(at) >= julianday(:since)"
+    incremental = {"cursor": "at", "parameter": "since"}
+    lab.define("MERGE", {"values": {"since": time_of(10)}}, query=query, incremental=incremental)
+    lab.put("before", 1, 8)
+    lab.put("after", 2, 11)
+    for wishes in ({}, {}, {"backfill": {"since": time_of(0)}}):
+        lab.run(**wishes)
+        assert lab.table() == [("after", 2)]
+
+
+def test_a_merged_record_that_now_gives_fewer_keys_loses_the_others(lab):
+    listed = {"kind": "derive", "column": "list", "expression": "to_json(range(n))"}
+    items = {"kind": "unnest", "column": "list", "into": "item", "type": "INTEGER", "number_into": "place"}
+    job = {"incremental": RECONCILING, "transforms": [listed, items]}
+    assert 'the key depends on "n"' in lab.define("MERGE", key=["id", "item"], **job).err
+    lab.define("MERGE", key=["id", "place"], **job)
+    for n in (3, 2):
+        lab.put("a", n)
+        lab.run()
+    assert lab.table() == [("a", 2), ("a", 2)]
