@@ -1,6 +1,6 @@
 """Whether each step can do what the run asks of its extraction, transforms and load."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from connections.connectors.base.errors import StepError
@@ -10,6 +10,8 @@ from executions.kept_rows import kept_rows_for
 from executions.readiness.findings import Finding, Section, red, yellow
 from executions.step_definitions import JobStep
 from jobs.engine.definitions import JobDefinition
+from jobs.engine.flow.columns import Column
+from jobs.engine.flow.parts import Measure
 from jobs.engine.outline import outline_of
 from jobs.engine.parameters import known_values
 from jobs.engine.transforms.base import Transform
@@ -29,6 +31,18 @@ def of_phases(frozen: FrozenPlan, overrides: Mapping[str, str], now: datetime) -
 
 def hides_values(transform: Transform, library: Library) -> bool:
     return any(isinstance(each, Pseudonymise) for each in library.reached_from([transform]))
+
+
+def _made_by(measure: Measure) -> list[Column]:
+    """With those that it has only renamed."""
+    before = {(each.name, each.number) for each in measure.before}
+    return [each for each in measure.after or () if (each.name, each.number) not in before]
+
+
+def _deciding_what_is_hidden(measures: Sequence[Measure], hiding: Collection[str]) -> set[str]:
+    """The transforms that give the `hiding` ones their values, or choose their rows in a branch."""
+    sources = {n for each in measures if each.label in hiding for column in _made_by(each) for n in column.sources}
+    return {each.label for each in measures if any(column.number in sources for column in _made_by(each))}
 
 
 class _StepCheck:
@@ -74,29 +88,33 @@ class _StepCheck:
             for label in options.transforms_off
             if label not in known or hides_values(known[label], library)
         ]
-        yield from (red(section, fault) for fault in faults or self._faults_of_the_rest(now))
+        yield from (red(section, fault) for fault in faults or self._faults_of_the_rest(known, now))
         if not self._frozen.job_of(self._step).transforms:
             yield yellow(section, "Every transform is off, so the rows are loaded as they are mapped.")
         if job.incremental:
             yield yellow(section, "With other transforms, it reloads everything now, and again in its next run.")
 
-    def _faults_of_the_rest(self, now: datetime) -> list[str]:
+    def _faults_of_the_rest(self, known: Mapping[str, Transform], now: datetime) -> list[str]:
         """The table outlasts the run, so it must get no new column, and nothing that was to be hidden."""
-        job, library = self._job, self._frozen.library
+        job, library, off = self._job, self._frozen.library, self._options.transforms_off
         values = known_values(job.parameter_sets, now, job.parameters)
         usual, rest = (outline_of(each.recipe, library, values) for each in (job, self._frozen.job_of(self._step)))
         if rest.problems:
             return [f"The other transforms need one that is off. {rest.problems[0].message}"]
-        is_hiding = any(hides_values(each, library) for each in job.transforms)
         if usual.columns is None or rest.columns is None:
-            return ["Only a run can tell its columns, and so whether the pseudonyms still cover them."] * is_hiding
+            why = f"It changes the columns, which are not yet known. {usual.unknown or rest.unknown}".rstrip()
+            return [f"Transform {label} must stay on. {why}" for label in off if known[label].changes_columns]
         before = {each.name: each for each in usual.columns}
         faults = [problem.message for problem in job.key_problems(rest.columns)]
         if new := [each.name for each in rest.columns if each.name not in before]:
             faults.append(f"The rows would have columns that the job does not load: {', '.join(new)}.")
         if clear := [e.name for e in rest.columns if e.name in before and before[e.name].is_pseudonym > e.is_pseudonym]:
             faults.append(f"These columns would no longer hold pseudonyms: {', '.join(clear)}.")
-        return faults
+        hiding = [label for label, each in known.items() if hides_values(each, library)]
+        deciding = _deciding_what_is_hidden(usual.measures, hiding)
+        return faults + [
+            f"Transform {n} decides what is pseudonymised, so it must stay on." for n in off if n in deciding
+        ]
 
     def of_load(self) -> Iterator[Finding]:
         job, options, section = self._job, self._options, Section.LOADS
@@ -107,5 +125,8 @@ class _StepCheck:
         elif not options.load:
             is_kept = keep and ((options.extract and keep.extracted) or (options.transform and keep.transformed))
             yield yellow(section, "Nothing is loaded" + ("." if is_kept else ", and no rows are kept."))
-        elif not options.extract and parameter_set.action is Action.KEEP and not job.skip_unchanged:
-            yield yellow(section, "It appends, so kept rows that were loaded before would be there twice.")
+        elif parameter_set.action is Action.KEEP and not job.skip_unchanged:
+            if not options.extract:
+                yield yellow(section, "It appends, so kept rows that were loaded before would be there twice.")
+            elif options.file.after_load == "keep" and job.file and job.file.removes_files:
+                yield yellow(section, "It appends, and its files stay, so its next run could load them again.")

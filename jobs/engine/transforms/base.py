@@ -71,6 +71,8 @@ class Transform(Definition):
     """A kind's docstring says what it does, and its `example` is valid YAML."""
 
     example: ClassVar[str]
+    # Whether it can add, drop, rename or recompute a column.
+    changes_columns: ClassVar[bool] = True
 
     kind: str = Field(description="One of the kinds below.")
     name: OptionalName = Field("", description="What reports and tests call it.")

@@ -23,6 +23,7 @@ class Check(Transform):
     """Rejects or flags the rows that break a rule, lack a value or are not unique. Every check is tried on each row."""
 
     example = """{kind: check, rule: "systolic BETWEEN 40 AND 300", message: Implausible pressure}"""
+    changes_columns = False
 
     rule: Expression = Field("", description="A condition. A row fails where it is false, and passes where it is null.")
     required: ColumnNames = Field([], description="Columns that must not be null or blank.")

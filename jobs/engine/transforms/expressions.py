@@ -22,6 +22,7 @@ class Filter(Transform):
     """Keeps the rows for which a condition is true. The others, also where it is null, count as filtered."""
 
     example = """{kind: filter, where: "status = 'final' AND taken_at >= $since"}"""
+    changes_columns = False
 
     where: Expression = Field(min_length=1, description="A condition.")
 

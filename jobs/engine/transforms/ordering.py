@@ -26,6 +26,7 @@ class Distinct(Transform):
     """Keeps the first of the rows that agree. The others count as filtered."""
 
     example = "{kind: distinct, columns: [ehr_id]}"
+    changes_columns = False
 
     columns: ColumnNames = Field(
         [], description="In which they agree. Left out: all. With only some, sort first to say which row is kept."
@@ -66,6 +67,7 @@ class Sort(Transform):
     """Puts the rows in order. Nulls come last, text goes by its code points, and equal rows keep their order."""
 
     example = "{kind: sort, by: [ehr_id, taken_at desc]}"
+    changes_columns = False
 
     by: Annotated[list[Order], BeforeValidator(as_list)] = Field(
         min_length=1, max_length=MAX_COLUMNS, description="Columns. A name will do, with `desc` after it if need be."
