@@ -27,6 +27,11 @@ def why_turned_away(execution: Execution) -> str:
     return ""
 
 
+def batch_giver(run: StepRun) -> StepRun | None:
+    """The step that has moved on from a batch with which this one has yet to deal."""
+    return next((giver for giver, taker in _undelivered(run.execution) if taker == run), None)
+
+
 def _undelivered(execution: Execution) -> Iterator[tuple[StepRun, StepRun]]:
     """Each step that has moved on, with one that has yet to deal with its batch."""
     if not (movers := set(execution.steps.filter(outputs__to_remember=True).values_list("pk", flat=True))):

@@ -1,7 +1,7 @@
 """Deletes or archives files after their load, and keeps any that stay from being loaded twice.
 
 A file goes once every step of the plan that selects it has loaded it. Whatever a crash or a fault leaves undone is
-done by recovery, or before the job's next load.
+done by recovery, or before the job's next load. So is that for a load from kept rows, which leaves the source alone.
 """
 
 from collections import defaultdict
@@ -27,6 +27,7 @@ from connections.services import usable_definition
 from executions.definitions import FrozenPlan
 from executions.models import LOADED, LoadedFile, Status, StepKind, StepRun
 from executions.step_definitions import JobStep
+from jobs.engine.definitions import JobDefinition
 from jobs.engine.parameters import resolve
 from projects.encryption import WrongKey
 
@@ -49,7 +50,8 @@ class FollowUps:
     def __init__(self, run: StepRun, frozen: FrozenPlan) -> None:
         self._run, self._frozen = run, frozen
         self._job = frozen.job_of(frozen.job_step(run.position))
-        self._applies = bool(self._job.file and not self._job.file.id and frozen.options.of_step(run.name).extract)
+        self._applies = bool(self._job.file and not self._job.file.id)
+        self._extracts = frozen.options.of_step(run.name).extract
         self._rows = LoadedFile.objects.filter(connection__project=run.execution.project_id)
         self._known: set[int] = set()
 
@@ -72,6 +74,9 @@ class FollowUps:
         """Before the commit."""
         if not (self._applies and files):
             return
+        assert self._job.file
+        if not self._job.file.removes_files:  # whatever the run that kept the rows was told
+            files = [file._replace(after_load="keep") for file in files]
         source = self._frozen.connection_ids[self._job.source]
         with transaction.atomic():
             # Locks the row, so that of two runs with the same file the second sees the first.
@@ -82,7 +87,7 @@ class FollowUps:
 
     def finish(self, warn: Callable[[str], None], control: Control) -> None:
         """For what is committed. It says what it cannot do, and does not fail."""
-        if not self._applies or self._run.execution.dry_run:
+        if not (self._applies and self._extracts) or self._run.execution.dry_run:
             return
         self._forget()
         mine = Q(lane=self._run.execution.lane) | Q(job_number=self._job_numbers[self._run.name])
@@ -177,27 +182,28 @@ class FollowUps:
     @cached_property
     def _selections(self) -> dict[str, _Selection]:
         """Of the plan's other steps that read from a folder."""
-        frozen, execution, selections = self._frozen, self._run.execution, {}
-        now = execution.as_of.astimezone(ZoneInfo(frozen.time_zone))
+        frozen, selections = self._frozen, {}
         for name, step in self._steps.items():
-            job, parameter_set = frozen.job_of(step), frozen.parameter_set(step)
-            source = frozen.source_of(job)
-            if (
-                name != self._run.name
-                and job.file
-                and not job.file.id
-                and parameter_set
-                and isinstance(source, FileConnection)
-            ):
-                try:
-                    runs = resolve(
-                        parameter_set, inspect_query(job.text, source), execution.overrides, now, job.parameters
-                    )
-                    patterns = [pattern for values in runs for pattern in job.file.patterns(values)]
-                except StepError:  # such as for a value that a procedure has yet to give
-                    patterns = job.file.patterns(None)
-                selections[name] = _Selection(source.root, patterns, job.file.removes_files)
+            planned = frozen.jobs[step.job]
+            source = frozen.source_of(planned)
+            # One that reads other files in this run has still to get its usual ones.
+            files = [(job, job.file) for job in (planned, frozen.job_of(step)) if job.file and not job.file.id]
+            if name != self._run.name and files and isinstance(source, FileConnection):
+                patterns = dict.fromkeys(each for job, _ in files for each in self._patterns(step, job))
+                selections[name] = _Selection(source.root, list(patterns), files[-1][1].removes_files)
         return selections
+
+    def _patterns(self, step: JobStep, job: JobDefinition) -> list[str]:
+        frozen, execution, parameter_set = self._frozen, self._run.execution, self._frozen.parameter_set(step)
+        assert job.file
+        assert parameter_set
+        now = execution.as_of.astimezone(ZoneInfo(frozen.time_zone))
+        try:
+            shape = inspect_query(job.text, frozen.source_of(job))
+            runs = resolve(parameter_set, shape, execution.overrides, now, job.parameters)
+            return [pattern for values in runs for pattern in job.file.patterns(values)]
+        except StepError:  # such as for a value that a procedure has yet to give
+            return job.file.patterns(None)
 
 
 def follow_ups_commit(run: StepRun) -> None:

@@ -1,17 +1,20 @@
 """Keeps a step's rows in the store, and finds the copy that a later run may start from."""
 
+import json
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
+from itertools import chain, islice
 
 from django.utils import timezone
 
 from connections.connectors.base.errors import Safeguard, StepError
 from executions.definitions import FrozenPlan
-from executions.models import KeptRows, StepRun
+from executions.models import LOADED, KeptRows, StepRun
 from executions.step_definitions import JobStep
 from jobs.engine.fingerprints import first_difference, of_kept_rows
-from jobs.engine.job_parameters import job_shape
+from jobs.engine.job_parameters import job_shape, transforms_shape
 from jobs.engine.keeping.options import Copy, Phase
+from jobs.engine.parameter_values import OutputReference
 from jobs.models import Job
 from projects.connecting import briefly_connected
 from projects.models import StoredFile
@@ -58,6 +61,45 @@ def copy_of(stored: StoredFile | None, phase: Phase, overrides: Mapping[str, str
     return Copy(phase, readable.frames, overrides)
 
 
+def outputs_not_needed(frozen: FrozenPlan, step: JobStep) -> set[str]:
+    """The parameters that take a procedure's output, and that only the phases before its kept rows have used."""
+    options, job = frozen.options.of_step(step.label), frozen.job_of(step)
+    if options.extract:
+        return set()
+    shape = transforms_shape(job.transforms if options.transform else [], frozen.library)
+    taking = {name for values in frozen.values_of(step) for name, each in values.items() if OutputReference.of(each)}
+    return taking - {*shape.parameters, *shape.optional_parameters}
+
+
+def paused_rows_of(run: StepRun, frozen: FrozenPlan) -> tuple[Copy, datetime]:
+    """With the time that they are as of. Raises `Safeguard` if they are gone, or were overtaken in the queue."""
+    whole = copy_of(run.extract, Phase.EXTRACTED, {})
+    told = json.loads(next(iter(whole.chunks())))
+    if why := why_overtaken(run, frozen, datetime.fromisoformat(told["started_at"])):
+        raise Safeguard(f"{why} Run the step again from its source.")
+    copy = Copy(whole.phase, lambda: islice(whole.chunks(), 1, None), told["overrides"] | run.answers)
+    return copy, datetime.fromisoformat(told["as_of"])
+
+
+def why_overtaken(run: StepRun, frozen: FrozenPlan, since: datetime | None) -> str:
+    """Empty unless another plan has loaded its job and parameter set. History tells, as that plan may be gone."""
+    step, execution = frozen.job_step(run.position), run.execution
+    loads = StepRun.objects.filter(execution__project=execution.project_id, execution__dry_run=False)
+    loads = loads.filter(status__in=LOADED, finished_at__gt=since).exclude(execution__lane=execution.lane)
+    for other in loads.select_related("execution").iterator():
+        # Not parsed, as there can be thousands.
+        written = other.execution.definition
+        its = written["plan"]["steps"][other.position]
+        if written["job_ids"].get(its.get("job")) == frozen.job_ids[step.job]:
+            its_set = its["parameter_set"] or written["jobs"][its["job"]]["parameter_sets"][0]["name"]
+            if its_set == getattr(frozen.parameter_set(step), "name", None):
+                return (
+                    f'Execution {other.execution_id} has loaded the job "{step.job}" since these rows were read, so '
+                    "they could undo or double that."
+                )
+    return ""
+
+
 class StepKeeper:
     """`overrides` and `as_of` are those with which the step's rows were read."""
 
@@ -85,10 +127,14 @@ class StepKeeper:
             file_delete(earlier.stored)
 
     def set_aside(self, chunks: Iterable[bytes]) -> None:
-        # It may have to outlast a second pause, and the wait for a worker. It goes when the execution ends.
-        stored = self._store(chunks, timedelta(hours=2 * self._frozen.plan.pause_hours, days=7))
+        told = json.dumps(self._told | {"started_at": self._run.started_at}, default=str).encode()
+        # It may have to outlast the wait for a worker. It goes when the execution ends.
+        stored = self._store(chain([told], chunks), timedelta(hours=self._frozen.plan.pause_hours, days=7))
+        outdated: StoredFile | None = stored
         if self._run.if_unchanged().update(extract=stored):
-            self._run.extract = stored
+            outdated, self._run.extract = self._run.extract, stored
+        if outdated:
+            file_delete(outdated)
 
     def _store(self, chunks: Iterable[bytes], lifetime: timedelta) -> StoredFile:
         with briefly_connected():

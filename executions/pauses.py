@@ -7,8 +7,10 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from executions import leases
+from executions.batches import batch_giver
 from executions.details import details_show
-from executions.models import LOADED, Execution, PlanStep, Status, StepRun
+from executions.kept_rows import why_overtaken
+from executions.models import Execution, Status, StepRun
 from executions.queue import wake_workers
 from executions.states import conclude, move, paused_step, step_requeue
 from projects.audit import audit_record
@@ -44,6 +46,11 @@ def execution_skip(*, execution: Execution, actor: str, foreground: bool = False
         raise Conflict(
             f'The step "{step}" empties the table to which "{adding[0]}" appends, so skipping it would double rows. '
             "Continue, or stop."
+        )
+    if giver := batch_giver(step):
+        raise Conflict(
+            f'The step "{giver}" has moved its remembered values on, so no later run would load what "{step}" skips. '
+            "Continue, or stop and rerun."
         )
     move(step, Status.SKIPPED, note=f"{step.note} {actor} has skipped it.", asks=[])
     _go_on(execution, actor, "skipped a step of", foreground, is_partial=True)
@@ -86,20 +93,10 @@ def _check_answers(answers: Mapping[str, str], choices: Mapping[str, list[str]],
 
 
 def _refuse_overwriting(step: StepRun) -> None:
-    """Another plan may have loaded the same job meanwhile."""
     frozen = step.execution.frozen()
-    planned = frozen.job_step(step.position)
-    job, number = frozen.jobs[planned.job], frozen.job_ids[planned.job]
-    plans = PlanStep.objects.filter(
-        job=number, parameter_set__in=["", getattr(frozen.parameter_set(planned), "name", "")]
-    )
-    for other in [] if job.incremental else plans.exclude(plan=step.execution.lane):
-        runs = StepRun.objects.filter(execution__lane=other.plan_id, execution__dry_run=False, name=str(other))
-        if later := runs.filter(status__in=LOADED, finished_at__gt=step.started_at).first():
-            raise Conflict(
-                f'Execution {later.execution_id} has loaded the job "{job.name}" since these rows were read, so they '
-                "could undo or double that. Skip the step, or stop."
-            )
+    reads_again = frozen.jobs[frozen.job_step(step.position).job].incremental
+    if not reads_again and (why := why_overtaken(step, frozen, step.started_at)):
+        raise Conflict(f"{why} Skip the step, or stop.")
 
 
 def _go_on(execution: Execution, actor: str, action: str, foreground: bool, **fields: object) -> None:

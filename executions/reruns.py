@@ -5,7 +5,7 @@ from typing import Any
 
 from connections.connectors.base.target import Action
 from executions.definitions import Effect, FrozenPlan
-from executions.models import Execution, Exposure, Status, StepKind
+from executions.models import LOADED, Execution, Exposure, Status, StepKind
 from executions.outputs import outputs_carry_over
 from executions.step_definitions import JobStep
 from projects.editing import Conflict
@@ -14,6 +14,7 @@ _NOTES: dict[str, str] = {
     StepKind.JOB: "The earlier execution has loaded it.",
     StepKind.PROCEDURE: "The earlier execution has dealt with it.",
 }
+_SKIPPED = "The earlier execution has skipped it."
 _OUT_OF_ORDER = "It is not called again after the steps before it. If it depends on them, run the whole plan."
 
 
@@ -72,7 +73,11 @@ def steps_carry_over(*, earlier: Execution, rerun: Execution, frozen: FrozenPlan
             has_begun = True
             continue
         old = done[step.name]
-        step.status, step.carried_over, step.note = Status.SKIPPED, True, _NOTES[step.kind]
+        step.status, step.carried_over = Status.SKIPPED, True
+        step.note = old.note if old.carried_over else _NOTES[step.kind] if old.status in LOADED else _SKIPPED
+        if earlier.is_partial and old.status not in LOADED:
+            rerun.is_partial = True
+            rerun.save(update_fields=["is_partial"])
         step.output_names, step.no_work_output = old.output_names, old.no_work_output
         step.warnings = [_OUT_OF_ORDER] if has_begun and step.kind == StepKind.PROCEDURE else []
         step.save()

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
@@ -19,11 +19,12 @@ from executions.models import LOADED, UNFINISHED, Event, Execution, Status, Step
 from executions.outputs import outputs_discard
 from executions.reports import counts_in_words
 from executions.results import day_total_add, table_record
-from projects.models import fields_of
+from projects.models import StoredFile, fields_of
 from projects.store import file_delete
 
 _WORST_FIRST = [Status.FAILED, Status.STOPPED, Status.COMPLETED_WITH_ERRORS, Status.SUCCEEDED]
 _LONGEST_RETRY_DELAY = 3600
+_AFTER_A_PAUSE = timedelta(days=1)
 _OF_ONE_TRY = (
     "phase",
     "rows_read",
@@ -144,13 +145,21 @@ def release(execution: Execution) -> None:
     if step and not is_asked_to_stop(execution):
         if step.status == Status.PAUSED:
             until = timezone.now() + timedelta(hours=execution.frozen_plan().pause_hours)
+            _keep_files(execution, until + _AFTER_A_PAUSE)
             move(execution, Status.PAUSED, paused_until=until, foreground=False, **NO_LEASE)
         else:
             move(execution, Status.QUEUED, **({} if execution.foreground else NO_LEASE))
         return
     if step:
-        move(step, Status.STOPPED, error=stopped(step))
+        move(step, Status.STOPPED, error=stopped(step), asks=[])
     conclude(execution)
+
+
+def _keep_files(execution: Execution, until: datetime) -> None:
+    """The decision needs its choices and flagged rows, and the later steps their uploads."""
+    numbers = [*execution.uploads.values_list("stored", flat=True), *execution.steps.values_list("details", flat=True)]
+    ending = StoredFile.objects.filter(pk__in=set(numbers) - {None}, expires_at__range=(timezone.now(), until))
+    ending.update(expires_at=until)
 
 
 @transaction.atomic

@@ -14,15 +14,14 @@ from connections.connectors.base.target import Load
 from connections.models import Connection, surroundings_of
 from executions.definitions import FrozenPlan, origin_of, why_no_procedures
 from executions.files import store_for
-from executions.kept_rows import StepKeeper, copy_of, kept_rows_for
+from executions.kept_rows import StepKeeper, copy_of, kept_rows_for, outputs_not_needed, paused_rows_of
 from executions.memory import remembered_for
 from executions.models import LOADED, StepRun
 from executions.outputs import output_for
 from executions.run_options import UPLOADED
 from executions.statistics.sheets import SheetWriter
 from jobs.engine.definitions import JobDefinition, ParameterSetDefinition
-from jobs.engine.keeping.options import Phase
-from jobs.engine.parameters import with_outputs
+from jobs.engine.parameters import with_outputs, without_values
 from jobs.engine.procedure import Callee, CallStep
 from jobs.engine.step import Alarms, Destination, Step
 from jobs.libraries import project_key, ready_to_run
@@ -36,17 +35,22 @@ def step_of(run: StepRun, frozen: FrozenPlan) -> Step:
     planned, options = frozen.job_step(run.position), frozen.options.of_step(run.name)
     overrides, now, copy = execution.overrides | run.answers, _now(run, frozen), None
     # Kept rows bring the values and the time with which they were read.
-    if options.starts_from:
+    if (run.answers or run.rejects_flagged) and not job.incremental:
+        copy, as_of = paused_rows_of(run, frozen)
+        overrides, now = dict(copy.overrides), as_of.astimezone(now.tzinfo)
+    elif options.starts_from:
         kept = kept_rows_for(frozen, planned, options.starts_from, overrides)
         overrides, now = kept.overrides | overrides, kept.as_of.astimezone(now.tzinfo)
         copy = copy_of(kept.stored, options.starts_from, kept.overrides)
-        run.log.create(message=f"It starts from {kept}.")
-    elif (run.answers or run.rejects_flagged) and not job.incremental:
-        copy = copy_of(run.extract, Phase.EXTRACTED, overrides)
+        own = f" That run had its own values for {', '.join(kept.overrides)}." if kept.overrides else ""
+        run.log.create(message=f"It starts from {kept}.{own}")
+    parameter_set = without_values(parameter_set, outputs_not_needed(frozen, planned))
+    asks_source = any(each.lookup and each.lookup.asks == "source" for each in job.parameters)
     return Step(
         job=job,
         parameter_set=with_outputs(parameter_set, overrides, partial(output_for, run)),
         source=frozen.source_of(job) if job.source == UPLOADED else _as_allowed_now(run, frozen, job.source),
+        lookup_source=_as_allowed_now(run, frozen, frozen.jobs[planned.job].source) if asks_source else None,
         destination=destination,
         now=now,
         overrides=overrides,

@@ -22,6 +22,14 @@ from projects.admin.defined import DefinedAdmin
 from projects.editing import Conflict
 
 
+class NumberOrDefault(forms.IntegerField):
+    """Its column takes no null, so one that may be left empty then has its default."""
+
+    def to_python(self, value: Any) -> Any:
+        number = super().to_python(value)
+        return self.initial if number is None and not self.required else number
+
+
 class StepInline(GatedInline):
     """For the steps of one kind. All kinds share one order."""
 
@@ -38,6 +46,7 @@ class JobStepInline(StepInline):
     verbose_name, verbose_name_plural = "job step", "Steps that run a job"
     fields = ["position", "job", "parameter_set", "name", "pause_on_warnings", "sharp_fall_percent"]
     autocomplete_fields = ["job"]
+    formfield_overrides = {models.PositiveIntegerField: {"form_class": NumberOrDefault}}
 
 
 class ParametersField(ValuesField):
@@ -91,7 +100,10 @@ class PlanAdmin(DefinedAdmin):
         ),
         ("Notifications", {"fields": ["notify", "webhook", "notify_on_recovery", "alert_after_minutes"]}),
     ]
-    formfield_overrides = {models.TextField: {"widget": forms.Textarea({"rows": 2, "class": "vLargeTextField"})}}
+    formfield_overrides = {
+        models.TextField: {"widget": forms.Textarea({"rows": 2, "class": "vLargeTextField"})},
+        models.PositiveIntegerField: {"form_class": NumberOrDefault},
+    }
     readonly_fields = ["run_with", "remembered_values", "next_runs"]
     inlines = [JobStepInline, ProcedureStepInline]
     actions = ["run", "run_with_options", "enable", "disable", "unschedule", "duplicate", "export"]

@@ -14,7 +14,7 @@ from executions.step_definitions import AnyStep, JobStep, ProcedureStep
 from jobs.engine.holds import HOLD
 from jobs.engine.job_parameters import divided, job_shape
 from jobs.engine.parameter_values import OutputReference
-from jobs.engine.parameters import resolve, resolve_inputs, to_be_found
+from jobs.engine.parameters import resolve, resolve_inputs, to_be_found, without_values
 from projects.problems import one_of
 
 
@@ -52,11 +52,10 @@ def _resolve(frozen: FrozenPlan, step: JobStep, overrides: Mapping[str, str], no
             overrides = {**kept_rows_for(frozen, step, phase, overrides).overrides, **overrides}
     later = {HOLD, *(each.name for each in to_be_found(job.parameters, parameter_set, overrides))}
     later |= {n for run in parameter_set.runs for n, v in run.items() if OutputReference.of(v) and n not in overrides}
-    known = [{name: value for name, value in run.items() if name not in later} for run in parameter_set.runs]
     source = frozen.source_of(job)
     shape = job_shape(job, source, frozen.library)
     shape = replace(shape, parameters=tuple(name for name in shape.parameters if name not in later))
-    runs = resolve(parameter_set.model_copy(update={"values": known}), shape, overrides, now, job.parameters)
+    runs = resolve(without_values(parameter_set, later), shape, overrides, now, job.parameters)
     divided(runs, job, source, frozen.library)
 
 

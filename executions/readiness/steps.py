@@ -1,8 +1,11 @@
 """Whether the chosen steps can run without the others."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
+from connections.connectors.base.errors import StepError
 from executions.definitions import FrozenPlan
+from executions.kept_rows import outputs_not_needed
 from executions.readiness.findings import Finding, Section, red, yellow
 from executions.run_options import StepOptions
 from executions.step_definitions import AnyStep, JobStep, ProcedureStep
@@ -51,12 +54,16 @@ def of_steps(frozen: FrozenPlan, overrides: Mapping[str, str]) -> Iterator[Findi
         if isinstance(step, ProcedureStep) and step.remembered:
             is_gate = any(each.no_work_value is not None for each in step.parameters)
             waiting = (each.label for each in later if is_gate or frozen.outputs_needed(each))
-            if missing := next((each for each in waiting if not options.loads(each)), None):
+            # Kept rows are those of an earlier batch.
+            if missing := next((e for e in waiting if not (options.loads(e) and options.of_step(e).extract)), None):
                 yield red(
                     Section.STEPS, f'"{name}" moves its remembered values on, and "{missing}" would miss that batch.'
                 )
 
 
 def _outputs_needed(frozen: FrozenPlan, step: AnyStep, overrides: Mapping[str, str]) -> set[OutputReference]:
-    written = (value for values in frozen.values_of(step) for name, value in values.items() if name not in overrides)
+    settled = set(overrides)
+    with suppress(StepError):  # which is told elsewhere
+        settled |= outputs_not_needed(frozen, step) if isinstance(step, JobStep) else set()
+    written = (value for values in frozen.values_of(step) for name, value in values.items() if name not in settled)
     return set(filter(None, map(OutputReference.of, written)))

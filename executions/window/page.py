@@ -150,7 +150,7 @@ class Window(ProjectPage):
             is_of_files = (bool(each.location[:1] == ("steps",)) for each in error.problems)
             sections = (Section.EXTRACTIONS if each else Section.PARAMETERS for each in is_of_files)
             findings = [red(section, str(each)) for section, each in zip(sections, error.problems, strict=True)]
-        told = {each.message for each in findings}
+        told = "\n".join(each.message for each in findings)
         shown = [*(each for each in self._refusals if each.message not in told), *findings]
         running = {step.label for step in frozen.steps_to_run}
         return self.render(

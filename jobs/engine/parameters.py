@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -41,6 +41,11 @@ def with_outputs(
         return output
 
     runs = [{name: filled(name, value) for name, value in stored.items()} for stored in parameter_set.runs]
+    return parameter_set.model_copy(update={"values": runs if isinstance(parameter_set.values, list) else runs[0]})
+
+
+def without_values(parameter_set: ParameterSetDefinition, names: Collection[str]) -> ParameterSetDefinition:
+    runs = [{name: value for name, value in run.items() if name not in names} for run in parameter_set.runs]
     return parameter_set.model_copy(update={"values": runs if isinstance(parameter_set.values, list) else runs[0]})
 
 
@@ -136,8 +141,11 @@ def known_values(
 def _value(name: str, stored: Any, override: str | None, now: datetime, declared: DeclaredParameter | None) -> Any:
     if declared is None or (override is None and OutputReference.of(stored)):
         return _absolute(stored if override is None else _typed(name, override, stored), now)
-    if override is not None:
-        stored = [item.strip() for item in override.split(",")] if isinstance(stored, list) else override
+    if override is not None and isinstance(stored, list):
+        stored = [item.strip() for item in override.split(",")]
+    elif override is not None:
+        replaces_time = isinstance(stored, dict) and "relative" in stored
+        stored = {"relative": override} if replaces_time and is_relative(override) else override
     try:
         return declared.value(stored, now)
     except ValueError as error:

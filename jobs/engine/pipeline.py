@@ -104,8 +104,8 @@ class _Load:
             self._extract()
             if not step.transforms:
                 report.rows_read = sum(map(len, self._supply.read()[1]))
-                raise Skipped(f"As this run asked, nothing was transformed or loaded. Rows kept: {report.rows_read:,}.")
-            self._step = with_values_found(step, self._supply)
+                raise Skipped(f"As this run asked, nothing was transformed or loaded. Rows read: {report.rows_read:,}.")
+            self._step = with_values_found(step, self._supply, report)
             self._values = values_of(self._step)[1]
         self._open_flow()
         self._watch_and_keep()
@@ -148,7 +148,7 @@ class _Load:
             self._bring(Watch(step, step.alarms, self._supply, self._report))
         if is_kept := step.keeps(Phase.TRANSFORMED) and not self._kept:
             assert step.keeper
-            self._bring(Tap(flow, step.keeper, self._report))
+            self._bring(Tap(flow, step.keeper, self._supply, self._report))
         is_whole = step.parameter_set.action is Action.REPLACE and step.tolerates_rejects and not step.job.incremental
         if step.job.key and (is_kept or is_whole):
             flow.identify("key", step.job.key)

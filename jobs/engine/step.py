@@ -50,6 +50,8 @@ class Step:
     library: Library
     execution: int
     dry_run: bool = False
+    # What its parameters' lookups ask, also where an upload is read instead.
+    lookup_source: ConnectionDefinition | None = None
     # What earlier loads left for the source to do, and is not done.
     loaded: Sequence[Any] = ()
     catch_up: CatchUp = field(default_factory=CatchUp)

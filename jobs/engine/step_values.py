@@ -18,13 +18,19 @@ from jobs.engine.declared_parameters import MAX_CHOICES, ChoicesLookup, Declared
 from jobs.engine.feeds import SourceFeed
 from jobs.engine.job_parameters import divided, job_shape
 from jobs.engine.parameters import resolve, to_be_found
+from jobs.engine.report import Report
 from jobs.engine.step import Step
 from jobs.engine.supply import Supply
 
 
 def values_of(step: Step) -> tuple[list[Values], Values]:
-    """For each run of the query, and for the transforms. Those that are still to be found are left out."""
+    """For each run of the query, and for the transforms. Those that are still to be found are left out.
+
+    So are those that only the making of its copy needed.
+    """
     shape, later = job_shape(step.job, step.source, step.library), {each.name for each in pending(step)}
+    if step.copy:
+        later |= set(shape.parameters) - {*step.overrides, *step.parameter_set.runs[0]}
     shape = replace(shape, parameters=tuple(name for name in shape.parameters if name not in later))
     runs = resolve(step.parameter_set, shape, step.overrides, step.now, step.job.parameters)
     return divided(runs, step.job, step.source, step.library)
@@ -47,7 +53,7 @@ def check_by_lookups(step: Step, values: Sequence[Values], control: Control) -> 
 
 
 def _looked_up(step: Step, lookup: ChoicesLookup, control: Control) -> list[list[Any]]:
-    connection = step.source if lookup.asks == "source" else step.destination.connection
+    connection = (step.lookup_source or step.source) if lookup.asks == "source" else step.destination.connection
     with closing(SourceFeed(connection, lookup.text, [{}], step.surroundings, control, lambda _: None)) as feed:
         return stoppable(lambda: feed.source.sample(feed.text, {}, MAX_CHOICES), feed.control).rows
 
@@ -58,7 +64,7 @@ def _typed(parameter: DeclaredParameter, choices: Iterable[Any], step: Step) -> 
             yield parameter.typed(choice, step.now)
 
 
-def with_values_found(step: Step, supply: Supply) -> Step:
+def with_values_found(step: Step, supply: Supply, report: Report) -> Step:
     """In the extracted rows. Raises `Paused` where somebody must choose."""
     found, choices = dict(step.overrides), {}
     for each in pending(step):
@@ -73,8 +79,11 @@ def with_values_found(step: Step, supply: Supply) -> Step:
             choices[each.name] = values
         found[each.name] = values[-1] if each.pick == "highest" else values[0]
     if choices and step.keeper:
+        report.rows_read = sum(map(len, supply.read()[1]))
         supply.set_aside()
         raise Paused([f"Choose a value for {', '.join(choices)} among those of the extracted rows."], choices)
+    if choices:
+        report.warn(f"A run would pause to ask for {', '.join(choices)}. This one takes the lowest value.")
     return replace(step, overrides=found)
 
 

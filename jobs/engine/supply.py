@@ -35,7 +35,8 @@ class Supply(ABC):
     @abstractmethod
     def read(self) -> Found: ...
 
-    def set_aside(self) -> None:  # noqa: B027
+    @abstractmethod
+    def set_aside(self) -> None:
         """Before a pause."""
 
     def note_rejects(self, rows: Sequence[int | None]) -> None:  # noqa: B027
@@ -73,12 +74,13 @@ class FromSource(Supply):
             report.rows_read += len(batch)
         self._warnings = report.warnings[earlier:]
         if step.keeper and step.keeps(Phase.EXTRACTED):
-            step.keeper.keep(Phase.EXTRACTED, self._chunks(None), report.rows_read)
+            step.keeper.keep(Phase.EXTRACTED, self._chunks(), report.rows_read)
         # The flow counts them again.
         report.rows_read = 0
 
-    def _chunks(self, follow_up: Any) -> Iterable[bytes]:
-        return chain([Head(self._warnings, self.feed.shape, follow_up).to_bytes()], self._spool or ())
+    def _chunks(self) -> Iterable[bytes]:
+        head = Head(self._warnings, self.feed.shape, self.follow_up(), awaits_commit=self.awaits_commit)
+        return chain([head.to_bytes()], self._spool or ())
 
     def read(self) -> Found:
         if self._spool:
@@ -92,7 +94,7 @@ class FromSource(Supply):
 
     def set_aside(self) -> None:
         if self._spool and self._step.keeper:
-            self._step.keeper.set_aside(self._chunks(self.follow_up()))
+            self._step.keeper.set_aside(self._chunks())
 
     def note_rejects(self, rows: Sequence[int | None]) -> None:
         self._source.note_rejects(rows)
@@ -118,7 +120,7 @@ class FromCopy(Supply):
 
     @property
     def awaits_commit(self) -> bool:
-        return bool(self._head.follow_up)
+        return self._head.awaits_commit
 
     def extract(self) -> None:
         pass
@@ -128,6 +130,11 @@ class FromCopy(Supply):
         return bound_to(self._step.job.mapping, self._head.shape), map(
             encoding.extracted, islice(self._copy.chunks(), 1, None)
         )
+
+    def set_aside(self) -> None:
+        """Kept rows too, as they may be replaced or expire during the pause."""
+        if self._step.keeper:
+            self._step.keeper.set_aside(self._copy.chunks())
 
     def follow_up(self) -> Any:
         source_class = kind_named(self._step.source.type).source_class

@@ -23,6 +23,7 @@ class Head(msgspec.Struct, frozen=True):
     columns: list[dict[str, Any]] = []
     lineage: list[tuple[str, str, list[str]]] = []
     hides_values: bool = False
+    awaits_commit: bool = False
 
     def to_bytes(self) -> bytes:
         return msgspec.json.encode(self)

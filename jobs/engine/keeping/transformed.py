@@ -15,6 +15,7 @@ from jobs.engine.keeping.encoding import Head
 from jobs.engine.keeping.options import Copy, Keeper, Phase
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.report import Report
+from jobs.engine.supply import Supply
 
 
 class Tap(Stage, Companion):
@@ -22,8 +23,8 @@ class Tap(Stage, Companion):
 
     holds_back = True
 
-    def __init__(self, flow: Flow, keeper: Keeper, report: Report) -> None:
-        self._keeper, self._report, self._columns = keeper, report, flow.columns
+    def __init__(self, flow: Flow, keeper: Keeper, supply: Supply, report: Report) -> None:
+        self._keeper, self._supply, self._report, self._columns = keeper, supply, report, flow.columns
         self._hides_values, self._spool, self._rows = flow.builder.hides_values, Spool(), 0
         flow.end_with(self)
 
@@ -42,7 +43,14 @@ class Tap(Stage, Companion):
             {"column": c.name, "type": str(c.type), "required": c.required, "index": c.indexed, "comment": c.comment}
             for c in self._columns
         ]
-        head = Head(self._report.warnings, None, None, columns, self._report.columns, self._hides_values)
+        head = Head(
+            self._report.warnings,
+            follow_up=self._supply.follow_up(),
+            awaits_commit=self._supply.awaits_commit,
+            columns=columns,
+            lineage=self._report.columns,
+            hides_values=self._hides_values,
+        )
         self._keeper.keep(Phase.TRANSFORMED, chain([head.to_bytes()], self._spool), self._rows)
 
     def close(self) -> None:

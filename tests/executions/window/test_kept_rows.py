@@ -7,6 +7,7 @@ from django.utils import timezone
 from executions.models import KeptRows
 from executions.retention import history_purge
 from projects.models import StoredFile
+from tests.executions.procedures import Database, call, given
 from tests.executions.window.conftest import MAPPING, WEIGHTS
 from tests.harness import counts
 
@@ -42,6 +43,39 @@ def test_a_run_in_three_parts(ward):
     assert (ward.ids(), ward.site.files()) == (None, ["weights.csv"])
     ward.run("--from=load")
     assert ward.ids() == [1, 3]
+
+
+@pytest.mark.parametrize("first", ["transform", "load"])
+def test_a_file_whose_kept_rows_were_loaded_is_not_loaded_again(ward, first):
+    appending = [{"name": "default", "action": "KEEP"}]
+    ward.define(ward.job(keep={}, file={"pattern": "*.csv", "after_load": "delete"}, parameter_sets=appending))
+    assert "could load them again" in str(ward.findings({"steps": {"job": {"file": {"after_load": "keep"}}}}))
+    ward.run("--until=transform")
+    ward.run(f"--from={first}")
+    assert ward.site.files() == ["weights.csv"]
+    assert ward.run()["status"] == "skipped"
+    assert (ward.ids(), ward.site.files()) == ([1, 2, 3], [])
+
+
+def test_no_batch_is_lost_to_kept_rows_or_to_a_skip(ward, postgres):
+    ward.warehouse, database = postgres, Database(postgres)
+    database.procedure("advance", "INOUT batch int", batch="batch + 1")
+    job = {
+        "source": "warehouse",
+        "query": "SELECT CAST(:n AS int) AS id",
+        "table": "job",
+        "keep": {},
+        "transforms": [{"kind": "check", "rule": "id < 12", "level": "warning"}],
+        "parameter_sets": [{"name": "default", "action": "KEEP", "values": {"n": {"output": "batch"}}}],
+    }
+    steps = [call("advance", given("batch", 10, remember=True)), {"job": "job", "pause_on_warnings": True}]
+    ward.portal.define(database, job, steps=steps)
+    ward.run()
+    assert "would miss that batch" in ward.refusal("--from=load")
+    postgres.sql("DELETE FROM job")
+    ward.run("--from=transform", "--step=job")
+    assert ward.ids() == [11]
+    assert "no later run would load" in ward.refusal("--skip", ward.run(code=3)["id"])
 
 
 @pytest.mark.parametrize(

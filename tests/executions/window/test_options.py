@@ -12,6 +12,7 @@ from tests.projects.conftest import join
 
 LIGHT = {"kind": "filter", "where": "kg < 300"}
 HIDE = {"kind": "pseudonymise", "columns": ["who"]}
+SWAP = {"kind": "rename", "columns": {"who": "id", "id": "who"}}
 
 
 def off(*labels):
@@ -53,6 +54,8 @@ def test_another_folder_names_and_after_load(ward):
 def test_no_option_leads_out_of_the_folder(ward, flag):
     ward.define()
     assert "inside" in ward.refusal(flag)
+    sections = ward.window().click("run", steps__0__folder=flag.partition("=")[2]).response.context["sections"]
+    assert [name for name, each in sections.items() if each["findings"]] == ["extractions"]
 
 
 def test_an_upload_in_place_of_the_folder_leaves_its_files_alone(ward):
@@ -87,6 +90,16 @@ def test_a_rerun_has_the_options_of_the_run_that_failed(ward):
             "1",
             "need one that is off",
         ),
+        ([SWAP, HIDE], "1", "decides what is pseudonymised"),
+        (
+            [
+                {"kind": "derive", "column": "kg", "expression": "0"},
+                {"kind": "branch", "where": "kg = 0", "then": [HIDE]},
+            ],
+            "1",
+            "decides what is pseudonymised",
+        ),
+        ([{"kind": "derive", "column": "id", "expression": "$id"}], "1", "columns, which are not yet known"),
         ([LIGHT], "2", "has no transform 2"),
     ],
 )
@@ -99,6 +112,21 @@ def test_transforms_that_must_stay_on(ward, transforms, label, words):
         in ward.window().click("run", **{"steps.0.transforms.0.label": label, "steps.0.transforms.0.on": None}).text
     )
     assert not Execution.objects.exists()
+
+
+def test_what_has_no_part_in_the_pseudonyms_may_be_switched_off(ward):
+    ward.define(ward.job(transforms=[LIGHT, {"kind": "derive", "column": "kg", "expression": "kg * 2"}, HIDE, LIGHT]))
+    assert ward.findings(off("1", "2", "4")) == []
+
+
+def test_a_file_waits_for_a_step_that_reads_other_files_this_once(ward):
+    deleting = {"pattern": "*.csv", "after_load": "delete"}
+    ward.define(ward.job(file=deleting), ward.job("other", file=deleting))
+    ward.site.put("late/a.csv", "id,who,kg\n9,x,1\n")
+    ward.run("--options={steps: {other: {file: {folder: late}}}}")
+    assert (ward.ids("other"), ward.site.files()) == ([9], ["weights.csv"])
+    ward.run()
+    assert (ward.ids(), ward.ids("other"), ward.site.files()) == ([1, 2, 3], [1, 2, 3], [])
 
 
 def test_the_transforms_cannot_be_passed_over_as_a_phase(ward):

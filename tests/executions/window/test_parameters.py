@@ -55,6 +55,22 @@ def test_choices_from_a_lookup(ward):
     assert ward.ids() == [1]
 
 
+def test_a_lookup_asks_the_folder_also_where_an_upload_is_read_instead(ward, tmp_path):
+    ward.site.put("limits.csv", "kg\n75\n")
+    (path := tmp_path / "late.csv").write_text("id,who,kg\n9,x,1\n")
+    define(ward, lookup={"file": {"pattern": "limits.csv"}})
+    ward.run("--param=most=75", "--upload-instead=late", f"--upload=late={path}")
+    assert ward.ids() == [9]
+
+
+def test_a_relative_time_replaces_one_in_a_parameter_that_only_has_a_label(ward):
+    sets = [{"name": "default", "values": {"day": {"relative": "today"}}}]
+    derive = {"kind": "derive", "column": "day", "expression": "CAST($day AS VARCHAR)"}
+    ward.define(ward.job(transforms=[derive], parameters=[{"name": "day", "label": "Day"}], parameter_sets=sets))
+    ward.run("--param=day=today - 1 day")
+    assert ward.warehouse.column("day", "job")[0].startswith("20")
+
+
 @pytest.mark.parametrize(("pick", "ids"), [("lowest", [1]), ("highest", [1, 2, 3])])
 def test_a_value_from_the_rows(ward, pick, ids):
     define(ward, from_column="kg", pick=pick)
@@ -74,9 +90,10 @@ def test_rows_that_disagree_give_no_value(ward):
 
 def test_a_run_pauses_to_ask_among_the_extracted_values(ward):
     define(ward, from_column="kg", pick="ask")
+    assert "would pause to ask for most" in str(ward.run("--dry-run")["steps"][0]["warnings"])
     execution = ward.run(code=3)
     path = f"executions/{execution['id']}/"
-    assert execution["steps"][0]["asks"] == ["most"]
+    assert (execution["steps"][0]["asks"], execution["steps"][0]["rows_read"]) == (["most"], 3)
     assert ward.ann.api("GET", f"{path}choices/") == {"choices": {"most": ["70", "80", "400"]}}
     join(ward.project, "vic", Role.VIEWER).api("GET", f"{path}choices/", status=403)
     assert 'name="answer:most"' in ward.ann.browser.get(f"/projects/ward/{path}").text

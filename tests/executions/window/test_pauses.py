@@ -4,12 +4,13 @@ import pytest
 from django.contrib.auth.models import User
 from django.utils import timezone
 
-from executions.models import Execution
+from executions.models import Execution, KeptRows
 from executions.pauses import pauses_expire
 from projects.models import StoredFile
 from tests.executions.procedures import statuses
 from tests.executions.window.conftest import PLAUSIBLE, WEIGHTS
-from tests.harness import counts
+from tests.harness import counts, work_off
+from tests.pages import Form
 
 STEPS = [{"job": "job", "pause_on_warnings": True}, {"job": "other"}]
 
@@ -98,8 +99,39 @@ def test_continuing_cannot_undo_what_another_plan_has_loaded_since(ward, paused)
     ward.site.put("weights.csv", "id,who,kg\n9,x,1\n")
     other = ward.ann.api("POST", "plans/", {"name": "other", "steps": [{"job": "job"}]})["id"]
     ward.ann.api("POST", f"plans/{other}/run/", {})
+    ward.ann.api("DELETE", f"plans/{other}/")
     assert "could undo or double" in ward.refusal("--continue", paused)
     assert ward.ids() == [9]
+
+
+def test_nor_can_it_undo_a_load_that_came_while_it_waited_for_a_worker(ward, paused, settings):
+    settings.WAKE_WORKERS = "builtins:object"
+    by_api(ward, paused, "continue")
+    ward.site.put("weights.csv", "id,who,kg\n9,x,1\n")
+    ward.ann.api("POST", "plans/", {"name": "other", "steps": [{"job": "job"}]})
+    ward.portal.command("run", "ward", "other")
+    work_off()
+    assert "could undo or double" in Execution.objects.get(pk=paused).steps.first().error
+    assert ward.ids() == [9]
+
+
+def test_a_pause_outlasts_the_kept_rows_that_it_began_with_and_keeps_what_it_needs(ward):
+    job = ward.job(transforms=[PLAUSIBLE, {"kind": "filter", "where": "id >= $first"}], keep={})
+    ward.define(job, steps=STEPS[:1], pause_hours=24 * 31)
+    ward.run("--until=extract", "--param=first=2")
+    execution = Execution.objects.get(pk=ward.run("--from=transform", code=3)["id"])
+    assert execution.steps.get().details.expires_at > execution.paused_until
+    KeptRows.objects.all().delete()
+    ward.run("--continue", execution.pk)
+    assert ward.ids() == [3]
+
+
+def test_a_rerun_does_not_call_a_skipped_step_loaded(ward, paused):
+    ward.site.put("weights.csv", "broken")
+    ward.run("--skip", paused, code=1)
+    ward.site.put("weights.csv", WEIGHTS)
+    assert ward.run("--rerun", paused)["steps"][0]["note"] == "The earlier execution has skipped it."
+    assert Execution.objects.first().is_partial
 
 
 def test_without_the_switch_or_in_a_dry_run_nothing_pauses(ward):
@@ -108,6 +140,17 @@ def test_without_the_switch_or_in_a_dry_run_nothing_pauses(ward):
     ward.define(ward.job(transforms=[PLAUSIBLE]))
     ward.run()
     assert ward.ids() == [1, 2, 3]
+
+
+def test_the_admins_numbers_left_empty_are_the_defaults(ward):
+    ward.define(steps=[STEPS[0] | {"sharp_fall_percent": 30}], pause_hours=1)
+    ward.ann.browser.force_login(User.objects.create_superuser("root"))
+    url = f"/admin/executions/plan/{ward.plan}/change/"
+    ward.ann.browser.post(
+        url, Form(ward.ann.browser, url).fields | {"pause_hours": "", "steps-0-sharp_fall_percent": ""}
+    )
+    plan = ward.project.plans.get().definition()
+    assert (plan.pause_hours, plan.steps[0].sharp_fall_percent) == (72, 50)
 
 
 def rows(count):
