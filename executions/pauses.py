@@ -27,10 +27,15 @@ def choices_show(*, execution: Execution, actor: str) -> dict[str, list[str]]:
 
 @transaction.atomic
 def execution_continue(
-    *, execution: Execution, actor: str, answers: Mapping[str, str] | None = None, foreground: bool = False
+    *,
+    execution: Execution,
+    actor: str,
+    answers: Mapping[str, str] | None = None,
+    foreground: bool = False,
+    seen: str = "",
 ) -> None:
     """With the values that it has asked for. After warnings, it loads the rows that were not flagged."""
-    step, answers = _decide(execution), dict(answers or {})
+    step, answers = _decide(execution, seen), dict(answers or {})
     _check_answers(answers, choices_show(execution=execution, actor=actor), step.asks)
     _refuse_overwriting(step)
     decided = {"answers": answers} if step.asks else {"rejects_flagged": True}
@@ -39,9 +44,9 @@ def execution_continue(
 
 
 @transaction.atomic
-def execution_skip(*, execution: Execution, actor: str, foreground: bool = False) -> None:
+def execution_skip(*, execution: Execution, actor: str, foreground: bool = False, seen: str = "") -> None:
     """Its paused step loads nothing, and the next one begins."""
-    step, frozen = _decide(execution), execution.frozen()
+    step, frozen = _decide(execution, seen), execution.frozen()
     if adding := list(filter(frozen.options.loads, frozen.appending_after(step.name))):
         raise Conflict(
             f'The step "{step}" empties the table to which "{adding[0]}" appends, so skipping it would double rows. '
@@ -66,14 +71,16 @@ def pauses_expire(executions: QuerySet[Execution]) -> None:
             conclude(execution)
 
 
-def _decide(execution: Execution) -> StepRun:
-    """Locks its row, so that of two decisions only the first counts."""
+def _decide(execution: Execution, seen: str) -> StepRun:
+    """Locks its row, so that of two decisions only the first counts. `seen` is the try that a page has shown."""
     paused = Execution.objects.filter(pk=execution.pk, status=Status.PAUSED)
     if not paused.filter(paused_until__gt=timezone.now()).update(status=Status.PAUSED):
         raise Conflict("The pause has run out." if paused.exists() else "The execution is not paused.")
     execution.refresh_from_db()
     step = paused_step(execution)
     assert step
+    if seen not in ("", str(step.load_id)):
+        raise Conflict("That pause has been decided, and the execution has paused again. Look at it first.")
     return step
 
 

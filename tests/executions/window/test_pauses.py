@@ -60,6 +60,16 @@ def test_each_decision_in_each_face(ward, paused, decide, verb, outcome, tables)
     ward.ann.api("POST", f"executions/{paused}/continue/", {}, status=409)
 
 
+def test_a_page_that_shows_one_pause_does_not_decide_the_next(ward):
+    steps = [{"job": name, "pause_on_warnings": True} for name in ("job", "other")]
+    ward.define(*(ward.job(step["job"], transforms=[PLAUSIBLE]) for step in steps), steps=steps)
+    url = f"/projects/ward/executions/{ward.run(code=3)['id']}/"
+    fields = Form(ward.ann.browser, url).fields
+    for verb in ("continue", "continue", "skip"):
+        ward.ann.browser.post(f"{url}{verb}/", fields)
+    assert (Execution.objects.get().status, ward.ids(), ward.ids("other")) == ("paused", [1, 3], None)
+
+
 def test_flagged_rows_are_shown_while_it_waits_and_become_rejects(ward, paused):
     [flagged] = ward.ann.api.all(f"executions/{paused}/flagged/")
     assert counts(ward.run("--continue", paused)["steps"][0]) == ("completed_with_errors", 3, 2, 1)
