@@ -8,7 +8,7 @@ from bson import DatetimeMS, Decimal128
 from pymongo.client_session import ClientSession
 
 from connections.connectors.base.errors import StepError
-from connections.connectors.base.names import ORIGIN_COLUMN
+from connections.connectors.base.names import ORIGIN_COLUMN, RECORD_COLUMN
 from connections.connectors.mongodb.change import Change
 from connections.connectors.mongodb.decoding import Document
 from connections.connectors.mongodb.encoding import Row
@@ -28,7 +28,7 @@ def counterparts(change: Change, rows: Sequence[Row], session: ClientSession | N
     names = [column.name for column in change.key]
     if not change.is_by_key:
         return [None] * len(rows)
-    wanted = [*names, *([change.latest.name, ORIGIN_COLUMN] if change.latest else [])]
+    wanted = [*names, RECORD_COLUMN, *([change.latest.name, ORIGIN_COLUMN] if change.latest else [])]
     found: dict[tuple[Any, ...], Document] = {}
     for document in change.state.collection.find(with_keys(change, rows), wanted, collation=EXACTLY, session=session):
         if found.setdefault(_key(document, names), document) is not document:

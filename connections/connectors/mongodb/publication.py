@@ -119,8 +119,11 @@ class MongoPublication(Publication):
 
     def _update(self, row: Row, old: Document) -> UpdateOne:
         emptied = {column.name: "" for column in self._change.columns if column.name not in row.fields}
+        # A cursor finds its documents by their origin, and would double or never delete those that had lost it.
+        keeps_origin = RECORD_COLUMN in old and not self._load.by_record
+        fields = {k: v for k, v in row.fields.items() if k != ORIGIN_COLUMN} if keeps_origin else row.fields
         # No stored _id can be an operator, and without $eq the server needs no plan.
-        return UpdateOne({"_id": old["_id"]}, {"$set": row.fields} | ({"$unset": emptied} if emptied else {}))
+        return UpdateOne({"_id": old["_id"]}, {"$set": fields} | ({"$unset": emptied} if emptied else {}))
 
     def _refusal(self, row: Row, error: Document) -> Refusal:
         field, cause = refusal_in(error) or (None, "")

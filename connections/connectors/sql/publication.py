@@ -147,7 +147,9 @@ class SqlPublication(Publication):
     def _merge(self, encoded: Any, rows: int) -> None:
         self._stage.fill(encoded)
         outdated = self._stage.of_same_origin(self._change.state.owns_unmarked) if self.reloads_own else "1 = 0"
-        updated, older = self._stage.merge(rows, self._key, self._latest, outdated)
+        # A cursor finds its rows by their origin, and would double or never delete those that had lost it.
+        keeps_origin = not self._load.by_record and all(map(self._rows.column, (ORIGIN_COLUMN, RECORD_COLUMN)))
+        updated, older = self._stage.merge(rows, self._key, self._latest, outdated, keeps_origin)
         self.rows_written += rows - older
         self.rows_replaced += updated
         self.rows_unchanged += older

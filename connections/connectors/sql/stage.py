@@ -55,13 +55,16 @@ class Stage:
             raise StepError(f'A trigger or rule of "{self.table}" kept rows that were to be replaced.')
         return deleted
 
+    @property
+    def _origin(self) -> StoredColumn:
+        return next(each for each in self.columns if each.name.lower() == ORIGIN_COLUMN)
+
     def of_same_origin(self, or_of_none: bool) -> str:
         """A condition that is never unknown."""
-        [origin] = [each for each in self.columns if each.name.lower() == ORIGIN_COLUMN]
-        return f"t.{ORIGIN_COLUMN} {'IS NULL OR' if or_of_none else 'IS NOT NULL AND'} {self._match([origin])}"
+        return f"t.{ORIGIN_COLUMN} {'IS NULL OR' if or_of_none else 'IS NOT NULL AND'} {self._match([self._origin])}"
 
     def merge(
-        self, rows: int, key: Sequence[StoredColumn], latest: StoredColumn | None, outdated: str
+        self, rows: int, key: Sequence[StoredColumn], latest: StoredColumn | None, outdated: str, keeps_origin: bool
     ) -> tuple[int, int]:
         """How many of its `rows` updated one in the table, and how many were older than it. The others are added.
 
@@ -75,7 +78,8 @@ class Stage:
             older = self._count(self._in_table(f"{match} AND {stored} > {incoming} AND NOT ({outdated})"))
             match += f" AND (t.{quote(latest.name)} IS NULL OR {stored} <= {incoming} OR ({outdated}))"
         due = rows - new - older
-        assignments = [self.assignment_sql.format(name=quote(each.name)) for each in self.columns if each not in key]
+        kept = [*key, self._origin] if keeps_origin else key
+        assignments = [self.assignment_sql.format(name=quote(each.name)) for each in self.columns if each not in kept]
         updated = (
             self.change(self.update_sql, match=match, assignments=", ".join(assignments))
             if due and assignments

@@ -87,3 +87,15 @@ def test_a_merged_record_that_now_gives_fewer_keys_loses_the_others(lab):
         lab.put("a", n)
         lab.run()
     assert lab.table() == [("a", 2), ("a", 2)]
+
+
+def test_a_job_that_merges_a_column_into_the_rows_leaves_them_to_their_cursor(lab, sqlite):
+    common = {"source": "warehouse", "query": "SELECT id, n, n AS more, at FROM results", "key": ["id"]}
+    first = {"mapping": MAPPING, "incremental": RECONCILING, "parameter_sets": [{"name": "all", "action": "REPLACE"}]}
+    second = {"name": "more", "mapping": [MAPPING[0], {"column": "more"}]}
+    lab.portal.define(sqlite, common | first, common | second | {"parameter_sets": [{"name": "x", "action": "MERGE"}]})
+    for id in "ab":
+        lab.put(id, 1)
+    lab.run()
+    lab.remove("a")
+    assert (outcome(lab.run()), sqlite.rows("id, more")) == (("succeeded", {"deleted": 1}), [("b", "1")])
