@@ -171,7 +171,7 @@ class Soak:
                 if self.warehouse.rows("id, n, at", table) != self.warehouse.rows("id, n, at", slug):
                     yield f"{table} differs from its source."
             steps = f"executions_steprun s, {EXECUTIONS} WHERE s.execution_id = e.id AND p.slug = '{slug}'"
-            reported = self.cluster.sql(f"SELECT sum(rows_loaded) FROM {steps} AND s.name = 'appended'")
+            reported = self.cluster.sql(f"SELECT sum(s.rows_loaded) FROM {steps} AND s.name = 'appended'")
             if reported != self.warehouse.rows("count(*)", f"{slug}_appended"):
                 yield f"{slug}_appended has more or fewer rows than its reports say."
 

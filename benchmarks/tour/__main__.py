@@ -102,7 +102,7 @@ def _count(stop: Stop) -> int:
             connection.query("SELECT count(*) FROM loaded")
             return int(connection.store_result().fetch_row()[0][0])
     if ending == "sqlite":
-        [path] = [*stop.folder.rglob("target.sqlite3"), *stop.folder.glob("loaded.sqlite")]
+        [path] = stop.folder.rglob("loaded.db")
         with closing(sqlite3.connect(path)) as connection:
             return connection.execute("SELECT count(*) FROM loaded").fetchone()[0]
     places = (f"out/*.{ending}", f"*.{ending}", f"loaded/public/loaded/*.{ending}")
@@ -110,7 +110,7 @@ def _count(stop: Stop) -> int:
     if ending == "parquet":
         return sum(pyarrow.parquet.read_metadata(path).num_rows for path in files)
     if ending == "xlsx":
-        return CalamineWorkbook.from_path(files[0]).get_sheet_by_index(0).height - 1
+        return CalamineWorkbook.from_path(files[0], load_merged_cells=False).get_sheet_by_index(0).height - 1
     return sum(path.read_bytes().count(b"\n") - (ending == "csv") for path in files)
 
 

@@ -54,7 +54,7 @@ SHAPES = {
     for shape in [
         Shape("plain", PLAIN),
         Shape("wide", PLAIN | _WIDE, one_in=20),
-        Shape("long", PLAIN | {"note": ("STRING", "repeat(md5(i::text) || ' ', 120)")}, one_in=20),
+        Shape("long", PLAIN | {"note": ("STRING", "repeat(md5(i::text) || ' ', 120) || '.'")}, one_in=20),
         Shape("deep", PLAIN | {"note": ("JSON", _DEEP)}),
         Shape("odd", PLAIN, written={"born_on": f"to_char({_DAY}, 'DD-Mon-YYYY')", "taken_at": _ODD_TIME}),
         Shape(

@@ -44,7 +44,8 @@ class Stop:
     def target(self) -> str:
         if self.database:
             return self.database.url
-        return f"{'sqlite:///' * (self.case.target == 'sqlite')}{self.folder}/loaded.{self.case.target}"
+        ending = self.case.target
+        return f"sqlite:///{self.folder}/loaded.db" if ending == "sqlite" else f"{self.folder}/loaded.{ending}"
 
     @property
     def suits_peers(self) -> bool:
@@ -70,7 +71,7 @@ def etlportal(stop: Stop) -> Command:
     job["parameter_sets"] = [
         {"name": "all", "action": case.action, "error_limit": None if case.shape == "rejects" else 0}
     ]
-    connections = [stop.origin.connection("db"), {"name": "target", "type": "sqlite"}]
+    connections = [stop.origin.connection("db"), {"name": "target", "type": "sqlite", "file": "loaded.db"}]
     folders = [stop.folder / "out", *([stop.file.parent] if stop.file else [])]
     folders[0].mkdir()
     if stop.file:
