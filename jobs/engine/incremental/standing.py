@@ -68,7 +68,9 @@ class Cursor:
             if not (head := state.head()):
                 return 0
             before = state.open_rejects()
-            listed = before["record"] if records is None else pa.array(list(records), pa.string())
-            after = before.filter(pc.invert(pc.is_in(before["record"], listed)))
+            # As bytes, since a command's arguments need not be valid text.
+            names = before["record"].cast(pa.binary())
+            given = [each.encode(errors="surrogatepass") for each in records or ()]
+            after = before.filter(pc.invert(pc.is_in(names, names if records is None else pa.array(given, names.type))))
             state.save(msgspec.structs.replace(head, open_count=len(after)), open_rejects=after)
         return len(before) - len(after)

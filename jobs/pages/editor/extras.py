@@ -17,6 +17,7 @@ from projects.pages.definition_forms.entered import Entered
 from projects.problems import Problem
 
 MODELS: dict[str, type[Definition]] = {"incremental": Incremental, "statistics": Statistics, "keep": Keep}
+_CURSOR_HELP = "The mapped column that rises with each change. Files need none."
 
 
 class Declared(Definition):
@@ -29,7 +30,7 @@ def extra_form(
     field: str, entered: Entered, problems: Iterable[Problem], columns: Sequence[str], needs_cursor: bool
 ) -> SafeString:
     looks = {
-        "cursor": Look("Cursor column", suggestions=columns, applies=needs_cursor),
+        "cursor": Look("Cursor column", help=_CURSOR_HELP, suggestions=columns, applies=needs_cursor),
         "deletes": Look("Deletions"),
         "look_back_seconds": Look("Look-back in seconds"),
         "record": Look(folded=True, suggestions=columns, applies=needs_cursor),

@@ -61,7 +61,7 @@ def test_a_rejected_record_keeps_its_rows_and_stays_open_until_it_is_loaded_or_d
     lab.remove("b")
     assert outcome(lab.run()) == ("succeeded", {"deleted": 2})
     assert outcome(lab.run(retry_open=True)) == ("completed_with_errors", {"loaded": 1, "rejected": 3})
-    assert (cursor.dismiss(["c", "unknown"]), cursor.open_rejects()["record"].to_pylist()) == (1, [nameless["record"]])
+    assert (cursor.dismiss(["c", "n\udcff"]), cursor.open_rejects()["record"].to_pylist()) == (1, [nameless["record"]])
     assert lab.table() == [("a", 7), ("c", 1), ("c", 2), ("d", 6)]
 
 
