@@ -116,6 +116,16 @@ class Soak:
         sizes = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in processes_of(self.services[0][1]))
         return sum(int(re.search(r"Anonymous: +(\d+)", each)[1]) for each in sizes) / 1000
 
+    def weather(self, executions: int) -> float:
+        """Until so many more have ended. Gives the first worker's megabytes once all is well again."""
+        for slug in self.slugs:
+            self.apply(slug, is_scheduled=True)
+        self.storm(self.count("finished_at IS NOT NULL") + executions)
+        for slug in self.slugs:
+            self.apply(slug, is_scheduled=False)
+        self.calm_down()
+        return self.run_all()
+
     def storm(self, executions: int) -> None:
         faults = [self.kill_a_worker, self.kill_beat, self.restart_redis, self.cut_connections, self.fill_the_disk]
         due = time.monotonic()
@@ -227,25 +237,22 @@ def soak(executions: int, small_disk: Path, seed: int) -> list[str]:
         stack.callback(cluster.kill_all)
         run = Soak(cluster, PostgresWarehouse(postgres), mailbox, disk, seed)
         run.set_up()
-        run.run_all()
-        before = run.run_all()
-        for slug in run.slugs:
-            run.apply(slug, is_scheduled=True)
-        run.storm(run.count("true") + executions)
-        for slug in run.slugs:
-            run.apply(slug, is_scheduled=False)
-        run.calm_down()
-        after = run.run_all()
+        # The first half warms the worker up, also for failures.
+        before, after = run.weather(executions // 2), run.weather(executions - executions // 2)
         faults = [*run.wrong_tables(), *run.untold_failures(), *run.leftovers(temporary)]
         faults += [f"The worker grew from {before:.0f} to {after:.0f} MB."] * (after > MOST_GROWTH * before)
         print(f"Faults brought about: {dict(run.faults)}")
         print(
             "Executions:",
-            cluster.sql("SELECT triggered_by, status, count(*) FROM executions_execution GROUP BY 1, 2 ORDER BY 1, 2"),
+            cluster.sql(
+                "SELECT split_part(triggered_by, ' ', 1), status, count(*) FROM executions_execution GROUP BY 1, 2 ORDER BY 1, 2"
+            ),
         )
         for error, number in cluster.sql("SELECT error, count(*) FROM executions_steprun WHERE error <> '' GROUP BY 1"):
             print(f"{number} times: {error}")
-        print(f"{len(mailbox.mails)} mails. The first worker had {before:.0f} MB before, and {after:.0f} MB after.")
+        print(
+            f"{len(mailbox.mails)} mails. The first worker had {before:.0f} MB halfway, and {after:.0f} MB at the end."
+        )
         if faults:
             faults.append(f"The log is in {shutil.copy(cluster.log, tempfile.mkdtemp(prefix='etlportal-soak-'))}.")
         return faults

@@ -1,5 +1,6 @@
 """The Celery worker. Each of its processes runs one execution at a time."""
 
+import gc
 import multiprocessing
 import os
 import warnings
@@ -60,6 +61,8 @@ def work_once() -> None:
             execution_advance(execution=execution, is_leaving=is_leaving)
             if next_for_workers():
                 wake_workers()
+            # The collector seldom runs by itself here, and what a failure leaves can hold many rows.
+            gc.collect(1)
 
 
 def _leave(**kwargs: Any) -> None:

@@ -1,5 +1,6 @@
 """What the tries of all kinds of step share: their progress, and the ways in which they end."""
 
+import errno
 import threading
 import time
 import traceback
@@ -7,7 +8,7 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
-from django.db import Error, close_old_connections
+from django.db import Error, InterfaceError, OperationalError, close_old_connections
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import (
@@ -90,8 +91,7 @@ class Attempt(ABC):
             self._keep_report()
             self._give_way()
         except (Safeguard, WrongKey) as error:
-            self._keep_report()
-            self._finish(Status.FAILED, str(error))
+            self._finish(Status.FAILED, f"{error}{self._keep_what_fits()}")
         except StepError as error:
             self._fail(str(error), error.detail, isinstance(error, TransientError))
             if error.stage:
@@ -99,9 +99,7 @@ class Attempt(ABC):
         except InvalidDefinition as error:
             self._finish(Status.FAILED, f"This worker cannot read the plan. {error}")
         except Exception as error:
-            # Its text could quote a row.
-            message = f"etlportal failed unexpectedly ({type(error).__name__})."
-            self._fail(message, traceback.format_exc(), isinstance(error, Error))
+            self._fail(_in_our_words(error), traceback.format_exc(), isinstance(error, Error))
         else:
             self._succeed()
             self._note_connections("")
@@ -143,10 +141,27 @@ class Attempt(ABC):
         else:
             self._finish(Status.FAILED, f"Its process shut down. {run.aftermath}")
 
+    def _keep_what_fits(self, server_text: str = "") -> str:
+        """A full disk must not hide why the step failed. Gives the words to add to that."""
+        try:
+            self._keep_report(server_text)
+        except OSError as error:
+            return f" Its rejects and server messages could not be stored ({error.strerror})."
+        return ""
+
     def _fail(self, message: str, server_text: str, may_pass: bool) -> None:
-        self._keep_report(server_text)
+        message += self._keep_what_fits(server_text)
         if not (may_pass and step_retry(self._run, message)):
             self._finish(Status.FAILED, f"{message} {self._after_failure()}".rstrip())
 
     def _finish(self, status: Status, error: str = "", **more: Any) -> None:
         move(self._run, status, phase="", error=error, **self._outcome(), **more)
+
+
+def _in_our_words(error: Exception) -> str:
+    """Its own text could quote a row."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "A disk of the portal is full. Free some space in ETLPORTAL_HOME or TMPDIR."
+    if isinstance(error, OperationalError | InterfaceError):
+        return "The portal's own database failed or could not be reached."
+    return f"etlportal failed unexpectedly ({type(error).__name__})."

@@ -1,3 +1,5 @@
+import errno
+import os
 from datetime import timedelta
 
 import pytest
@@ -171,3 +173,14 @@ def test_rows_that_a_merge_leaves_unchanged_are_told(portal, sqlite):
     portal.load(sqlite, mapping, [[1, 5]], job, action="MERGE")
     portal.serve(["n", "at"], [[1, 4], [2, 4]])
     assert "(2 read, 1 loaded, 0 rejected, 1 unchanged)" in portal.command("run", "ward", "plan").out
+
+
+def test_a_full_disk_fails_the_step_and_is_named_as_the_cause(portal, sqlite, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    portal.load(sqlite, {"n": "INTEGER"}, [[1]])
+    monkeypatch.setattr(os, "fsync", full)
+    step = portal.load(sqlite, {"n": "INTEGER"}, [[2], ["x"]], error_limit=1)
+    assert step["error"].startswith("A disk of the portal is full.")
+    assert sqlite.column() == [1]
