@@ -242,17 +242,12 @@ def soak(executions: int, small_disk: Path, seed: int) -> list[str]:
         faults = [*run.wrong_tables(), *run.untold_failures(), *run.leftovers(temporary)]
         faults += [f"The worker grew from {before:.0f} to {after:.0f} MB."] * (after > MOST_GROWTH * before)
         print(f"Faults brought about: {dict(run.faults)}")
-        print(
-            "Executions:",
-            cluster.sql(
-                "SELECT split_part(triggered_by, ' ', 1), status, count(*) FROM executions_execution GROUP BY 1, 2 ORDER BY 1, 2"
-            ),
-        )
+        kinds = "triggered_by = 'Scheduler', status"
+        for is_scheduled, status, number in cluster.sql(f"SELECT {kinds}, count(*) FROM {EXECUTIONS} GROUP BY 1, 2"):
+            print(f"{number} {'scheduled' if is_scheduled else 'manual'} executions: {status}")
         for error, number in cluster.sql("SELECT error, count(*) FROM executions_steprun WHERE error <> '' GROUP BY 1"):
             print(f"{number} times: {error}")
-        print(
-            f"{len(mailbox.mails)} mails. The first worker had {before:.0f} MB halfway, and {after:.0f} MB at the end."
-        )
+        print(f"{len(mailbox.mails)} mails. One worker had {before:.0f} MB halfway, and {after:.0f} MB at the end.")
         if faults:
             faults.append(f"The log is in {shutil.copy(cluster.log, tempfile.mkdtemp(prefix='etlportal-soak-'))}.")
         return faults

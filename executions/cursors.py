@@ -62,14 +62,16 @@ class Memories:
         self._job, self._actor = job, actor
         self._definition: JobDefinition = job.definition()
 
-    def show(self) -> list[SetMemory]:
+    def show(self, name: str | None = None) -> list[SetMemory]:
+        """Of this set, or of all."""
+        sets = [self._named(name)] if name else self._sets
         self._audit("looked at the cursors of", self._job.subject)
         found: list[SetMemory] = []
-        for each in self._definition.parameter_sets:
+        for each in sets:
             try:
                 found.append(self._ask(each, self._memory_of))
             except Conflict as error:  # the others would only wait as long again
-                return found + [SetMemory(rest.name, error=str(error)) for rest in self._sets[len(found) :]]
+                return found + [SetMemory(rest.name, error=str(error)) for rest in sets[len(found) :]]
         return found
 
     @property

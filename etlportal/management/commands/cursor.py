@@ -34,5 +34,5 @@ class Command(PortalCommand):
             elif options["dismiss"] or options["dismiss_all"]:
                 self.stdout.write(f"Dismissed: {memories.dismiss(name, options['dismiss']):,}.")
             else:
-                for each in memories.open_rejects(name, 0, None) if options["open_rejects"] else memories.show():
+                for each in memories.open_rejects(name, 0, None) if options["open_rejects"] else memories.show(name):
                     self.stdout.write(json.dumps(vars(each), cls=DjangoJSONEncoder, ensure_ascii=False))

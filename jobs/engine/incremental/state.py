@@ -29,7 +29,10 @@ class Marks(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Head(msgspec.Struct, frozen=True):
-    """`revision` is new with every change. For `naming`, see `Sharing`."""
+    """`revision` is new with every change. For `naming`, see `Sharing`.
+
+    It `hides_rows` once a MERGE may have put one record's row in the place of another's.
+    """
 
     load: str
     execution: int
@@ -42,6 +45,7 @@ class Head(msgspec.Struct, frozen=True):
     is_reset: bool = False
     revision: str = ""
     naming: str = ""
+    hides_rows: bool = False
 
     def describes(self, memory: Memory, origin: str) -> bool:
         """False once the table has been emptied, or this set has loaded it with no cursor."""

@@ -14,7 +14,7 @@ from connections.connectors.base.control import Control
 from connections.connectors.base.errors import Safeguard, TransientError
 from connections.connectors.base.memory import Memory
 from connections.connectors.base.names import RECORD_COLUMN
-from connections.connectors.base.target import Publication, Target
+from connections.connectors.base.target import Action, Publication, Target
 from jobs.engine.companions import Companion, Held
 from jobs.engine.feeds import Found
 from jobs.engine.fingerprints import first_difference
@@ -94,6 +94,8 @@ class Tracking(Companion):
         gone = findings.replaced
         again = self._open.earlier["record"].combine_chunks() if wishes.retry_open else NO_KEYS
         bound, batches = reader.changes(findings, backfill, union([again, self._spelling.clear(self._handed)]))
+        if self._head and self._head.hides_rows and len(self._held(findings.replaced)):
+            return self._read_hidden_rows_too(gone)
 
         def read() -> Iterator[SourceBatch]:
             yield from batches
@@ -101,6 +103,15 @@ class Tracking(Companion):
             findings.tail = findings.tail.filter(pc.invert(pc.is_in(findings.tail["record"], gone)))
 
         return bound, read()
+
+    def _read_hidden_rows_too(self, gone: pa.Array) -> Found:
+        self._check_deletions(len(self._held(gone)), has_rows=True)
+        self.findings = Findings(True, Marks())
+        noun = self._reader.noun
+        self._report.warn(
+            f"This was a full reload. A {noun} has changed, and may have hidden another's row of its key."
+        )
+        return self._reader.everything(self.findings)
 
     def _backfill(self) -> Span | None:
         if not (asked := self._step.catch_up.backfill):
@@ -151,10 +162,10 @@ class Tracking(Companion):
         if not findings.is_full:
             with_rows = union([self._open.records, *(batch.identity["tracked"] for batch in held)])
             self.emptied = self._held(named(without(findings.replaced, with_rows)))
-            self._check_deletions(has_rows=bool(held.rows))
+            self._check_deletions(len(self.emptied), has_rows=bool(held.rows))
 
-    def _check_deletions(self, has_rows: bool) -> None:
-        if not (count := len(self.emptied)):
+    def _check_deletions(self, count: int, has_rows: bool) -> None:
+        if not count:
             return
         with self._target.recall() as memory:
             held = memory.count_records()
@@ -200,6 +211,7 @@ class Tracking(Companion):
         if not self._updates_in_place:
             with_rows = union(batch.identity["tracked"] for batch in held)
             publication.rows_replaced += publication.remove_records(stored(with_rows))
+        self._removed = publication.rows_replaced
 
     def _make_room_for_all(self, publication: Publication, held: Held) -> None:
         # Rows of another definition must not stay: they may lack a pseudonym, or be in another unit.
@@ -240,7 +252,16 @@ class Tracking(Companion):
         has_records = bool(self._load.by_record and (publication.rows_written or publication.memory.has_records()))
         kind, now = self._reader.scale.kind, datetime.now(UTC)
         head = Head(self._load.id, self._step.execution, now, self._definition, kind, Marks(), has_records, 0)
-        self._save(publication.memory, msgspec.structs.replace(head, naming=self._sharing.naming), still_open)
+        head = msgspec.structs.replace(head, naming=self._sharing.naming, hides_rows=self._hides_rows(publication))
+        self._save(publication.memory, head, still_open)
+
+    def _hides_rows(self, publication: Publication) -> bool:
+        """A changed record's own rows are removed first, so a row that a MERGE then finds is another's."""
+        if self._load.action is not Action.MERGE or self._updates_in_place or not self._load.by_record:
+            return False
+        if self._step.job.keep_latest_by or self.findings.is_full:
+            return bool(self._step.job.keep_latest_by)
+        return bool(self._head and self._head.hides_rows) or publication.rows_replaced > self._removed
 
     def _remove_unrecorded(self, publication: Publication) -> None:
         """Rows from before the cursor that the reload has not updated. No later run would find them deleted."""

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.jobs.incremental.driving import MAPPING, Lab, outcome, time_of
+from tests.jobs.incremental.driving import MAPPING, Lab, Runs, outcome, time_of
+from tests.jobs.incremental.sources import Files
 
 RECONCILING = {"cursor": "at", "deletes": "reconcile"}
 AT_LEAST = "SELECT id, n, at FROM results WHERE n >= :low"
@@ -99,3 +100,17 @@ def test_a_job_that_merges_a_column_into_the_rows_leaves_them_to_their_cursor(la
     lab.run()
     lab.remove("a")
     assert (outcome(lab.run()), sqlite.rows("id, more")) == (("succeeded", {"deleted": 1}), [("b", "1")])
+
+
+def test_a_row_that_a_merge_has_overwritten_comes_back_when_the_later_record_goes(portal, sqlite, settings):
+    files, runs = Files(portal, sqlite), Runs(portal, sqlite)
+    settings.PERMITTED_FOLDERS = {"ward": [str(files.folder)]}
+    sets = [{"name": "all", "action": "MERGE"}]
+    portal.define(sqlite, files.job | {"mapping": MAPPING[:2], "key": ["id"], "parameter_sets": sets})
+    for name, rows in (("monday", "a,1\nb,1\n"), ("tuesday", "a,2\n")):
+        (files.folder / f"{name}.csv").write_text(f"id,n\n{rows}")
+        step = runs.run()
+    assert (step["rows_read"], runs.table()) == (1, [("a", 2), ("b", 1)])
+    (files.folder / "tuesday.csv").unlink()
+    runs.run()
+    assert (runs.table(), runs.run()["status"]) == ([("a", 1), ("b", 1)], "skipped")
