@@ -110,7 +110,7 @@ def _count(stop: Stop) -> int:
     if ending == "parquet":
         return sum(pyarrow.parquet.read_metadata(path).num_rows for path in files)
     if ending == "xlsx":
-        return CalamineWorkbook.from_path(files[0], load_merged_cells=False).get_sheet_by_index(0).height - 1
+        return CalamineWorkbook.from_path(files[0]).get_sheet_by_index(0, load_merged_cells=False).height - 1
     return sum(path.read_bytes().count(b"\n") - (ending == "csv") for path in files)
 
 

@@ -156,9 +156,12 @@ def _missing(leaf: _Leaf) -> Any:
 def _array(values: list[Any], leaf: _Leaf) -> pa.Array:
     if leaf.decoded_as is not Raw:
         return pa.array(values, leaf.arrow_type)
-    # Valid JSON holds no NUL byte, so the texts can be joined with one, and split again by Arrow.
-    joined = b"\0".join(map(_compact, values) if leaf is _JSON else values)
-    if leaf is _AS_WRITTEN and any(mark in joined for mark in b'"[{'):
-        raise Mismatch
-    texts = pc.split_pattern(pa.array([joined.decode()], pa.string()), "\0").values
+    if leaf is _JSON:
+        # Valid JSON holds no NUL byte, so the texts can be joined with one, and split again by Arrow.
+        joined, between = b"\0".join(map(_compact, values)), "\0"
+    else:
+        joined, between = msgspec.json.encode(values)[1:-1], ","  # several times as fast as bytes.join
+        if any(mark in joined for mark in b'"[{'):
+            raise Mismatch
+    texts = pc.split_pattern(pa.array([joined.decode()], pa.string()), between).values
     return pc.if_else(pc.equal(texts, "null"), None, texts) if b"null" in joined else texts
