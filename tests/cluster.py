@@ -37,7 +37,7 @@ class Cluster(Process):
         if number == signal.SIGKILL:
             service.wait()
 
-    def serve(self):
+    def open_portal(self):
         self.sql("DELETE FROM executions_service")
         self.service("serve", "--port", self.port)
         wait_until(lambda: len(self.sql("SELECT 1 FROM executions_service")) == 2)

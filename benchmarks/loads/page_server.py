@@ -8,6 +8,7 @@ import mmap
 import os
 import subprocess
 import sys
+import time
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -15,7 +16,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import Any, ClassVar
 
 from benchmarks import WORK, BenchmarkFailed
 
@@ -73,11 +74,27 @@ class FileHandler(BaseHTTPRequestHandler):
 
 
 class Handler(FileHandler):
+    delay_seconds = 0.0
+    page_sizes: ClassVar[list[int]] = []
+
+    def do_GET(self) -> None:
+        """What it has sent so far."""
+        self.send_json(json.dumps({"requests": len(self.page_sizes), "rows": sum(self.page_sizes)}).encode())
+
+    def send_json(self, body: bytes) -> None:
+        self.send_response(HTTPStatus.OK)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
     def do_POST(self) -> None:
         if self.path != "/query/aql":
             self.send_error(HTTPStatus.NOT_FOUND)
             return
         numbers = self.rows.select(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.page_sizes.append(len(numbers))
+        time.sleep(self.delay_seconds)
         if numbers.step < 0:
             spans = [self.rows.span(number, number) for number in numbers]
         else:
@@ -99,14 +116,14 @@ class Handler(FileHandler):
         self.wfile.write(tail)
 
 
-def page_server(dataset: Dataset) -> AbstractContextManager[str]:
-    return serving(__name__, dataset.json_file, dataset.offsets_file)
+def page_server(dataset: Dataset, delay_seconds: float = 0) -> AbstractContextManager[str]:
+    return serving(__name__, dataset.json_file, dataset.offsets_file, str(delay_seconds))
 
 
 @contextmanager
-def serving(module: str, *files: Path) -> Iterator[str]:
+def serving(module: str, *arguments: Path | str) -> Iterator[str]:
     """Serve the rows from a process of their own, and yield its base URL."""
-    command = [sys.executable, "-m", module, *files]
+    command = [sys.executable, "-m", module, *arguments]
     with subprocess.Popen(
         command, cwd=WORK.parents[1], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
@@ -126,5 +143,5 @@ def serve(handler: type[BaseHTTPRequestHandler]) -> None:
 
 
 if __name__ == "__main__":
-    Handler.rows = Rows(*map(Path, sys.argv[1:]))
+    Handler.rows, Handler.delay_seconds = Rows(*map(Path, sys.argv[1:3])), float(sys.argv[3])
     serve(Handler)

@@ -69,7 +69,7 @@ class Route:
         return f"{self.source.label if self.source else self.pages.label} into {self.target.label}"
 
 
-def prepare_etlportal(setup: Setup, pages: Pages = AQL, **job: object) -> Command:
+def prepare_etlportal(setup: Setup, pages: Pages = AQL, source_options: dict | None = None, **job: object) -> Command:
     # The warm-up may compile our libraries, which uv leaves undone and pip has done for the peer's.
     environment = {"ETLPORTAL_HOME": str(setup.folder / "home"), "PYTHONDONTWRITEBYTECODE": ""}
     if pages.asked_by == "file":
@@ -82,7 +82,7 @@ def prepare_etlportal(setup: Setup, pages: Pages = AQL, **job: object) -> Comman
     project = {
         "format": 1,
         "project": {"slug": "benchmark", "name": "Benchmark", "time_zone": "Europe/Ljubljana"},
-        "connections": [source, setup.target.connection("warehouse")],
+        "connections": [source | (source_options or {}), setup.target.connection("warehouse")],
         "jobs": [
             {
                 "name": "blood-pressure",

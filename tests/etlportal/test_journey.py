@@ -24,7 +24,7 @@ def server():
 def browser(embedded, chromium):
     embedded.environment["DJANGO_SUPERUSER_PASSWORD"] = PASSWORD
     embedded.command("createsuperuser", "--noinput", "--username", "analyst", "--email", "analyst@example.org")
-    embedded.serve()
+    embedded.open_portal()
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
@@ -228,7 +228,7 @@ def test_a_month_end_run_pauses_outlives_a_restart_and_is_loaded_again_without_i
     report = page.url
     page.goto("about:blank")
     embedded.kill_all()
-    embedded.serve()
+    embedded.open_portal()
     page.goto(report)
     browser.click("Continue")
     expect(page.locator("h1")).to_contain_text("Completed with errors")
