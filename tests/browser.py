@@ -6,7 +6,7 @@ from pathlib import Path
 from axe_playwright_python.base import AXE_SCRIPT
 
 # Sifted in the page, as handing over the whole report takes long.
-GRAVE_VIOLATIONS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
+GRAVE_VIOLATIONS = """async options => (await axe.run({resultTypes: ["violations"], ...options})).violations
     .filter(found => ["serious", "critical"].includes(found.impact))
     .map(found => `${found.id}: ${found.nodes[0].html.slice(0, 200)}`)"""
 
@@ -48,10 +48,12 @@ class Browser:
         self.settle()
         if not self.page.evaluate("'axe' in window"):
             self.page.evaluate(AXE_SCRIPT)
-        for scheme, width in (("dark", 820), ("light", 1366)):
+        # Only these rules depend on colour and width.
+        by_look = {"runOnly": ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]}
+        for scheme, width, options in (("dark", 820, by_look), ("light", 1366, {})):
             self.page.emulate_media(color_scheme=scheme)
             self.page.set_viewport_size({"width": width, "height": 800})
-            self.complaints += [f"{name}, {scheme}: {found}" for found in self.page.evaluate(GRAVE_VIOLATIONS)]
+            self.complaints += [f"{name}, {scheme}: {found}" for found in self.page.evaluate(GRAVE_VIOLATIONS, options)]
             if self.page.evaluate("document.documentElement.scrollWidth") > width:
                 self.complaints.append(f"{name} is wider than {width} pixels")
             if folder := os.environ.get("SCREENSHOTS"):

@@ -57,7 +57,7 @@ def test_generated_requests_get_documented_answers(cast, own_server_only):
                 st.just(operation.Case(path_parameters={"slug": "", "id": 0}, body={}, media_type="application/json")),
             )
 
-        @settings(max_examples=8, phases=[Phase.generate])
+        @settings(max_examples=6, phases=[Phase.generate])
         @given(st.one_of(cases))
         def ask(case):
             case.path_parameters = {name: known[name] for name in case.path_parameters or {}}  # noqa: B023

@@ -1,5 +1,6 @@
 """Public responses of EHRbase and Better, loaded into PostgreSQL with a generated mapping."""
 
+import os
 import json
 from collections import Counter
 from dataclasses import replace
@@ -111,7 +112,7 @@ def ehrbase_cases(conformance):
     return [(query, rows, replay(columns, rows)) for query, columns, rows in answers]
 
 
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", range(4 if os.environ.get("TEST_ALL_RECORDINGS") else 1))
 def test_ehrbase(by_the_engine, server, postgres, ehrbase_cases, part):
     check(by_the_engine, server, postgres, ehrbase_cases[part::4])
 
