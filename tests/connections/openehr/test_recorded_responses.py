@@ -1,7 +1,7 @@
 """Public responses of EHRbase and Better, loaded into PostgreSQL with a generated mapping."""
 
-import os
 import json
+import os
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, date, datetime
