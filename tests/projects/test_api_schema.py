@@ -48,22 +48,23 @@ def test_generated_requests_get_documented_answers(cast, own_server_only):
     ids |= {"tokens": ward.tokens.last().pk, "audit": ward.audit_entries.first().pk}
     assert len(operations) > 55
 
+    def send(case):
+        response = case.call(headers={"Authorization": f"Bearer {cast.admin.api.token}"})
+        statuses.add(response.status_code)
+        case.validate_response(response, checks=CHECKS)
+
+    # Few generated options suit the plan.
+    [run] = (each for each in operations if each.path.endswith("/run/"))
+    send(run.Case(path_parameters={"slug": "ward", "id": cast.plan}, body={}, media_type="application/json"))
     for operation in operations:
         known = {"slug": "ward", "id": ids.get([*operation.path.split("/"), ""][5]), "number": 1}
         cases = [operation.as_strategy(generation_mode=mode) for mode in GenerationMode]
-        if operation.path.endswith("/run/"):  # few generated options suit the plan
-            cases.insert(
-                0,
-                st.just(operation.Case(path_parameters={"slug": "", "id": 0}, body={}, media_type="application/json")),
-            )
 
-        @settings(max_examples=6, phases=[Phase.generate])
+        @settings(max_examples=8, phases=[Phase.generate])
         @given(st.one_of(cases))
         def ask(case):
             case.path_parameters = {name: known[name] for name in case.path_parameters or {}}  # noqa: B023
-            response = case.call(headers={"Authorization": f"Bearer {cast.admin.api.token}"})
-            statuses.add(response.status_code)
-            case.validate_response(response, checks=CHECKS)
+            send(case)
 
         ask()
     assert statuses >= {200, 201, 202, 204, 400, 403, 409}
