@@ -126,7 +126,9 @@ def mariadb(durable: bool = False, tls: bytes | None = None) -> Iterator[MySQL]:
             f"GRANT ALL ON *.* TO {user}@'%' IDENTIFIED BY '{password}' WITH GRANT OPTION;\n"
             "DELETE FROM mysql.global_priv WHERE user = '';\nFLUSH PRIVILEGES;\n"
         )
-        common = ["--no-defaults", f"--datadir={folder / 'data'}", *(["--user=root"] * (os.geteuid() == 0))]
+        # A server that starts deletes the temporary tables of any other that shares its tmpdir.
+        common = ["--no-defaults", f"--datadir={folder / 'data'}", f"--tmpdir={folder}"]
+        common += ["--user=root"] * (os.geteuid() == 0)
         if not durable:
             common += ["--innodb-flush-log-at-trx-commit=0", "--debug-no-sync", "--innodb-log-file-size=16M"]
         install = subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], capture_output=True, text=True)
