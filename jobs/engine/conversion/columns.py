@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.base.batch import arrow_type, as_text
+from connections.connectors.base.patterns import all_match, matches
 from connections.connectors.base.types import ColumnType, Kind
 from jobs.engine.conversion.times import Unfit
 from jobs.engine.conversion.values import Rule, read_value
@@ -41,12 +42,11 @@ def convert(values: pa.Array, rule: Rule) -> Converted:
         if pending.null_count == len(pending):
             break
         with suppress(pa.ArrowInvalid):  # such as 30 February: the slow path finds out which it was
-            matches = pc.match_substring_regex(pending, f"^(?:{pattern})$") if pattern else None
-            if matches is None or not matches.false_count:
+            if pattern is None or all_match(pending, pattern):
                 return _merge([*parts, cast(pending).cast(wanted)]), {}
-            if matches.true_count:
-                parts.append(cast(pc.if_else(matches, pending, None)).cast(wanted))
-                pending = pc.if_else(matches, None, pending)
+            if (matching := matches(pending, pattern)).true_count:
+                parts.append(cast(pc.if_else(matching, pending, None)).cast(wanted))
+                pending = pc.if_else(matching, None, pending)
     rest, problems = _one_by_one(pending, rule)
     return _merge([*parts, rest]), problems
 
