@@ -17,13 +17,14 @@ class Cells:
     """What a source found for one mapped column: text, or values that already have a type.
 
     `problems` gives the cause for each row that has nothing usable. Where the values are magnitudes,
-    `units` and `status` hold what stood beside them.
+    `units` and `status` hold what stood beside them. Values from JSON may be known to be all `quoted`, or none.
     """
 
     values: pa.Array
     problems: dict[int, str] = field(default_factory=dict)
     units: pa.Array | None = None
     status: pa.Array | None = None
+    quoted: bool | None = None
 
     @classmethod
     def join(cls, parts: Sequence["Cells"]) -> "Cells":
@@ -32,7 +33,8 @@ class Cells:
         values, units, status = (
             _concatenate([getattr(part, name) for part in parts], sizes) for name in ("values", "units", "status")
         )
-        return cls(values, problems, units, status)
+        quoted = {part.quoted for part in parts if part.values.null_count < len(part.values)} or {False}
+        return cls(values, problems, units, status, quoted.pop() if len(quoted) == 1 else None)
 
     def head(self, size: int) -> "Cells":
         return Cells(

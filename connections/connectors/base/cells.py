@@ -13,12 +13,24 @@ from connections.connectors.base.types import Kind
 
 # Fractions stay as they were written. A float would round them.
 decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+NOT_JSON = "is not valid JSON"
 _SHAPES: dict[type, str] = {list: "a list", dict: "an object"}
 
 
 def plain(cells: Any) -> Any:
     """What `decode_exactly` gave, with its fractions as `Decimal`."""
     return msgspec.json.Decoder(float_hook=Decimal).decode(msgspec.json.encode(cells))
+
+
+def decoded(texts: pa.Array) -> tuple[list[Any], dict[int, str]]:
+    cells, problems = [], {}
+    for row, text in enumerate(texts.to_pylist()):
+        try:
+            cells.append(None if text is None else decode_exactly(text))
+        except (msgspec.DecodeError, RecursionError):
+            cells.append(None)
+            problems[row] = NOT_JSON
+    return cells, problems
 
 
 class Found(NamedTuple):

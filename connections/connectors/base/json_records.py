@@ -15,7 +15,7 @@ from msgspec import Raw
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.cells import plain
 from connections.connectors.base.errors import StepError
-from connections.connectors.base.json_rows import RowDecoder
+from connections.connectors.base.json_rows import Page, RowDecoder, rows_in
 from connections.connectors.base.source import RECORD, Pick, QueryShape, Sample, SourceColumn, Suggestion, loosely
 from connections.connectors.base.suggesting import json_type, named_columns
 
@@ -103,19 +103,19 @@ class RecordDecoder:
         if lacking := ", ".join(f'"{key}"' for key in self.missing_keys if key not in optional):
             raise StepError(f"{none} has the field {lacking}. If they may all lack it, list it in optional_columns.")
 
-    def decode(self, page: bytes) -> SourceBatch:
-        """`page` is a JSON array, or else msgspec's `DecodeError` is raised. What is no object is a problem."""
+    def decode(self, page: Page) -> SourceBatch:
+        """Raises msgspec's `DecodeError` if `page` is not valid JSON. What is no object is a problem."""
         if self._rows and not self._is_rewritten and not self.missing_keys:
             with suppress(msgspec.ValidationError):
                 return SourceBatch(self._rows.decode(page))
         problems: dict[int, str] = {}
         try:
-            records = msgspec.json.decode(page, type=list[dict[str, Raw]])
+            records = rows_in(page, dict[str, Raw])
         except msgspec.ValidationError:
-            items = msgspec.json.decode(page, type=list[Raw])
+            items: list[Raw] = rows_in(page, Raw)
             problems = {row: NOT_AN_OBJECT for row, item in enumerate(items) if bytes(item)[:1] != b"{"}
-            objects = [{} if row in problems else item for row, item in enumerate(items)]
-            records = msgspec.json.decode(page := msgspec.json.encode(objects), type=list[dict[str, Raw]])
+            objects: list[Any] = [{} if row in problems else item for row, item in enumerate(items)]
+            records = rows_in(page := msgspec.json.encode(objects), dict[str, Raw])
         rows = self._learn(keys_of(records))
         if self._is_rewritten:
             page = msgspec.json.encode([self._respelt(record) for record in records])
@@ -133,17 +133,13 @@ class RecordDecoder:
             picks = [replace(pick, position=names.index(key)) for key, pick in self._picks]
             fields = list(map(_field_name, names))
             self._is_rewritten = bool(self._renamed) or fields != names
-            self._rows = RowDecoder(fields, True, picks, _rows_in)
+            self._rows = RowDecoder(fields, True, picks)
         return self._rows
 
     def _respelt(self, record: dict[str, Raw]) -> dict[str, Raw]:
         """A key that is spelt as the mapping has it wins."""
         alike = {wanted: record[key] for key, wanted in self._renamed.items() if key in record}
         return {_field_name(key): value for key, value in (alike | record).items()}
-
-
-def _rows_in(page: bytes, row_type: Any) -> list[Any]:
-    return msgspec.json.decode(page, type=list[row_type])
 
 
 def _field_name(key: str) -> str:

@@ -4,9 +4,9 @@ Once each column's shape is known, msgspec decodes a whole page in one call. A c
 is tried with a new one, and at last picked cell by cell.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -14,13 +14,60 @@ import pyarrow as pa
 from msgspec import Raw
 
 from connections.connectors.base.batch import Cells
-from connections.connectors.base.cells import decode_exactly, pick_one_by_one
+from connections.connectors.base.cells import decode_exactly, decoded, pick_one_by_one
 from connections.connectors.base.json_shapes import Mismatch, Node, Shape, values_at
 from connections.connectors.base.source import Pick
 
 # A column that has broken its shape this often is decoded apart, so that it does not spoil whole pages.
 _IRREGULAR = 3
 _ROWS_AT_ONCE = 2000
+
+# A JSON text with rows in it, or the text of each row.
+Page = bytes | list[bytes]
+
+
+_as_raw = msgspec.json.Decoder(Raw).decode
+
+
+class ColumnDecoder:
+    """Takes all picks of one column from its cells, which are valid JSON. It keeps the last shape that fitted."""
+
+    def __init__(self, picks: Sequence[Pick]) -> None:
+        self._picks = picks
+        self._shape: Shape | None = None
+        self._breaks = 0
+
+    @property
+    def regular_shape(self) -> Shape | None:
+        return self._shape if self._breaks < _IRREGULAR else None
+
+    def decode(self, cells: list[Raw]) -> list[Cells]:
+        if known := self._shape:
+            with suppress(Mismatch):
+                return known.decode(cells)
+            self._breaks += 1
+        for native in (True, False):
+            with suppress(Mismatch):
+                shape = Shape(self._picks, cells, native)
+                taken = shape.decode(cells)
+                self._shape = shape
+                return taken
+        return pick_one_by_one(decode_exactly(b"[%b]" % b",".join(cells)), self._picks)
+
+
+def picked_from(texts: pa.Array, picks: Sequence[Pick]) -> tuple[list[Cells], dict[int, str]]:
+    """From texts that are meant to be JSON. Also the cause for each that is not, which every `Cells` has too."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        cells = list(map(_as_raw, texts.view(pa.binary()).fill_null(b"null").to_pylist()))
+        return ColumnDecoder(picks).decode(cells) if picks else [], {}
+    whole, problems = decoded(texts)
+    return [replace(each, problems=each.problems | problems) for each in pick_one_by_one(whole, picks)], problems
+
+
+def rows_in(page: Page, row_type: Any) -> list[Any]:
+    if isinstance(page, list):
+        return list(map(msgspec.json.Decoder(row_type).decode, page))
+    return msgspec.json.decode(page, type=list[row_type])
 
 
 class RowDecoder:
@@ -30,15 +77,13 @@ class RowDecoder:
     """
 
     def __init__(
-        self, names: Sequence[str], keyed: bool, picks: Sequence[Pick], unpack: Callable[[bytes, Any], list]
+        self, names: Sequence[str], keyed: bool, picks: Sequence[Pick], unpack: Callable[[Any, Any], list] = rows_in
     ) -> None:
         self._names = names
         self._keyed = keyed
         self._unpack = unpack
         self._picks = picks
-        self._picks_at = [[pick for pick in picks if pick.position == n] for n in range(len(names))]
-        self._shapes: list[Shape | None] = [None] * len(names)
-        self._breaks: Counter[int] = Counter()
+        self._columns = [ColumnDecoder([pick for pick in picks if pick.position == n]) for n in range(len(names))]
         self._plain = self._plan = self._row_plan([None] * len(names))
 
     def _row_plan(self, shapes: list[Shape | None]) -> tuple[Any, list[Shape | None]]:
@@ -59,16 +104,16 @@ class RowDecoder:
         rows = self._unpack(body, self._plain[0])
         return [[decode_exactly(getattr(row, f"c{n}")) for row in rows] for n in range(len(self._names))]
 
-    def decode(self, body: bytes) -> list[Cells]:
+    def decode(self, body: Page) -> list[Cells]:
         """One `Cells` for each pick."""
         if self._plan is not self._plain:
             with suppress(msgspec.ValidationError, Mismatch):
                 return self._decode(body, *self._plan)
         cells = self._decode(body, *self._plain)
-        self._plan = self._row_plan([s if self._breaks[n] < _IRREGULAR else None for n, s in enumerate(self._shapes)])
+        self._plan = self._row_plan([column.regular_shape for column in self._columns])
         return cells
 
-    def _decode(self, body: bytes, row_type: Any, shapes: list[Shape | None]) -> list[Cells]:
+    def _decode(self, body: Page, row_type: Any, shapes: list[Shape | None]) -> list[Cells]:
         rows = self._unpack(body, row_type)
         if not rows:
             return [Cells(pa.array([], pa.string())) for _ in self._picks]
@@ -81,22 +126,7 @@ class RowDecoder:
 
     def _take(self, rows: list[Any], shapes: list[Shape | None]) -> list[Cells]:
         taken = [
-            iter(shape.take(rows, f"c{n}") if shape else self._decode_apart(n, values_at(f"c{n}")(rows, None)))
+            iter(shape.take(rows, f"c{n}") if shape else self._columns[n].decode(values_at(f"c{n}")(rows, None)))
             for n, shape in enumerate(shapes)
         ]
         return [next(taken[pick.position]) for pick in self._picks]
-
-    def _decode_apart(self, position: int, cells: list[Raw]) -> list[Cells]:
-        picks, known = self._picks_at[position], self._shapes[position]
-        if known:
-            with suppress(Mismatch):
-                return known.decode(cells)
-            self._breaks[position] += 1
-        for native in (True, False):
-            with suppress(Mismatch):
-                shape = Shape(picks, cells, native)
-                decoded = shape.decode(cells)
-                self._shapes[position] = shape
-                return decoded
-        whole = decode_exactly(b"[%b]" % b",".join(cells))
-        return pick_one_by_one(whole, picks)

@@ -6,7 +6,7 @@ A few cells show where a column's picks lead. From that comes a msgspec type whi
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import islice
 from typing import Annotated, Any
 
@@ -22,7 +22,7 @@ from connections.connectors.base.types import Kind
 
 _EXAMPLES = 50
 _NULL = Raw(b"null")
-_compact: Callable[..., Any] = partial(msgspec.json.format, indent=-1)
+_format = msgspec.json.format
 
 
 class Mismatch(Exception):
@@ -133,7 +133,7 @@ class Shape:
                         continue
                     arrays[attributes, leaf] = _array(values, leaf)
                 found[name] = arrays[attributes, leaf]
-            taken.append(Cells(**found))
+            taken.append(Cells(**found, quoted={_TEXT: True, _JSON: None}.get(places["values"][1], False)))
         return taken
 
 
@@ -158,10 +158,10 @@ def _array(values: list[Any], leaf: _Leaf) -> pa.Array:
         return pa.array(values, leaf.arrow_type)
     if leaf is _JSON:
         # Valid JSON holds no NUL byte, so the texts can be joined with one, and split again by Arrow.
-        joined, between = b"\0".join(map(_compact, values)), "\0"
+        joined, between = b"\0".join([_format(value, indent=-1) for value in values]), "\0"
     else:
         joined, between = msgspec.json.encode(values)[1:-1], ","  # several times as fast as bytes.join
         if any(mark in joined for mark in b'"[{'):
             raise Mismatch
-    texts = pc.split_pattern(pa.array([joined.decode()], pa.string()), between).values
+    texts = pc.split_pattern(pa.array([joined], pa.string()), between).values
     return pc.if_else(pc.equal(texts, "null"), None, texts) if b"null" in joined else texts

@@ -1,20 +1,17 @@
 """What a pick takes from a column of a SQL result."""
 
 from datetime import date
-from typing import Any
 from zoneinfo import ZoneInfo
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.base.batch import Cells, as_text, kind_of
-from connections.connectors.base.cells import decode_exactly, pick_one_by_one
+from connections.connectors.base.json_rows import picked_from
 from connections.connectors.base.source import Pick
 from connections.connectors.base.types import Kind
 from connections.connectors.sql.results import ResultColumn
 
-_NOT_JSON = "is not valid JSON"
 _DAY = 86_400 * 10**6
 _SAFE_DAYS = range(*((date(year, 1, 1) - date(1970, 1, 1)).days for year in (2, 9999)))
 
@@ -25,9 +22,8 @@ def take(values: pa.Array, column: ResultColumn, picks: list[Pick], zone: ZoneIn
     inside = [pick for pick in picks if pick.fields or (is_json and pick.kind not in (Kind.JSON, Kind.STRING))]
     taken: dict[Pick, Cells] = {}
     if inside or (not is_json and any(pick.kind is Kind.JSON for pick in picks)):
-        cells, problems = decoded(text_of(values))
-        for pick, found in zip(inside, pick_one_by_one(cells, inside), strict=True):
-            taken[pick] = Cells(found.values, found.problems | problems, found.units, found.status)
+        found, problems = picked_from(text_of(values), inside)
+        taken |= zip(inside, found, strict=True)
         taken |= {
             pick: Cells(text_of(values), problems) for pick in picks if pick not in inside and pick.kind is Kind.JSON
         }
@@ -36,17 +32,6 @@ def take(values: pa.Array, column: ResultColumn, picks: list[Pick], zone: ZoneIn
 
 def text_of(values: pa.Array) -> pa.Array:
     return as_text(values, kind_of(values))
-
-
-def decoded(texts: pa.Array) -> tuple[list[Any], dict[int, str]]:
-    cells, problems = [], {}
-    for row, text in enumerate(texts.to_pylist()):
-        try:
-            cells.append(None if text is None else decode_exactly(text))
-        except (msgspec.DecodeError, RecursionError):
-            cells.append(None)
-            problems[row] = _NOT_JSON
-    return cells, problems
 
 
 def _as_kind(values: pa.Array, wanted: Kind, zone: ZoneInfo) -> pa.Array:

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from connections.connectors.base.batch import Cells, SourceBatch, kind_of
-from connections.connectors.base.cells import plain
+from connections.connectors.base.cells import decoded, plain
 from connections.connectors.base.changes import Clock, Part
 from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError, Stopped, TransientError
@@ -28,7 +28,7 @@ from connections.connectors.base.source import (
 )
 from connections.connectors.base.types import Kind
 from connections.connectors.sql import routines
-from connections.connectors.sql.cells import decoded, take, text_of
+from connections.connectors.sql.cells import take, text_of
 from connections.connectors.sql.database import Database
 from connections.connectors.sql.narrowing import Narrowing, Wrapping
 from connections.connectors.sql.opening import database_class

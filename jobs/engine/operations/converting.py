@@ -1,19 +1,15 @@
 """From one type to another, by the mapping's rules."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import date
-from typing import Any
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.base.batch import Cells
-from connections.connectors.base.cells import pick_one_by_one
-from connections.connectors.base.json_rows import RowDecoder
+from connections.connectors.base.json_rows import picked_from
 from connections.connectors.base.types import ColumnType, Kind
-from connections.connectors.sql.cells import decoded, take
+from connections.connectors.sql.cells import take
 from connections.connectors.sql.results import ResultColumn
 from jobs.engine.binding import BoundColumn
 from jobs.engine.conversion.columns import fit
@@ -80,7 +76,6 @@ class Read(Operation):
     def __init__(self, column: Column, bound: Sequence[BoundColumn], results: Sequence[Column]) -> None:
         self._column, self._bound, self._results = column, bound, results
         self._picks = [each.pick for each in bound]
-        self._decoder = RowDecoder([column.id], False, self._picks, _rows_in)
 
     def start(self) -> None:
         self._mappers = [
@@ -94,19 +89,11 @@ class Read(Operation):
     def _cells(self, values: pa.Array) -> list[Cells]:
         if self._column.type.kind is not Kind.JSON:
             return take(values, ResultColumn("", self._column.type), self._picks, self.context.zone)
-        rows = "],[".join(values.fill_null("null").to_pylist())
-        with suppress(msgspec.DecodeError, RecursionError):
-            return self._decoder.decode(f"[[{rows}]]".encode())
-        cells, problems = decoded(values)
-        return [Cells(c.values, c.problems | problems, c.units, c.status) for c in pick_one_by_one(cells, self._picks)]
+        return picked_from(values, self._picks)[0]
 
     def finish(self) -> None:
         if self.measure.rows_in and (empty := [each.name for each in self._mappers if not each.has_values]):
             self.context.warn(f"{self.measure.who} found no value for: {', '.join(empty)}.")
-
-
-def _rows_in(body: bytes, row_type: Any) -> list[Any]:
-    return msgspec.json.decode(body, type=list[row_type])
 
 
 class Translate(Operation):

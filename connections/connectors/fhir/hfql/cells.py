@@ -125,7 +125,7 @@ class _ItemPicker:
         self._is_near = all(isinstance(field, str) or field < _MOST_ITEMS for field in path)
         self._decoder = msgspec.json.Decoder(list[_type_along(path if self._is_near else ())])  # type: ignore[misc]
         rest = [replace(pick, position=0, fields=pick.fields[len(path) :]) for pick in picks]
-        self._rows = RowDecoder(["item"], False, rest, _rows_in)
+        self._rows = RowDecoder(["item"], False, rest)
 
     def take(self, body: bytes, rows: int) -> list[tuple[Pick, Cells]]:
         cells = self._decoder.decode(body)
@@ -133,10 +133,6 @@ class _ItemPicker:
             raise Mismatch
         items = values_at(*["next"] * len(self._path))(cells, _NULL)
         return list(zip(self.picks, self._rows.decode(b"[[%b]]" % b"],[".join(items)), strict=True))
-
-
-def _rows_in(body: bytes, row_type: Any) -> list:
-    return msgspec.json.decode(body, type=list[row_type])
 
 
 def _type_along(path: Fields) -> Any:

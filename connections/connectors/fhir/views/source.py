@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 
 from connections.connectors.base.batch import SourceBatch
@@ -84,7 +83,7 @@ class ViewSource(Source):
         programs = [program_of(view, values, self._searcher.bases) for values in runs]
         pages = read_ahead([pages], self.control, 1)
         portions = ((programs[run], portion) for run, found in pages for portion in _portions(found))
-        decoder = RowDecoder([column.name for column, _, _ in view.columns], False, picks, _unpack)
+        decoder = RowDecoder([column.name for column, _, _ in view.columns], False, picks)
         turn = threading.Lock()
 
         def take() -> tuple[Program, list[bytes]] | None:
@@ -153,10 +152,6 @@ class ViewSource(Source):
 def _portions(found: list[Found]) -> Iterator[list[bytes]]:
     for start in range(0, len(found), _RESOURCES_AT_ONCE):
         yield [each.resource for each in found[start : start + _RESOURCES_AT_ONCE]]
-
-
-def _unpack(body: bytes, row_type: Any) -> list[Any]:
-    return msgspec.json.decode(body, type=list[row_type])
 
 
 def _batch(view: View, rows: Rows, decoder: RowDecoder, picks: Sequence[Pick]) -> SourceBatch:

@@ -11,8 +11,9 @@ from itertools import chain, islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connections.connectors.files.formats.delimited import Dialect, Unfinished, holds
-from connections.connectors.files.formats.grid import Grid
+from connections.connectors.base.patterns import matches
+from connections.connectors.files.formats.delimited import Dialect, Unfinished
+from connections.connectors.files.formats.grid import Grid, holds
 from connections.connectors.files.formats.grid_table import GridTable
 from connections.connectors.files.formats.headers import (
     HEAD_ROWS,
@@ -23,7 +24,6 @@ from connections.connectors.files.formats.headers import (
     likely_header,
 )
 from connections.connectors.files.formats.limits import MAX_RECORD_BYTES, limit_columns
-from connections.connectors.files.formats.numbers import matches
 from connections.connectors.files.formats.text import Text, whole_lines
 
 _SEPARATORS = ",;\t|"

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from connections.connectors.files.formats.grid import SPACES, Grid
+from connections.connectors.files.formats.grid import SPACES, Grid, holds, trimmed
 from connections.connectors.files.formats.headers import Row
 from connections.connectors.files.formats.text import as_array
 
@@ -89,11 +89,9 @@ class Dialect:
             table = csv.read_csv(
                 pa.py_buffer(text),
                 csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+                # Within a single block, line ends in values are read rightly without the slower option for them.
                 csv.ParseOptions(
-                    delimiter=self.separator,
-                    quote_char=is_quoted and self.quote,
-                    newlines_in_values=is_quoted,
-                    ignore_empty_lines=False,
+                    delimiter=self.separator, quote_char=is_quoted and self.quote, ignore_empty_lines=False
                 ),
                 csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
@@ -110,7 +108,7 @@ class Dialect:
             breaks = reduce(pc.add, map(_line_breaks, broken))
             lines = pc.add(lines, pc.subtract(pc.cumulative_sum(breaks), breaks))
             after += pc.sum(breaks).as_py()
-        return Grid([_trimmed(column, self._spaces) if trims else column for column in columns], lines), after
+        return Grid([trimmed(column, self._spaces) if trims else column for column in columns], lines), after
 
     def _is_regular(self, text: bytes, padding: str) -> bool:
         """Spaces may pad values either inside their quotes, where they stay, or in fields without quotes."""
@@ -132,17 +130,3 @@ class Dialect:
 def _line_breaks(texts: pa.Array) -> pa.Array:
     counts = pc.count_substring_regex(texts, _LINE_END) if holds(texts, "\r") else pc.count_substring(texts, "\n")
     return counts.fill_null(0)
-
-
-def _trimmed(texts: pa.Array, spaces: str) -> pa.Array:
-    if not holds(texts, spaces):
-        return texts
-    texts = pc.utf8_trim(texts, spaces)
-    is_empty = pc.equal(texts, "")
-    return pc.if_else(is_empty, None, texts) if is_empty.true_count else texts
-
-
-def holds(texts: pa.Array, characters: str) -> bool:
-    """Whether any text may have one of them. This is many times quicker than a look at each."""
-    data = texts.buffers()[2].to_pybytes()
-    return any(character.encode()[-1] in data for character in characters)

@@ -1,18 +1,15 @@
 """Workbooks: .xlsx, .xls and .ods."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
-from datetime import date, time, timedelta
-from decimal import Decimal
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CellError
 
 from connections.connectors.files.formats.errors import InvalidFile
-from connections.connectors.files.formats.grid import SPACES, Grid
+from connections.connectors.files.formats.excel_cells import Flawed, column_of, masked, text_of
+from connections.connectors.files.formats.grid import Grid
 from connections.connectors.files.formats.grid_table import GridTable
 from connections.connectors.files.formats.headers import HEAD_ROWS, Row, column_names, find_header
 from connections.connectors.files.formats.limits import limit_columns
@@ -20,14 +17,6 @@ from connections.connectors.files.formats.workbook import load_sheet
 from connections.connectors.files.formats.xlsx_survey import Place
 
 _PART_CELLS = 200_000
-_ROUNDED = "is a whole number of more than 15 digits, and a spreadsheet keeps only 15: store it as text"
-_IS_ERROR = "is a spreadsheet's error, such as #N/A: empty_values can name those that stand for no value"
-
-
-@dataclass(frozen=True)
-class _Flawed:
-    text: str
-    cause: str
 
 
 class ExcelTable(GridTable):
@@ -50,9 +39,9 @@ class ExcelTable(GridTable):
         for row in rows:
             row += [None] * (width - len(row))
         for (row_number, column), mask in survey.masks.items():
-            rows[row_number][column] = _masked(rows[row_number][column], mask)
+            rows[row_number][column] = masked(rows[row_number][column], mask)
         for (row_number, column), cause in survey.flaws.items():
-            rows[row_number][column] = _Flawed("=", cause)
+            rows[row_number][column] = Flawed("=", cause)
         return rows, merged
 
     @cached_property
@@ -96,45 +85,14 @@ class ExcelTable(GridTable):
         body, columns = self._body
         step = _PART_CELLS // max(1, len(columns))
         for start in range(0, len(body), step):
-            rows, texts, stored, flaws = body[start : start + step], [], {}, {}
-            for position, column in enumerate(columns):
-                cells = [row[column] for row in rows]
-                texts.append(pa.array(map(self._text, cells), pa.string()))
-                stored[position] = pa.array([type(cell) in (int, float) for cell in cells])
-                if any(causes := list(map(self._flaw, cells))):
-                    flaws[position] = pa.array(causes, pa.string())
-            first = self._header.line + start + 1
-            yield Grid(texts, pa.arange(first, first + len(rows)), stored=stored, flaws=flaws)
+            rows, first = body[start : start + step], self._header.line + start + 1
+            found = [column_of([row[column] for row in rows], self.layout) for column in columns]
+            yield Grid(
+                [each.texts for each in found],
+                pa.arange(first, first + len(rows)),
+                stored={n: each.stored for n, each in enumerate(found)},
+                flaws={n: each.flaws for n, each in enumerate(found) if each.flaws is not None},
+            )
 
     def _text(self, cell: Any) -> str | None:
-        match cell:
-            case None:
-                return None
-            case str():
-                return (cell if self.layout.keep_spaces else cell.strip(SPACES)) or None
-            case bool():
-                return str(cell).lower()
-            case int() | float():
-                return f"{Decimal(repr(cell + 0)):f}".removesuffix(".0")
-            case date() | time():
-                return cell.isoformat()
-            case timedelta():
-                minutes, seconds = divmod(round(abs(cell).total_seconds()), 60)
-                return f"{'-' * (cell.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
-        return cell.value if isinstance(cell, CellError) else str(cell.text)
-
-    def _flaw(self, cell: Any) -> str | None:
-        if isinstance(cell, int | float):
-            return _ROUNDED if abs(cell) >= 1e15 else None
-        if isinstance(cell, CellError):
-            return None if cell.value in self.layout.empty_values else _IS_ERROR
-        return cell.cause if isinstance(cell, _Flawed) else None
-
-
-def _masked(cell: Any, mask: str) -> Any:
-    """A whole number as a format such as 00000 or 000-00-0000 shows it."""
-    if type(cell) not in (int, float) or not 0 <= cell < 1e15 or cell % 1:
-        return cell
-    digits = list(str(int(cell)).zfill(mask.count("0")))
-    shown = [digits.pop() if mark == "0" else mark for mark in reversed(mask)]
-    return "".join([*digits, *reversed(shown)])
+        return text_of(cell, self.layout)

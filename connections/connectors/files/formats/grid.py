@@ -52,3 +52,17 @@ class Grid:
             return self
         arrays = self.columns if self.problems is None else [*self.columns, self.problems]
         return self.only(reduce(pc.or_, (values.is_valid() for values in arrays)))
+
+
+def trimmed(texts: pa.Array, spaces: str) -> pa.Array:
+    if not holds(texts, spaces):
+        return texts
+    texts = pc.utf8_trim(texts, spaces)
+    is_empty = pc.equal(texts, "")
+    return pc.if_else(is_empty, None, texts) if is_empty.true_count else texts
+
+
+def holds(texts: pa.Array, characters: str) -> bool:
+    """Whether any text may have one of them. This is many times quicker than a look at each."""
+    data = texts.buffers()[2].to_pybytes()
+    return any(character.encode()[-1] in data for character in characters)

@@ -4,19 +4,23 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
-from itertools import chain
+from io import BytesIO
+from itertools import compress
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from connections.connectors.base.cells import decode_exactly
 from connections.connectors.base.source import loosely
 from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.json_cursor import Cursor
 from connections.connectors.files.formats.limits import MAX_COLUMNS, MAX_DEPTH, too_deep
-from connections.connectors.files.formats.records import Record, RecordTable, several_lists
+from connections.connectors.files.formats.records import Page, Record, RecordTable, paged, several_lists
 from connections.connectors.files.formats.table import NamedPicks
 from connections.connectors.files.formats.text import Text, whole_lines
+
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{", b"[")
 
 
 class JsonTable(RecordTable):
@@ -28,13 +32,19 @@ class JsonTable(RecordTable):
     def _text(self) -> Text:
         return Text(self)
 
-    def records(self, picks: NamedPicks) -> Generator[Record, None, None]:
+    def pages(self, picks: NamedPicks) -> Generator[Page, None, None]:
+        with closing(paged(self._records())) as pages:
+            for page in pages:
+                _limit_depth(page.texts, b"\0".join(page.texts), between=b"\0")
+                yield page
+
+    def _records(self) -> Generator[Record, None, None]:
         path, ends, number = self._path, set[str](), 0
         with self._cursor() as cursor:
             while cursor.peek():
                 for text in _values_at(cursor, path, ends):
                     number += 1
-                    yield _record(number, text.encode())
+                    yield Record(number, text.encode())
         if ends == {"missed"}:
             raise InvalidFile("The file has nothing at record_path.")
 
@@ -71,14 +81,22 @@ class JsonLinesTable(JsonTable):
     def place(self) -> str:  # type: ignore[override]
         return "record" if self.layout.record_path else "line"
 
-    def records(self, picks: NamedPicks) -> Generator[Record, None, None]:
+    def pages(self, picks: NamedPicks) -> Generator[Page, None, None]:
         if self.layout.record_path:
-            yield from super().records(picks)
+            yield from super().pages(picks)
             return
+        first = 1
         with closing(whole_lines(self._text.chunks())) as chunks:
-            for number, line in enumerate(chain.from_iterable(map(bytes.splitlines, chunks)), 1):
-                if line := line.strip():
-                    yield _record(number, line)
+            for chunk in chunks:
+                # The first is several times as quick, but knows only one line end.
+                lines = chunk.splitlines() if b"\r" in chunk else BytesIO(chunk).readlines()
+                page = Page(pa.arange(first, first := first + len(lines)), lines)
+                if not all(lines) or any(map(bytes.isspace, lines)):
+                    is_filled = [bool(line.strip()) for line in lines]
+                    page = Page(page.places.filter(is_filled), list(compress(lines, is_filled)))
+                if page.texts:
+                    _limit_depth(page.texts, chunk, between=b"\r\n")
+                    yield page
 
 
 def _values_at(cursor: Cursor, path: Sequence[str], ends: set[str]) -> Iterator[str]:
@@ -122,17 +140,22 @@ def _lists(cursor: Cursor, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, .
             cursor.skip()
 
 
-def _record(place: int, text: bytes) -> Record:
-    try:
-        level: list[Any] = [decode_exactly(text)]
-    except RecursionError:
-        raise too_deep() from None
-    except (msgspec.DecodeError, UnicodeError):
-        return Record(place, b"{}", "is not valid JSON")
-    if text.count(b"{") + text.count(b"[") > MAX_DEPTH:
-        for _ in range(MAX_DEPTH):
-            inner = (each.values() if isinstance(each, dict) else each for each in level)
+def _limit_depth(texts: list[bytes], joined: bytes, between: bytes) -> None:
+    """Only a text with so many brackets can be too deep, and most files have none."""
+    others = bytes(set(range(256)).difference(b"{[" + between))
+    if b"[" * MAX_DEPTH not in joined.translate(_BRACES_AS_BRACKETS, others):
+        return
+    for text in texts:
+        try:
+            level: list[Any] = [decode_exactly(text)] if text.count(b"{") + text.count(b"[") > MAX_DEPTH else []
+        except RecursionError:
+            raise too_deep() from None
+        except msgspec.DecodeError:
+            continue
+        for _ in range(MAX_DEPTH if level else 0):
+            inner = (
+                each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)
+            )
             level = [value for values in inner for value in values if isinstance(value, dict | list)]
         if level:
             raise too_deep()
-    return Record(place, text)

@@ -3,6 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from connections.connectors.base.patterns import matches
+
 WHOLE = r"-?(0|[1-9]\d*)"
 PLAIN = rf"{WHOLE}(\.\d+)?"
 LEADING_ZERO = r"[-+]?0\d.*"
@@ -10,10 +12,6 @@ LEADING_ZERO = r"[-+]?0\d.*"
 _SIGN = "[-+\u2212]?"
 _GAPS = " \xa0\u202f\u2009'\u2019"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
-
-
-def matches(texts: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(texts, f"^(?:{pattern})$")
 
 
 def fits(texts: pa.Array, mark: str) -> pa.Array:

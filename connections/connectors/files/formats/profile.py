@@ -3,12 +3,12 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from connections.connectors.base.patterns import matches
 from connections.connectors.base.suggesting import KIND_BY_PATTERN, fraction_type
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.files.formats import dates, numbers
 from connections.connectors.files.formats.headers import NAME_OF_IDENTIFIER
 from connections.connectors.files.formats.layout import FileLayout
-from connections.connectors.files.formats.numbers import matches
 from connections.connectors.files.formats.respelling import without_empty_values
 from connections.connectors.files.formats.table import Offer
 

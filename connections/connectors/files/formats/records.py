@@ -1,17 +1,17 @@
 """What JSON and XML share: records with keys, of which each may leave some out."""
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import Any, NamedTuple
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connections.connectors.base.cells import decode_exactly, plain
+from connections.connectors.base.cells import decode_exactly, decoded, plain
 from connections.connectors.base.json_records import RecordDecoder, keys_of, unfolded
 from connections.connectors.base.source import QueryShape, SourceColumn, loosely
 from connections.connectors.base.suggesting import json_type
@@ -25,11 +25,20 @@ _PAGE_BYTES = 4 * 2**20
 
 
 class Record(NamedTuple):
-    """`text` is valid JSON."""
-
     place: int
     text: bytes
-    problem: str | None = None
+
+
+class Page(NamedTuple):
+    """Texts that are meant to be JSON, with no more than the permitted depth."""
+
+    places: pa.Array
+    texts: list[bytes]
+
+    def mended(self) -> tuple[list[bytes], dict[int, str]]:
+        """With an empty record for each text that is not JSON, and the cause."""
+        _, problems = decoded(pa.array(self.texts, pa.string()))
+        return [b"{}" if row in problems else text for row, text in enumerate(self.texts)], problems
 
 
 class RecordTable(Table):
@@ -38,7 +47,7 @@ class RecordTable(Table):
     has_numbers = True
 
     @abstractmethod
-    def records(self, picks: NamedPicks) -> Generator[Record, None, None]: ...
+    def pages(self, picks: NamedPicks) -> Generator[Page, None, None]: ...
 
     @cached_property
     def names(self) -> list[str]:
@@ -64,8 +73,15 @@ class RecordTable(Table):
         return rows
 
     def _first_records(self, most: int) -> list[Any]:
-        with closing(self.records([])) as records:
-            return [decode_exactly(record.text) for record in next(_pages(islice(records, most)), [])]
+        records: list[Any] = []
+        size = 0
+        with closing(self.pages([])) as pages:
+            for page in pages:
+                texts, _ = page._replace(texts=page.texts[: most - len(records)]).mended()
+                records += map(decode_exactly, texts)
+                if len(records) == most or (size := size + sum(map(len, texts))) > _PAGE_BYTES:
+                    break
+        return records
 
     def parts(self, picks: NamedPicks, described: Sequence[str]) -> Generator[Part, None, None]:
         names = list(dict.fromkeys([*described, *(name for name, _ in picks)]))
@@ -76,32 +92,39 @@ class RecordTable(Table):
         numeric = [n for n, pick in enumerate(placed) if pick.kind.is_number and self.has_numbers]
         spellings = RecordDecoder(shape, [replace(placed[n], kind=Kind.JSON) for n in numeric])
         has_objects = False
-        with closing(self.records(picks)) as records:
-            for page in _pages(records):
+        with closing(self.pages(picks)) as pages:
+            for page in pages:
                 self.control.check()
-                body = b"[%b]" % b",".join(record.text for record in page)
-                batch, stored = decoder.decode(body), {}
-                if any(batch.cells[n].values.type == pa.string() for n in numeric):
-                    for n, spelt in zip(numeric, spellings.decode(body).cells, strict=True):
-                        stored[n] = pc.invert(pc.starts_with(spelt.values, '"'))
-                problems = batch.problems | {row: record.problem for row, record in enumerate(page) if record.problem}
-                has_objects |= len(problems) < len(page)
-                yield Part(batch.cells, pa.array([record.place for record in page], pa.int64()), problems, stored)
+                texts, broken = page.texts, dict[int, str]()
+                try:
+                    batch = decoder.decode(texts)
+                except (msgspec.DecodeError, RecursionError):
+                    texts, broken = page.mended()
+                    batch = decoder.decode(texts)
+                quoted = {n: batch.cells[n].quoted for n in numeric}
+                stored = {n: pa.repeat(True, len(texts)) for n in numeric if quoted[n] is False}
+                if None in quoted.values():
+                    for n, cells in zip(numeric, spellings.decode(texts).cells, strict=True):
+                        stored[n] = pc.invert(pc.starts_with(cells.values, '"'))
+                problems = batch.problems | broken
+                has_objects |= len(problems) < len(texts)
+                yield Part(batch.cells, page.places, problems, stored)
         if has_objects:
             self.require(decoder.missing_keys)
         self.mention(decoder.late_keys)
 
 
-def _pages(records: Iterator[Record]) -> Iterator[list[Record]]:
-    page, size = [], 0
-    for record in records:
-        page.append(record)
-        size += len(record.text)
-        if len(page) == _PAGE_RECORDS or size > _PAGE_BYTES:
-            yield page
-            page, size = [], 0
-    if page:
-        yield page
+def paged(records: Generator[Record, None, None]) -> Generator[Page, None, None]:
+    places, texts, size = [], [], 0
+    with closing(records):
+        for place, text in records:
+            places.append(place)
+            texts.append(text)
+            if len(texts) == _PAGE_RECORDS or (size := size + len(text)) > _PAGE_BYTES:
+                yield Page(pa.array(places, pa.int64()), texts)
+                places, texts, size = [], [], 0
+    if texts:
+        yield Page(pa.array(places, pa.int64()), texts)
 
 
 def several_lists(paths: Sequence[str]) -> InvalidFile:

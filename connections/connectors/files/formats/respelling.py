@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.base.batch import Cells
+from connections.connectors.base.patterns import all_match, matches
 from connections.connectors.base.types import Kind
 from connections.connectors.files.formats import dates, numbers
 from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.layout import FileLayout
-from connections.connectors.files.formats.numbers import matches
 from connections.connectors.files.formats.table import NamedPicks, Part, Table
 
 _TIMES = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP)
@@ -58,7 +58,9 @@ class Respeller:
     def _respelt(self, part: Part, column: int) -> Cells:
         cells, kind = part.cells[column], self._picks[column][1].kind
         values = without_empty_values(cells.values, self._layout)
-        if self._is_plain(values, column):
+        if (column in part.stored and kind.is_number and not part.stored[column].false_count) or self._is_plain(
+            values, column
+        ):
             return replace(cells, values=values)
         written = self._written(part, column)
         misfits: dict[int, str] = {}
@@ -92,7 +94,7 @@ class Respeller:
             pattern = "true|false"
         else:
             return True
-        return texts.type != pa.string() or not matches(texts, pattern).false_count
+        return texts.type != pa.string() or all_match(texts, pattern)
 
     def _numbers(self, texts: pa.Array, column: int) -> tuple[pa.Array, dict[int, str]]:
         if (mark := self._layout.decimal_mark) != "auto":

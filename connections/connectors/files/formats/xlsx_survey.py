@@ -11,10 +11,14 @@ from zipfile import ZipFile
 
 from connections.connectors.base.control import Control
 from connections.connectors.files.formats.limits import limit_cells, limit_unpacked
+from connections.connectors.files.formats.xlsx_rows import ROW_END, plain_extent, shared_texts_in
 from connections.connectors.files.formats.xml_parsing import feed, local, new_parser
 
 Place = tuple[int, int]
 
+_CHUNK_BYTES = 2**20
+# Each becomes part of a pattern.
+_MOST_PLAIN_STYLES = 2000
 _MOST_TAGS = 500_000
 # Shorter texts cannot take much more memory than their cells do.
 _LONG_TEXT = 100
@@ -50,13 +54,15 @@ class Package:
         }
         # Libraries that cannot calculate ask for this, and store 0 meanwhile.
         self._zero_is_no_result = any(each.get("fullCalcOnLoad") in ("1", "true") for _, each in book)
-        self._masks = dict(self._padding_styles())
+        styles = dict(self._styles())
+        self._masks = {number: mask for number, mask in styles.items() if mask}
+        self._plain_styles = [number for number, mask in ({"0": ""} | styles).items() if not mask][:_MOST_PLAIN_STYLES]
         self._long_texts = self._long_shared_texts() if "xl/sharedstrings.xml" in self._members else {}
 
     def survey(self, sheet: str, *, whole: bool) -> Survey:
         """Unless it is to be `whole`, it ends once the sheet proves filled."""
-        scan = _Scan(self._masks, self._long_texts, self._zero_is_no_result)
-        for _ in self._parse(self._sheets[sheet], scan.start, scan.end, scan.texts.append):
+        scan = _Scan(self._masks, self._plain_styles, self._long_texts, self._zero_is_no_result)
+        for _ in self._parse(self._sheets[sheet], scan.start, scan.end, scan.texts.append, scan.without_plain_rows):
             scan.texts[:-2] = []
             if scan.survey.is_filled and not whole:
                 break
@@ -79,14 +85,14 @@ class Package:
             limit_cells(len(lengths))
         return {number: length for number, length in enumerate(lengths, -1) if length > _LONG_TEXT}
 
-    def _padding_styles(self) -> Iterator[tuple[str, str]]:
+    def _styles(self) -> Iterator[tuple[str, str]]:
+        """Each one's number, and its format if that pads with zeros."""
         tags = self._tags("xl/styles.xml") if "xl/styles.xml" in self._members else []
         codes = {each.get("numFmtId"): each.get("formatCode", "") for name, each in tags if name == "numFmt"}
         start = next((n for n, (name, _) in enumerate(tags) if name == "cellXfs"), len(tags))
         for number, style in enumerate(each for name, each in tags[start:] if name == "xf"):
             mask = re.sub(r'[\\"]', "", codes.get(style.get("numFmtId"), "").partition(";")[0])
-            if re.fullmatch(r"0[- /0]*0", mask):
-                yield str(number), mask
+            yield str(number), mask if re.fullmatch(r"0[- /0]*0", mask) else ""
 
     def _tags(self, member: str) -> list[tuple[str, dict[str, str]]]:
         tags = []
@@ -101,28 +107,50 @@ class Package:
         return tags
 
     def _parse(
-        self, member: str, start: Callable, end: Callable | None = None, text: Callable | None = None
+        self,
+        member: str,
+        start: Callable,
+        end: Callable | None = None,
+        text: Callable | None = None,
+        sifted: Callable[[Iterator[bytes]], Iterator[bytes]] = iter,
     ) -> Iterator[None]:
         parser = new_parser()
         parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, text
         with self._archive.open(self._members[member.lower()]) as stream:
-            for _ in feed(parser, iter(partial(stream.read, 2**18), b"")):
+            for _ in feed(parser, sifted(iter(partial(stream.read, _CHUNK_BYTES), b""))):
                 self._control.check()
                 yield
 
 
 class _Scan:
-    def __init__(self, masks: dict[str, str], long_texts: dict[int, int], zero_is_no_result: bool) -> None:
+    def __init__(
+        self, masks: dict[str, str], plain_styles: list[str], long_texts: dict[int, int], zero_is_no_result: bool
+    ) -> None:
         self.survey = Survey()
         self.texts: list[str] = []
         self.characters = 0
-        self._masks = masks
+        self._masks, self._plain_styles = masks, plain_styles
         self._long_texts = long_texts
         self._zero_is_no_result = zero_is_no_result
         self._row = self._column = -1
         self._cell: dict[str, str] = {}
         self._is_hidden = self._is_formula = False
         self._result: str | None = None
+
+    def without_plain_rows(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Those are accounted for in bulk. A row that a chunk has cut is left to the parser."""
+        for chunk in chunks:
+            start, end = (place + len(ROW_END) for place in (chunk.find(ROW_END), chunk.rfind(ROW_END)))
+            if start < end:
+                yield chunk[:start]
+                rows, (height, width) = chunk[start:end], self.survey.size
+                if extent := plain_extent(rows, width, self._plain_styles):
+                    self._row, self.survey.size = extent[0] - 1, (max(height, extent[1]), width)
+                    if self._long_texts:
+                        self.characters += sum(self._long_texts.get(number, 0) for number in shared_texts_in(rows))
+                    start = end
+                chunk = chunk[start:]
+            yield chunk
 
     def start(self, name: str, attributes: dict[str, str]) -> None:
         match local(name):

@@ -15,7 +15,7 @@ from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.file_types import HEAD_BYTES
 from connections.connectors.files.formats.layout import FileLayout
 from connections.connectors.files.formats.limits import MAX_COLUMNS, MAX_DEPTH, MAX_RECORD_BYTES, too_deep, too_long
-from connections.connectors.files.formats.records import Record, RecordTable, several_lists
+from connections.connectors.files.formats.records import Page, Record, RecordTable, paged, several_lists
 from connections.connectors.files.formats.table import NamedPicks
 from connections.connectors.files.formats.text import Text
 from connections.connectors.files.formats.xml_parsing import feed, local, new_parser
@@ -41,7 +41,10 @@ class XmlTable(RecordTable):
         # A declaration that can be read byte by byte is not in UTF-16, whatever it says.
         return Text(self, "" if name.lower().startswith("utf") else name)
 
-    def records(self, picks: NamedPicks) -> Generator[Record, None, None]:
+    def pages(self, picks: NamedPicks) -> Generator[Page, None, None]:
+        return paged(self._records(picks))
+
+    def _records(self, picks: NamedPicks) -> Generator[Record, None, None]:
         builder = _Builder(self._path, picks, self.layout.keep_spaces)
         with closing(self._text.chunks()) as chunks:
             for _ in feed(builder.parser, chunks):

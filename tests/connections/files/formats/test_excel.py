@@ -4,9 +4,13 @@ from datetime import date, datetime, time
 
 import pytest
 import xlsxwriter
+from hypothesis import given
+from hypothesis import strategies as st
 
+from connections.connectors.base.control import Control
 from connections.connectors.base.errors import StepError
-from connections.connectors.files.formats import limits
+from connections.connectors.files.formats import excel_cells, limits, xlsx_survey
+from connections.connectors.files.formats.layout import FileLayout
 from tests.connections.files.formats.reading import read, suggested
 
 
@@ -131,3 +135,57 @@ def test_what_is_too_large_or_damaged_is_refused(monkeypatch):
     for files in (xlsx([["a"], ["x" * 30_000, "y" * 30_000]]), xlsx([["a"], ["x" * 1000] * 60])):
         with pytest.raises(StepError, match="unpacks to more than"):
             read(files)
+
+
+NUMBERS = st.floats(-2e15, 2e15) | st.integers(-(10**16), 10**16).map(float) | st.sampled_from([-0.0, 1e-7, 0.1])
+CELLS = [
+    NUMBERS,
+    st.text(" \xa0\taé"),
+    st.booleans(),
+    st.dates() | st.datetimes() | st.times(),
+    st.integers(0, 9) | NUMBERS,
+]
+
+
+@given(st.one_of(st.lists(st.none() | cells, min_size=1) for cells in CELLS), st.booleans())
+def test_a_whole_column_reads_as_its_cells_do(cells, keep_spaces):
+    layout = FileLayout(keep_spaces=keep_spaces)
+    column = excel_cells.column_of(cells, layout)
+    assert column.texts.to_pylist() == [excel_cells.text_of(cell, layout) for cell in cells]
+    flaws = [None] * len(cells) if column.flaws is None else column.flaws.to_pylist()
+    assert flaws == [excel_cells.flaw_of(cell, layout) for cell in cells]
+
+
+ODD_ONES = {
+    "nothing": lambda sheet, book: None,
+    "hidden": lambda sheet, book: sheet.set_row(57, options={"hidden": True}),
+    "wider": lambda sheet, book: sheet.write("AC58", 1),
+    "padded": lambda sheet, book: sheet.write("B58", 7, book.add_format({"num_format": "000"})),
+    "uncalculated": lambda sheet, book: sheet.write_formula("B58", "=1"),
+    "calculated": lambda sheet, book: sheet.write_formula("B58", "=1", None, 0.5),
+    "styled but empty": lambda sheet, book: [
+        sheet.write_blank(n, 40, None, book.add_format({"bold": 1})) for n in range(300)
+    ],
+}
+
+
+@pytest.mark.parametrize("odd_one", ODD_ONES)
+@pytest.mark.parametrize("inline", [False, True])
+def test_skipping_plain_rows_changes_no_finding(odd_one, inline, monkeypatch):
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, {"constant_memory": inline}) as book:
+        sheet = book.add_worksheet()
+        for number in range(120):
+            sheet.write_row(number, 0, ["x" * 200, *range(27)])
+            if number == 57:
+                ODD_ONES[odd_one](sheet, book)
+    monkeypatch.setattr(xlsx_survey, "_CHUNK_BYTES", 9000)
+    characters, extents, plain_extent = [], [], xlsx_survey.plain_extent
+    monkeypatch.setattr(xlsx_survey, "limit_unpacked", characters.append)
+
+    def survey(recognise):
+        monkeypatch.setattr(xlsx_survey, "plain_extent", recognise)
+        return xlsx_survey.Package(zipfile.ZipFile(content), Control()).survey("Sheet1", whole=True), characters[-1]
+
+    assert survey(lambda *rows: extents.append(plain_extent(*rows)) or extents[-1]) == survey(lambda *rows: None)
+    assert extents.count(None) <= 1 < len(extents)

@@ -145,3 +145,22 @@ def test_a_record_has_a_limit(name, start, monkeypatch, cut_into):
         monkeypatch.setattr(module, "MAX_RECORD_BYTES", 100)
     with pytest.raises(StepError, match="has a record of more than"):
         read({name: start + "x" * 500}, {"a": "STRING"}, record_path="r" if name == "r.xml" else "")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_broken_lines_do_not_add_up_to_records(end):
+    lines = ['{"a":1}', '{"a":2},{"a":3}', '{"a":4,"b":[{}', "{}]}", " ", '{"a":5} {"a":6}', '{"a":7}']
+    outcome = read({"l.jsonl": end.join(lines)}, {"a": "INTEGER"})
+    assert outcome.rows == [(1,), (7,)]
+    assert outcome.rejects == [(f"l.jsonl, line {n}", None, "is not valid JSON") for n in (2, 3, 4, 6)]
+
+
+@pytest.mark.parametrize("name", ["l.jsonl", "l.json"])
+def test_depth_is_limited_and_not_the_number_of_brackets(name):
+    def record(depth):
+        nested = ("[" if name == "l.jsonl" else "[\n") * depth + "]" * depth
+        return '{"a":1,"text":"' + "[" * 200 + '","b":' + nested + "}\n"
+
+    assert read({name: record(99) * 2}, {"a": "INTEGER"}).rows == [(1,), (1,)]
+    with pytest.raises(StepError, match="more than 100 levels deep"):
+        read({name: record(1) + record(100)}, {"a": "INTEGER"})

@@ -1,0 +1,51 @@
+"""Recognises runs of rows in an .xlsx sheet in which a look at each cell would find nothing."""
+
+import re
+from collections.abc import Collection
+
+from connections.connectors.base.patterns import matches
+from connections.connectors.files.formats.text import as_array
+
+ROW_END = b"</row>"
+_TEXT = "[^<>]*"
+_ROW_SETTINGS = "spans|s|customFormat|ht|customHeight|outlineLevel|collapsed|thickTop|thickBot|x14ac:dyDescent"
+# Neither empty nor 0, which may stand for no result.
+_CALCULATED = f'<f(?: [a-zA-Z]+="[^"<>]*")*(?:/>|>{_TEXT}</f>)<v>(?:[^0<>]|0[^<>]){_TEXT}</v>'
+_CONTENT = f'<v>{_TEXT}</v>|<is><t(?: xml:space="preserve")?>{_TEXT}</t></is>|{_CALCULATED}'
+
+
+def plain_extent(rows: bytes, width: int, styles: Collection[str]) -> tuple[int, int] | None:
+    """The numbers of the last row and of the last with a value, if there is nothing else to know.
+
+    That is if all rows are visible and calculated, and have values only within `width` and in these `styles`.
+    """
+    last = re.match(rb'<row r="(\d{1,7})"', rows[rows.rfind(b"<row ") :])
+    if not (last and width and "0" in styles):
+        return None
+    cell = re.match(rb'<c r="[A-Z]+([1-9]\d{0,6})"', rows[rows.rfind(b"<c ", 0, rows.rfind(b"</c>") + 1) :])
+    height = int(cell[1]) if cell else 0
+    place = _up_to(_letters(width), "A-Z") + _up_to(str(height), "0-9")
+    filled = f'<c r="{place}"(?: s="(?:{"|".join(styles)})")?(?: t="[a-zA-Z]+")?>(?:{_CONTENT})</c>'
+    empty = r'<c r="[A-Z]{1,3}\d+"(?: s="\d+")?/>'
+    row = rf'<row r="\d+"(?: (?:{_ROW_SETTINGS})="[^"<>]*")*(?:/>|>(?:{filled}|{empty})*</row>)'
+    return (int(last[1]), height) if matches(as_array(rows), f"(?:{row})*")[0].as_py() else None
+
+
+def shared_texts_in(plain_rows: bytes) -> list[int]:
+    return list(map(int, re.findall(rb' t="s">(?:<f[^<]*(?:</f>)?)?<v>([^<]+)', plain_rows)))
+
+
+def _up_to(highest: str, marks: str) -> str:
+    """A pattern for the numbers, or names of columns, that do not come after this one."""
+    shorter = [f"[{marks}]{{1,{len(highest) - 1}}}"] * (len(highest) > 1)
+    lower = [
+        f"{highest[:n]}[{marks[0]}-{chr(ord(mark) - 1)}][{marks}]{{{len(highest) - n - 1}}}"
+        for n, mark in enumerate(highest)
+        if mark != marks[0]
+    ]
+    return f"(?:{'|'.join([*shorter, *lower, highest])})"
+
+
+def _letters(column: int) -> str:
+    before, last = divmod(column - 1, 26)
+    return (_letters(before) if before else "") + chr(ord("A") + last)
