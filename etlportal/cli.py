@@ -53,6 +53,7 @@ def main() -> None:
 
     try:
         django.setup()
+        gc.freeze()
         if arguments[0] in get_commands().keys() - _WITHOUT_DATABASE and not {"-h", "--help"} & set(arguments):
             make_ready()
     except ImproperlyConfigured as error:

@@ -15,12 +15,13 @@ class Held:
 
     def __init__(self) -> None:
         self._spool = Spool()
-        self.rows = 0
+        self.rows = self.byte_count = 0
 
     def append(self, batch: Batch) -> None:
         if len(batch):
             self._spool.append(batch.to_bytes())
             self.rows += len(batch)
+            self.byte_count += batch.data.nbytes
 
     def __iter__(self) -> Iterator[Batch]:
         return map(Batch.from_bytes, self._spool)

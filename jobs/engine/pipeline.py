@@ -38,9 +38,10 @@ from jobs.engine.writing import Writing
 
 T = TypeVar("T")
 
-# Rows are written as they arrive only from a source that gives this many so soon. Behind a slower one
+# Rows are written as they arrive only from a source that gives this many, or this much, so soon. Behind a slower one
 # the transaction would stay open for long, holding up other writers and the database's housekeeping.
 FAST_SOURCE_ROWS = 30_000
+FAST_SOURCE_BYTES = 8 * 2**20
 FAST_SOURCE_SECONDS = 2.0
 
 # Enough to keep reading while the table's old rows are deleted. A batch comes with two tallies.
@@ -221,7 +222,8 @@ class _Load:
                 self._account_for(item)
                 continue
             self._held.append(item)
-            is_fast = self._report.rows_read >= FAST_SOURCE_ROWS and time.monotonic() < deadline
+            is_much = self._report.rows_read >= FAST_SOURCE_ROWS or self._held.byte_count >= FAST_SOURCE_BYTES
+            is_fast = is_much and time.monotonic() < deadline
             if may_stream and (is_fast or self._flow.waits_for_all_rows):
                 return
 

@@ -230,6 +230,9 @@ class Database(ABC):
     def create_table(self, table: TableName, columns: str) -> None:
         self.execute("CREATE TABLE {table} ({columns})", table=self.qualify(table), columns=columns)
 
+    def tune_new_table(self, table: TableName, columns: int) -> None:  # noqa: B027
+        """Before its first row."""
+
     def create_missing(self, table: TableName, columns: str) -> None:
         """Outside a transaction."""
         try:

@@ -24,6 +24,7 @@ class Shaping:
         database, change = self._database, self._change
         if change.creates:
             database.create_table(self._table, ", ".join(database.column_sql(each, True) for each in change.added))
+            database.tune_new_table(self._table, len(change.added))
         else:
             for column in change.added:
                 database.add_column(self._table, column)

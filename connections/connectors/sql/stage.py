@@ -23,6 +23,8 @@ class Stage:
     delete_sql: ClassVar[str]
     assignment_sql: ClassVar[str] = "{name} = s.{name}"
     insert_sql: ClassVar[str] = "INSERT INTO {whole} ({names}) SELECT {names} FROM {stage} s WHERE {is_new}"
+    # Whether a trigger or rule may act on the table's changes, or hold them back.
+    is_watched = True
 
     def __init__(self, database: Database, name: TableName, table: TableName, columns: Sequence[StoredColumn]) -> None:
         self.database, self.name, self.table, self.columns = database, name, table, columns
@@ -46,12 +48,16 @@ class Stage:
         """An expression that > compares as the column's type would be."""
         return value
 
+    def differs(self, columns: Sequence[StoredColumn]) -> str:
+        """A condition that is false only where nobody could tell whether the row was updated."""
+        return "1 = 1"
+
     def delete_matches(self, among: Rows) -> int:
         """For a stage that has only the key's columns."""
         match, also = self._match(self.columns), f" AND ({among.condition})"
         deleted = self.change(self.delete_sql + also, *among.values, match=match)
         sql = "SELECT COUNT(*) FROM {stage} s WHERE EXISTS (SELECT 1 FROM {table} t WHERE {match}" + also + ")"
-        if self.database.query(sql, *among.values, match=match, **self._pieces)[0][0]:
+        if self.is_watched and self.database.query(sql, *among.values, match=match, **self._pieces)[0][0]:
             raise StepError(f'A trigger or rule of "{self.table}" kept rows that were to be replaced.')
         return deleted
 
@@ -71,28 +77,30 @@ class Stage:
         A row of the table that meets the condition `outdated` is updated however late it is.
         """
         match, quote = self._match(key), self.database.quote
-        is_new = f"NOT {self._in_table(match)}"
-        new, older = self._count(is_new), 0
-        if latest and new < rows:
-            stored, incoming = (self.ordered(f"{alias}.{quote(latest.name)}", latest) for alias in "ts")
-            older = self._count(self._in_table(f"{match} AND {stored} > {incoming} AND NOT ({outdated})"))
-            match += f" AND (t.{quote(latest.name)} IS NULL OR {stored} <= {incoming} OR ({outdated}))"
-        due = rows - new - older
         kept = [*key, self._origin] if keeps_origin else key
-        assignments = [self.assignment_sql.format(name=quote(each.name)) for each in self.columns if each not in kept]
-        updated = (
-            self.change(self.update_sql, match=match, assignments=", ".join(assignments))
-            if due and assignments
-            else due
+        assigned = [each for each in self.columns if each not in kept]
+        is_there, is_due = f"t.{quote(key[0].name)} IS NOT NULL", "1 = 1"
+        if latest:
+            stored, incoming = (self.ordered(f"{alias}.{quote(latest.name)}", latest) for alias in "ts")
+            is_due = f"(t.{quote(latest.name)} IS NULL OR {stored} <= {incoming} OR ({outdated}))"
+        changes = f"{is_due} AND {self.differs(assigned)}" if assigned else "1 = 0"
+        pairs, found, due, changing = self._count(
+            match, "1 = 1", *(f"{is_there} AND {each}" for each in ("1 = 1", is_due, changes))
         )
-        if updated > due:
+        if pairs > rows:
             raise StepError(
                 f'The table "{self.table}" has several rows with the same key, so MERGE cannot tell which to update. '
                 "Remove them, add columns to the key, or use the action REPLACE."
             )
-        if updated < due or (new and self.change(self.insert_sql, is_new=is_new) != new):
-            raise StepError(f'A trigger or rule of "{self.table}" dropped rows without an error.')
-        return updated, older
+        assignments = ", ".join(self.assignment_sql.format(name=quote(each.name)) for each in assigned)
+        updated = changing and self.change(self.update_sql, match=f"{match} AND {changes}", assignments=assignments)
+        is_new = f"NOT EXISTS (SELECT 1 FROM {self._pieces['table']} t WHERE {match})"
+        added = rows - found and self.change(self.insert_sql, is_new=is_new)
+        if (updated, added) != (changing, rows - found):
+            raise StepError(
+                f'A trigger or rule of "{self.table}" dropped rows without an error, or others changed them meanwhile.'
+            )
+        return due, found - due
 
     def _match(self, key: Sequence[StoredColumn]) -> str:
         conditions = []
@@ -103,11 +111,8 @@ class Stage:
                 conditions.append(f"{self.database.exactly(stored)} = {self.database.exactly(incoming)}")
         return " AND ".join(conditions)
 
-    def _in_table(self, condition: str) -> str:
-        return f"EXISTS (SELECT 1 FROM {self._pieces['table']} t WHERE {condition})"
-
-    def _count(self, condition: str) -> int:
-        [(count,)] = self.database.query(
-            "SELECT COUNT(*) FROM {stage} s WHERE {condition}", condition=condition, **self._pieces
-        )
-        return int(count)
+    def _count(self, match: str, *conditions: str) -> list[int]:
+        """In one pass over its rows, each beside those of the table that it matches, if any."""
+        sums = ", ".join(f"SUM(CASE WHEN {condition} THEN 1 ELSE 0 END)" for condition in conditions)
+        sql = "SELECT {sums} FROM {stage} s LEFT JOIN {table} t ON {match}"
+        return [int(count) for count in self.database.query(sql, sums=sums, match=match, **self._pieces)[0]]

@@ -88,6 +88,66 @@ def test_a_trigger_that_skips_rows_fails_the_step(portal, postgres, event, words
     assert postgres.column() == [1]
 
 
+@pytest.mark.parametrize(
+    ("event", "action", "words"),
+    [("UPDATE", "MERGE", "dropped rows"), ("INSERT", "MERGE", "dropped rows"), ("DELETE", "REPLACE", "kept rows")],
+)
+def test_a_trigger_that_skips_rows_by_key_fails_the_step(portal, postgres, event, action, words):
+    mapping, job = N | {"v": "INTEGER"}, {"key": ["n"]}
+    portal.load(postgres, mapping, [[1, 1]], job, action=action)
+    postgres.sql(
+        "CREATE FUNCTION skip() RETURNS trigger AS 'BEGIN RETURN NULL; END' LANGUAGE plpgsql;"
+        f"CREATE TRIGGER skip BEFORE {event} ON readings FOR EACH ROW EXECUTE PROCEDURE skip()"
+    )
+    assert words in portal.load(postgres, mapping, [[1, 1], [2, 2]], job, action=action)["error"]
+    assert postgres.rows() == [(1, 1)]
+
+
+def test_merge_writes_only_rows_that_differ_in_any_byte(portal, postgres):
+    postgres.sql("CREATE EXTENSION citext; CREATE TABLE readings (n bigint, t citext, d numeric, j json)")
+    mapping, job = N | {"t": "STRING", "d": "DECIMAL(9,2)", "j": "JSON"}, {"key": ["n"]}
+    portal.load(postgres, mapping, [[n, "a", 1, [1]] for n in range(6)], job, action="MERGE")
+    postgres.sql("UPDATE readings SET t = NULL WHERE n IN (4, 5)")
+    before = dict(postgres.sql("SELECT n, xmin::text FROM readings"))
+    rows = [
+        [0, "a", 1, [1]],
+        [1, "A", 1, [1]],
+        [2, "a", None, [1]],
+        [3, "a", 1, [2]],
+        [4, "a", 1, [1]],
+        [5, None, 1, [1]],
+    ]
+    step = portal.load(postgres, mapping, rows, job, action="MERGE")
+    assert (step["rows_loaded"], step["rows_replaced"], postgres.rows()) == (6, 6, list(map(tuple, rows)))
+    assert [
+        n for n, version in postgres.sql("SELECT n, xmin::text FROM readings ORDER BY n") if version == before[n]
+    ] == [0, 5]
+
+
+@pytest.mark.parametrize(
+    ("precision", "scale"), [(1, 0), (4, 4), (9, 2), (17, 1), (15, 1), (18, 0), (18, 4), (19, 0), (38, 9)]
+)
+def test_decimals_of_every_size_arrive_exactly(portal, postgres, precision, scale):
+    digits = ["9" * precision, "1", "0", "10000"[:precision], "12345678901234567890123456789012345678"[:precision]]
+    numbers = [Decimal(f"{sign}{each}e-{scale}") for each in digits for sign in "+-"]
+    portal.load(
+        postgres,
+        N | {"d": f"DECIMAL({precision},{scale})"},
+        [[n, f"{d:f}"] for n, d in enumerate(numbers)] + [[99, None]],
+    )
+    assert postgres.rows() == [*enumerate(numbers), (99, None)]
+
+
+def test_wide_rows_arrive_whole_from_several_parts_and_are_not_compressed(portal, postgres):
+    mapping = N | {f"c{n}": "STRING" for n in range(130)}
+    rows = [[n, *(None if (n + c) % 9 == 0 else f"{n} {c} " + "x" * 30 for c in range(130))] for n in range(1100)]
+    portal.load(postgres, mapping, rows)
+    assert postgres.sql("SELECT * FROM readings ORDER BY n") == list(map(tuple, rows))
+    assert postgres.sql("SELECT reloptions FROM pg_class WHERE relname = 'readings'") == [
+        (["toast_tuple_target=8160"],)
+    ]
+
+
 def test_partitions_are_reloaded_and_heirs_are_left_alone(portal, postgres):
     postgres.sql(
         "CREATE TABLE parts (n bigint) PARTITION BY RANGE (n);"

@@ -13,6 +13,11 @@ RELATION = """
     SELECT c.oid::bigint, c.relkind::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE n.nspname::text = {} AND c.relname::text = {}
 """
+# A partition may have triggers of its own.
+IS_WATCHED = """
+    SELECT relkind <> 'r' OR relhasrules OR EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
+    FROM pg_class c WHERE oid = {}::text::regclass
+"""
 _COLUMNS = """
     SELECT a.attname::text, format_type(a.atttypid, a.atttypmod),
            CASE WHEN base.typtype = 'e' THEN 'text' ELSE base.typname::text END,

@@ -31,6 +31,7 @@ from connections.connectors.sql.target import SqlTarget
 
 # So that text is read as `Lexicon` reads it, and values are written in full.
 _SESSION = {"standard_conforming_strings": "on", "datestyle": "ISO", "extra_float_digits": "3"}
+_MANY_COLUMNS = 100
 
 
 class _Stage(Stage):
@@ -43,6 +44,13 @@ class _Stage(Stage):
         if self.database.connection.info.server_version >= 100_000:
             template = template.replace("({names}) SELECT", "({names}) OVERRIDING SYSTEM VALUE SELECT")
         return super().change(template, *values, **pieces)
+
+    def differs(self, columns: Sequence[StoredColumn]) -> str:
+        """Byte for byte. PostgreSQL would write even an equal row anew, and leave the old one to be vacuumed."""
+        if self.is_watched:
+            return super().differs(columns)
+        rows = (", ".join(f"{alias}.{self.database.quote(each.name)}" for each in columns) for alias in "ts")
+        return "pg_catalog.record_image_ne(ROW({}), ROW({}))".format(*rows)
 
     def fill(self, encoded: Any) -> None:
         name = self.database.qualify(self.name)
@@ -111,6 +119,11 @@ class Postgres(Database):
                 self.execute("CREATE SCHEMA IF NOT EXISTS {schema}", schema=self.quote(table.schema or ""))
         super().create_table(table, columns)
 
+    def tune_new_table(self, table: TableName, columns: int) -> None:
+        # Past 2 kB, the server tries to shrink a row value by value, which takes long and gains nothing on short ones.
+        if columns >= _MANY_COLUMNS and self.connection.info.server_version >= 110_000:
+            self.execute("ALTER TABLE {table} SET (toast_tuple_target = 8160)", table=self.qualify(table))
+
     def set_comment(self, table: TableName, column: StoredColumn, comment: str) -> None:
         [(text,)] = self.query("SELECT quote_literal({}::text)", comment)
         name = f"{self.qualify(table)}.{self.quote(column.name)}"
@@ -137,7 +150,7 @@ class Postgres(Database):
 
     def encode(self, data: pa.Table, columns: Sequence[StoredColumn]) -> list[bytes | memoryview]:
         is_jsonb = [column.base == "jsonb" for column in columns]
-        rows = (binary_copy.encode_rows(batch, is_jsonb) for batch in data.to_batches())
+        rows = (part for batch in data.to_batches() for part in binary_copy.encode_rows(batch, is_jsonb))
         return [binary_copy.HEADER, *rows, binary_copy.TRAILER]
 
     def insert(self, table: TableName, encoded: list[bytes | memoryview], columns: Sequence[StoredColumn]) -> int:
@@ -153,7 +166,9 @@ class Postgres(Database):
     def stage(self, table: TableName, columns: Sequence[StoredColumn]) -> Iterator[Stage]:
         sql = "CREATE TEMPORARY TABLE {stage} ON COMMIT DROP AS SELECT {names} FROM {table} WITH NO DATA"
         self.execute(sql, stage=STAGE_NAME, names=self.names(columns), table=self.qualify(table))
-        yield _Stage(self, TableName("pg_temp", STAGE_NAME), table, columns)
+        stage = _Stage(self, TableName("pg_temp", STAGE_NAME), table, columns)
+        [(stage.is_watched,)] = self.query(catalogue.IS_WATCHED, self.qualify(table))
+        yield stage
 
     def read(
         self, table: TableName, columns: list[StoredColumn], zone: str, offset: int, limit: int | None
