@@ -4,6 +4,7 @@ Rows with one key (a composition, or an EHR) are only ever taken from a single a
 read of that key alone. So ties, short pages and commits during the read cannot skip, repeat or mix them.
 """
 
+import math
 import re
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
@@ -23,6 +24,7 @@ _KEY = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}($|::)"
 _UUID_LENGTH = 36
 _END = 2**128
 _ATTEMPTS = 10
+_SPARE_ROWS = 5
 
 
 class KeysetReader:
@@ -45,7 +47,7 @@ class KeysetReader:
 
     def ranges(self, readers: int) -> list[Iterator[SourceBatch]]:
         """Up to `readers` parts of the result. Raises `Refused` unless the server proves able to do this."""
-        first = self._page(0, _END, self._server.page_size)
+        first = self._page(0, _END, fetch := self._server.page_size)
         if not len(first):
             # With no key to try the bounds on, an empty answer is only believed of the query as written.
             raise Refused("There are no keys to page by.")
@@ -59,13 +61,13 @@ class KeysetReader:
         is_large = len(first) > 1 and span > start - self._key_at(first, 0)
         parts = readers if is_large else 1
         edges = [0, *sorted({start + 1 + span * part // parts for part in range(1, parts)}), _END]
-        return [self._read(low, high, first if low == 0 else None) for low, high in pairwise(edges)]
+        return [self._read(low, high, first if low == 0 else None, fetch) for low, high in pairwise(edges)]
 
-    def _read(self, start: int, end: int, page: SourceBatch | None) -> Iterator[SourceBatch]:
-        stalls = 0
+    def _read(self, start: int, end: int, page: SourceBatch | None, fetch: int) -> Iterator[SourceBatch]:
+        stalls, cut_at = 0, math.inf
         while start < end:
             if page is None:
-                page = self._page(start, end, self._server.page_size)
+                page = self._page(start, end, fetch := self._server.page_size)
             rows = 0
             if len(page):
                 # The last key may have more rows than this page holds, so it is left for the next.
@@ -73,13 +75,24 @@ class KeysetReader:
                 uuids = _uuids(page)
                 if rows := pc.index(uuids, uuids[-1]).as_py():
                     yield page.head(rows)
-                elif rows := (yield from self._read_one(start)):
+                if len(page) < min(fetch, self._server.largest_fetch, cut_at):
+                    if rest := self._rest(start, end, len(page) - rows):
+                        yield rest
+                        return
+                    cut_at = len(page)  # a server may send fewer rows than it is asked for
+                if not rows and (rows := (yield from self._read_one(start))):
                     start += 1
             elif self._is_finished(start, end):
                 return
             page, stalls = None, 0 if rows else stalls + 1
             if stalls == _ATTEMPTS:
                 raise TransientError(f"{self._server.name} keeps sending empty pages where there must be rows.")
+
+    def _rest(self, start: int, end: int, expected: int) -> SourceBatch | None:
+        """All that is left of a range, if one answer from its end backwards proves that by reaching an earlier key."""
+        page = self._page(0, end, min(expected + _SPARE_ROWS, self._server.page_size), descending=True)
+        earlier = pc.less(_uuids(page), str(UUID(int=start)).encode()).true_count if len(page) else 0
+        return page.head(len(page) - earlier) if 0 < earlier < len(page) else None
 
     def _is_finished(self, start: int, end: int) -> bool:
         """An empty page may be a server's fault. Proof is a row: the last one before `end`."""
@@ -103,15 +116,15 @@ class KeysetReader:
     def _page(self, start: int, end: int, fetch: int, descending: bool = False) -> SourceBatch:
         statement = self._between(start, end).then_by(self._key + " DESC" * descending)
         page = self._server.page(statement, 0, fetch, partial(self._decode, statement), len)
-        self._check_keys(page, start, end)
+        self._check_keys(page, start, end, descending)
         return page
 
-    def _check_keys(self, page: SourceBatch, start: int, end: int) -> None:
+    def _check_keys(self, page: SourceBatch, start: int, end: int, descending: bool = False) -> None:
         if not len(page):
             return
-        uuids = _uuids(page)
+        uuids = _uuids(page)[::-1] if descending else _uuids(page)
         in_order = pc.all(pc.less_equal(uuids[:-1], uuids[1:]), min_count=0).as_py()
-        if uuids.null_count or not in_order or not start <= self._key_at(page, 0) <= self._key_at(page, -1) < end:
+        if uuids.null_count or not in_order or not all(start <= self._key_at(page, row) < end for row in (0, -1)):
             raise Refused(f"{self._server.name} sent rows outside the order or the bounds that were asked for.")
 
     def _key_at(self, page: SourceBatch, row: int) -> int:

@@ -280,3 +280,13 @@ def test_values_are_bound_and_never_in_the_text(ward, face, marker):
     assert {row[0] for row in rows} == {"120.0", "140.0"}
     assert rows == truth(ward, query, values)
     assert not any("planted" in (request.get("q") or request["aql"]) for request in ward.requests)
+
+
+def test_one_request_proves_where_a_range_ends():
+    asked = []
+    faults = Faults(before_query=lambda _number, request: asked.append(request))
+    with SampleServer(sample_repository(patients=3), faults=faults) as server:
+        assert read(server, PRESSURES, page_size=1000, readers=1) == (rows := truth(server, PRESSURES))
+    assert 5 < rows.total() < 50
+    # The page, two trials of bounds on the key, and the end.
+    assert len(asked) == 4
