@@ -32,12 +32,15 @@ class Measurement:
     peak_bytes: float
 
 
+def inherited() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in HIDDEN_VARIABLES}
+
+
 def measure(command: Command) -> Measurement:
-    inherited = {name: value for name, value in os.environ.items() if name not in HIDDEN_VARIABLES}
     result = subprocess.run(
         [sys.executable, "-I", "-S", STOPWATCH, *command.arguments],
         cwd=command.folder,
-        env=inherited | command.environment,
+        env=inherited() | command.environment,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

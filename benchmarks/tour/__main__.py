@@ -1,4 +1,5 @@
 import argparse
+import shutil
 import signal
 import socket
 import sqlite3
@@ -10,14 +11,16 @@ from pathlib import Path
 
 import psycopg
 import pyarrow.parquet
+import urllib3
 from python_calamine import CalamineWorkbook
 
 from benchmarks import BenchmarkFailed
 from benchmarks.loads.__main__ import positive
 from benchmarks.loads.databases import MariaDB, PostgreSQL
+from benchmarks.loads.page_server import serving
 from benchmarks.measure import Command, Measurement, measure
 from tests.programs import MissingServer
-from tests.servers import HOST
+from tests.servers import HOST, openssh
 
 from . import __doc__
 from .cases import GROUPS, Case
@@ -25,6 +28,7 @@ from .shapes import SHAPES, write_file
 from .tools import ETLPORTAL, TOOLS, Stop
 
 DATABASES = {"postgresql": PostgreSQL, "mariadb": MariaDB}
+TARGET = 2
 
 
 class Tour:
@@ -55,8 +59,32 @@ class Tour:
         with ExitStack() as stack:
             kind, folder = DATABASES.get(case.target), Path(stack.enter_context(tempfile.TemporaryDirectory()))
             database = kind and stack.enter_context(kind.made_on(self._servers[case.target]))
-            dead_end = "http://{}:{}".format(*self._dead_end.getsockname())
-            yield Stop(case, self._origin, self._file_for(case), database, folder, self._folder / "home", dead_end)
+            dead_end, file, api, sftp = (
+                "http://{}:{}".format(*self._dead_end.getsockname()),
+                self._file_for(case),
+                "",
+                None,
+            )
+            if "rest" in (case.source, case.target):
+                api = stack.enter_context(serving(f"{__package__}.api_server", *filter(None, [file])))
+            if case.over_sftp:
+                sftp = stack.enter_context(openssh())
+                (sftp.home / "out").mkdir()
+                (sftp.home / "out").chmod(0o777)
+                file = file and Path(shutil.copy(file, sftp.home))
+            yield Stop(
+                case,
+                self._rows,
+                self._origin,
+                file,
+                database,
+                folder,
+                self._folder / "home",
+                dead_end,
+                api,
+                sftp,
+                stack,
+            )
 
     def time(self, case: Case, tool: str) -> Measurement | None:
         with self.stop(case) as stop:
@@ -67,11 +95,12 @@ class Tour:
                 with _connected(stop.target) as target:
                     for column in ("id", "patient", "taken_at") * case.is_indexed:
                         target.execute(f"CREATE INDEX ON loaded ({column})")
-                    target.execute("UPDATE loaded SET ward = -1 WHERE id = 1" if case.action != "KEEP" else "SELECT 1")
+                    if case.action != "KEEP":
+                        target.execute(f"UPDATE loaded SET ward = -1 WHERE id % {case.changed} = 0")
                     target.execute("VACUUM ANALYZE loaded")
             self._origin.settle()
             run = measure(command)
-            self._verify(stop, is_ours=tool == "etlportal")
+            self._verify(stop, is_ours=tool in ("etlportal", "worker"))
             return run
 
     def _verify(self, stop: Stop, is_ours: bool) -> None:
@@ -101,12 +130,14 @@ def _count(stop: Stop) -> int:
         with closing(stop.database.server.connect(stop.database.name)) as connection:
             connection.query("SELECT count(*) FROM loaded")
             return int(connection.store_result().fetch_row()[0][0])
+    if ending == "rest":
+        return urllib3.request("GET", f"{stop.api}/received").json()
     if ending == "sqlite":
         [path] = stop.folder.rglob("loaded.db")
         with closing(sqlite3.connect(path)) as connection:
             return connection.execute("SELECT count(*) FROM loaded").fetchone()[0]
-    places = (f"out/*.{ending}", f"*.{ending}", f"loaded/public/loaded/*.{ending}")
-    files = [path for place in places for path in stop.folder.glob(place)]
+    places = (stop.out, stop.folder, stop.folder / "loaded/public/loaded")
+    files = [path for place in places for path in place.glob(f"*.{ending}")]
     if ending == "parquet":
         return sum(pyarrow.parquet.read_metadata(path).num_rows for path in files)
     if ending == "xlsx":
@@ -123,13 +154,23 @@ def main() -> None:
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     tools = options.tool or list(TOOLS)
-    print(f"| Case | {' | '.join(f'{tool}: s, MB' for tool in tools)} |\n|---|{'---:|' * len(tools)}")
+    headings = [*(f"{tool}, s" for tool in tools), "etlportal, MB", "Against the faster peer"]
+    print(f"| Case | {' | '.join(headings)} |\n|---|{'---:|' * len(headings)}")
     with ExitStack() as stack:
         tour = Tour(stack, options.rows)
         for case in (case for group in options.group for case in GROUPS[group] if options.only in case.label):
-            runs = (tour.time(case, tool) for tool in tools)
-            cells = (f"{run.seconds:.1f}, {run.peak_bytes / 1e6:.0f}" if run else "" for run in runs)
-            print(f"| {case.label} | {' | '.join(cells)} |", flush=True)
+            runs = {tool: tour.time(case, tool) for tool in tools}
+            print(f"| {case.label} | {' | '.join(_cells(runs))} |", flush=True)
+
+
+def _cells(runs: dict[str, Measurement | None]) -> list[str]:
+    ours, peers = runs.get("etlportal"), [run.seconds for tool in ("dlt", "sling") if (run := runs.get(tool))]
+    lead = round(min(peers) / ours.seconds, 1) if ours and peers else None
+    return [
+        *(f"{run.seconds:.1f}" if run else "" for run in runs.values()),
+        f"{ours.peak_bytes / 1e6:,.0f}" if ours else "",
+        "" if lead is None else f"{lead}x" if lead >= TARGET else f"**{lead}x**",
+    ]
 
 
 if __name__ == "__main__":

@@ -45,7 +45,10 @@ NESTED: list[dict[str, Any]] = [
 
 @dataclass(frozen=True)
 class Case:
-    """`source` and `target` are a database or a file's ending. The timed load is the second where it `reloads`."""
+    """`source` and `target` are a database, rest or a file's ending. The timed load is the second where it `reloads`.
+
+    Before that, one in so many rows of the table is `changed`.
+    """
 
     label: str
     shape: str = "plain"
@@ -53,7 +56,9 @@ class Case:
     target: str = "postgresql"
     action: str = "TRUNCATE"
     reloads: bool = False
+    changed: int = 100
     is_indexed: bool = False
+    over_sftp: bool = False
     job: dict[str, Any] = field(default_factory=dict)
 
 
@@ -73,13 +78,19 @@ GROUPS = {
         if (shape, source) not in (("odd", "postgresql"), ("odd", "jsonl"))
     ],
     "formats": [
-        *(Case(f"from {source}", source=source) for source in ("parquet", "xlsx")),
-        *(Case(f"into {target}", target=target) for target in ("mariadb", "sqlite", "csv", "jsonl", "parquet", "xlsx")),
+        *(Case(f"from {source}", source=source) for source in ("parquet", "xlsx", "json", "xml", "rest")),
+        Case("from csv over SFTP", source="csv", over_sftp=True),
+        *(
+            Case(f"into {target}", target=target)
+            for target in ("mariadb", "sqlite", "csv", "jsonl", "parquet", "xlsx", "rest")
+        ),
+        Case("into csv over SFTP", target="csv", over_sftp=True),
     ],
     "actions": [
         Case("TRUNCATE, indexed", reloads=True, is_indexed=True),
         *(Case(each, action=each, reloads=True) for each in ("TRUNCATE", "DROP", "KEEP", "REPLACE_SET")),
         *(Case(each, action=each, reloads=True, job={"key": ["id"]}) for each in ("MERGE", "REPLACE")),
+        Case("MERGE, all changed", action="MERGE", reloads=True, changed=1, job={"key": ["id"]}),
     ],
     "transforms": [
         *map(_transformed, TRANSFORMS),

@@ -65,16 +65,18 @@ SHAPES = {
         ),
     ]
 }
+_AROUND_ROWS = {".json": (b"[", b",", b"]"), ".xml": (b"<readings>", b"", b"</readings>")}
 
 
 def write_file(connection: psycopg.Connection, table: str, path: Path) -> None:
     as_json = f"(SELECT to_json(t) FROM {table} t) TO STDOUT (FORMAT csv, QUOTE e'\\x01', DELIMITER e'\\x02')"
-    as_csv = f"(SELECT {_booleans_spelt(connection, table)} FROM {table}) TO STDOUT (FORMAT csv, HEADER)"
-    with (
-        path.open("wb") as file,
-        connection.cursor().copy(f"COPY {as_json if path.suffix == '.jsonl' else as_csv}") as copy,
-    ):
-        file.writelines(copy)
+    as_csv = f"(SELECT {_spelt(connection, table)} FROM {table}) TO STDOUT (FORMAT csv, HEADER)"
+    as_xml = f"(SELECT xmlelement(name reading, xmlforest({_spelt(connection, table)})) FROM {table}) TO STDOUT"
+    sql = {".jsonl": as_json, ".rest": as_json, ".json": as_json, ".xml": as_xml}.get(path.suffix, as_csv)
+    opening, between, closing = _AROUND_ROWS.get(path.suffix, (b"", b"", b""))
+    with path.open("wb") as file, connection.cursor().copy(f"COPY {sql}") as copy:
+        file.writelines((between if number else opening) + row for number, row in enumerate(copy))
+        file.write(closing)
     if path.suffix == ".parquet":
         options = pyarrow.csv.ConvertOptions(strings_can_be_null=True)
         pyarrow.parquet.write_table(pyarrow.csv.read_csv(path, convert_options=options), path, row_group_size=100_000)
@@ -89,6 +91,6 @@ def write_file(connection: psycopg.Connection, table: str, path: Path) -> None:
                 sheet.write_row(number, 0, row)
 
 
-def _booleans_spelt(connection: psycopg.Connection, table: str) -> str:
+def _spelt(connection: psycopg.Connection, table: str) -> str:
     columns = connection.execute(f"SELECT * FROM {table} LIMIT 0").description or ()
-    return ", ".join(each.name + "::text" * (each.type_display == "bool") for each in columns)
+    return ", ".join(each.name + f"::text AS {each.name}" * (each.type_display == "bool") for each in columns)

@@ -2,14 +2,19 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import urllib3
+
 from benchmarks import peers
 from benchmarks.loads.databases import Database
-from benchmarks.measure import Command, measure
+from benchmarks.measure import Command, inherited, measure
+from tests.servers import HOST, OpenSSH, free_port
 
 from .cases import Case
 from .shapes import SHAPES
@@ -25,12 +30,16 @@ class Stop:
     """One case for one tool. `home` is a migrated one to copy, and nothing listens at the `dead_end`."""
 
     case: Case
+    rows: int
     origin: Database
     file: Path | None
     database: Database | None
     folder: Path
     home: Path
     dead_end: str
+    api: str
+    sftp: OpenSSH | None
+    cleanup: ExitStack
 
     @property
     def types(self) -> dict[str, str]:
@@ -48,14 +57,14 @@ class Stop:
         return f"sqlite:///{self.folder}/loaded.db" if ending == "sqlite" else f"{self.folder}/loaded.{ending}"
 
     @property
+    def out(self) -> Path:
+        return self.sftp.home / "out" if self.sftp else self.folder / "out"
+
+    @property
     def suits_peers(self) -> bool:
-        """They have no rejects, read no such dates or workbooks, and leave transforms to the database."""
+        """They have no rejects, read no such dates, send to no API, and leave transforms to the database."""
         case = self.case
-        return (
-            case.shape not in ("odd", "rejects")
-            and "xlsx" not in (case.source, case.target)
-            and case.job.keys() <= {"key"}
-        )
+        return case.shape not in ("odd", "rejects") and case.target != "rest" and case.job.keys() <= {"key"}
 
 
 def etlportal(stop: Stop) -> Command:
@@ -74,18 +83,30 @@ def etlportal(stop: Stop) -> Command:
     connections = [stop.origin.connection("db"), {"name": "target", "type": "sqlite", "file": "loaded.db"}]
     folders = [stop.folder / "out", *([stop.file.parent] if stop.file else [])]
     folders[0].mkdir()
-    if stop.file:
-        connections.append({"name": "files", "type": "folder", "path": str(stop.file.parent)})
+
+    def place(name: str, folder: Path) -> dict[str, str]:
+        return {"name": name} | (stop.sftp.connection(folder) if stop.sftp else {"type": "folder", "path": str(folder)})
+
+    if case.source == "rest":
+        connections.append({"name": "api", "type": "rest", "url": stop.api})
+        paging = {"paging": "offset", "size_parameter": "limit", "page_size": 10_000}
+        job |= {"source": "api", "query": "", "request": {"record_path": "data", **paging}}
+    elif stop.file:
+        connections.append(place("files", stop.file.parent))
         job |= {"source": "files", "query": "", "file": {"pattern": stop.file.name, "quiet_seconds": 0}}
     if stop.database:
         connections[1] = stop.database.connection("target")
+    elif case.target == "rest":
+        connections[1] = {"name": "target", "type": "rest", "url": stop.api}
+        job |= {"table": "", "send": {"rows_per_request": 1000}, "parameter_sets": [{"name": "all", "action": "KEEP"}]}
     elif case.target != "sqlite":
-        connections[1] = {"name": "target", "type": "folder", "path": str(folders[0])}
+        connections[1] = place("target", stop.out)
         job |= {"table": "", "output": {"name": f"loaded.{case.target}"}}
-    project = {"format": 1, "project": {"slug": "tour"}, "connections": connections, "jobs": [job | case.job]}
-    (stop.folder / "project.json").write_text(
-        json.dumps(project | {"plans": [{"name": "load", "steps": [{"job": "job"}]}]})
-    )
+    connections.append({"name": "aside", "type": "sqlite", "file": "aside.db"})
+    warm_up = {"name": "warm", "source": "db", "query": "SELECT 1 AS n", "target": "aside", "table": "warm"}
+    project = {"format": 1, "project": {"slug": "tour"}, "connections": connections, "jobs": [job | case.job, warm_up]}
+    project["plans"] = [{"name": "load", "steps": [{"job": "job"}]}, {"name": "warm", "steps": [{"job": "warm"}]}]
+    (stop.folder / "project.json").write_text(json.dumps(project))
     environment = {
         "ETLPORTAL_HOME": str(shutil.copytree(stop.home, stop.folder / "home")),
         "PYTHONDONTWRITEBYTECODE": "",
@@ -95,13 +116,39 @@ def etlportal(stop: Stop) -> Command:
     return Command([ETLPORTAL, "run", "tour", "load"], stop.folder, environment)
 
 
+def worker(stop: Stop) -> Command:
+    """Through the API of a running portal, whose one worker has run another plan."""
+    environment = inherited() | etlportal(stop).environment | {"ETLPORTAL_WORKER_SLOTS": "1"}
+    token = subprocess.check_output(
+        [ETLPORTAL, "token", "tour", "--user", "robot", "--role", "analyst"],
+        env=environment,
+        text=True,
+        stderr=subprocess.DEVNULL,
+    )
+    port = str(free_port())
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    portal = stop.cleanup.enter_context(
+        subprocess.Popen([ETLPORTAL, "serve", "--port", port], env=environment, **quiet)
+    )
+    stop.cleanup.callback(portal.terminate)
+    urllib3.request(
+        "GET", f"http://{HOST}:{port}/accounts/login/", retries=urllib3.Retry(100, backoff_factor=0.1, backoff_max=0.3)
+    )
+    client = [sys.executable, "-I", "-S", Path(__file__).with_name("through_api.py"), port, token.strip()]
+    measure(Command([*client, "warm"], stop.folder))
+    return Command([*client, "load"], stop.folder)
+
+
 def dlt(stop: Stop) -> Command | None:
     case = stop.case
     # Arrow's JSON reader cannot keep an object as text.
     if not stop.suits_peers or case.action not in DLT_ACTIONS or (case.shape, case.source) == ("deep", "jsonl"):
         return None
+    # Its environment has no library for these.
+    if case.over_sftp or "xlsx" in (case.source, case.target):
+        return None
     arguments = [
-        stop.file or stop.origin.url,
+        stop.api if case.source == "rest" else stop.file or stop.origin.url,
         stop.query,
         stop.target,
         json.dumps(stop.types),
@@ -113,8 +160,14 @@ def dlt(stop: Stop) -> Command | None:
 
 def sling(stop: Stop) -> Command | None:
     case = stop.case
-    # For Parquet and SQLite it downloads more programs.
-    if not stop.suits_peers or case.action not in SLING_MODES or {"parquet", "sqlite"} & {case.source, case.target}:
+    # For Parquet and SQLite it downloads more programs, and no specification of the API was written for it.
+    if (
+        not stop.suits_peers
+        or case.action not in SLING_MODES
+        or {"parquet", "sqlite", "rest"} & {case.source, case.target}
+    ):
+        return None
+    if "xlsx" in (case.source, case.target) and stop.rows > 100_000:  # which already take it minutes
         return None
     [program] = peers.python("sling").parents[1].rglob("bin/sling-linux-*")
     program.chmod(0o755)
@@ -127,8 +180,17 @@ def sling(stop: Stop) -> Command | None:
     environment |= {"HTTPS_PROXY": stop.dead_end, "HTTP_PROXY": stop.dead_end, "NO_PROXY": "", "no_proxy": ""}
     environment["SOURCE"] = f"{stop.origin.url}?sslmode=disable"
     arguments = ["--src-conn", "SOURCE", "--src-stream", f"public.{case.shape}"]
+    if stop.sftp:
+        login = {"host": stop.sftp.host, "port": stop.sftp.port, "user": stop.sftp.user, "password": stop.sftp.password}
+        environment["FILES"] = json.dumps({"type": "sftp", **login})
     if stop.file:
-        arguments = ["--src-stream", f"file://{stop.file}", "--src-options", '{"flatten": 1}']
+        options = {"flatten": 1} | ({"jmespath": "reading"} if case.source == "xml" else {})
+        place = (
+            ["--src-conn", "FILES", "--src-stream", f"/{stop.file}"]
+            if stop.sftp
+            else ["--src-stream", f"file://{stop.file}"]
+        )
+        arguments = [*place, "--src-options", json.dumps(options)]
     if stop.database:
         is_postgres = case.target == "postgresql"
         environment["TARGET"] = (
@@ -141,9 +203,16 @@ def sling(stop: Stop) -> Command | None:
             f"{'public' if is_postgres else stop.database.name}.loaded",
         ]
         arguments += ["--mode", SLING_MODES[case.action], *["--primary-key", "id"] * ("key" in case.job)]
+    elif stop.sftp:
+        arguments += ["--tgt-conn", "FILES", "--tgt-object", f"/{stop.out}/loaded.{case.target}"]
     else:
         arguments += ["--tgt-object", f"file://{stop.target}"]
     return Command([program, "run", *arguments], stop.folder, environment)
 
 
-TOOLS: dict[str, Callable[[Stop], Command | None]] = {"etlportal": etlportal, "dlt": dlt, "sling": sling}
+TOOLS: dict[str, Callable[[Stop], Command | None]] = {
+    "etlportal": etlportal,
+    "worker": worker,
+    "dlt": dlt,
+    "sling": sling,
+}
