@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
@@ -142,6 +142,8 @@ class Publication(ABC):
     memory: Memory
     # Set before any `write` of a full reload: keep_latest_by then spares none of the origin's own rows.
     reloads_own = False
+    # Set before any `remove` or `write`. Each origin in it gets its records whose rows have an incoming key.
+    holders: Mapping[str, set[str]] = {}
 
     @abstractmethod
     def remove(self, keys: pa.Table) -> None:
@@ -153,6 +155,9 @@ class Publication(ABC):
     def remove_records(self, records: pa.Array) -> int:
         """Before any `write`: removes the rows of the load's origin that have one of these. Gives their number."""
         raise NotImplementedError
+
+    def give_records(self, records: pa.Array, origin: str) -> None:  # noqa: B027
+        """Gives the same rows to another origin instead. A rehearsal does nothing."""
 
     def remove_own(self) -> int:
         """The same for all its rows, as REPLACE_SET does."""

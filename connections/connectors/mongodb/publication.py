@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import bson
 import pyarrow as pa
-from pymongo import DeleteMany, InsertOne, UpdateOne
+from pymongo import DeleteMany, InsertOne, UpdateMany, UpdateOne
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 from pymongo.errors import BulkWriteError
@@ -31,7 +31,7 @@ from connections.connectors.mongodb.memory import MongoMemory, MongoShelf
 from connections.connectors.mongodb.state import EXACTLY, CollectionState
 
 T = TypeVar("T")
-Operation = InsertOne | UpdateOne | DeleteMany
+Operation = InsertOne | UpdateOne | UpdateMany | DeleteMany
 # By an operation's position.
 WriteErrors = dict[int, Document]
 
@@ -68,11 +68,25 @@ class MongoPublication(Publication):
         if self._change.is_by_key:
             with self._reported():
                 for rows in _pieces(rows_of(keys, self._change.key, {}).fit):
+                    self._find_holders(rows)
                     self.rows_replaced += self._remove(with_keys(self._change, rows) | among)
 
     def remove_records(self, records: pa.Array) -> int:
         with self._reported():
             return sum(map(self._remove, self._memory.documents_of(records))) if self._state.has_rows else 0
+
+    def give_records(self, records: pa.Array, origin: str) -> None:
+        with self._reported():
+            for condition in self._memory.documents_of(records):
+                if self._apply([UpdateMany(condition, {"$set": {ORIGIN_COLUMN: origin}}, collation=EXACTLY)], 0):
+                    raise StepError(f'"{self._state.name}" refused to give documents back to another parameter set.')
+
+    def _find_holders(self, rows: Sequence[Row]) -> None:
+        if self.holders:
+            held = {ORIGIN_COLUMN: {"$in": list(self.holders)}, RECORD_COLUMN: {"$type": "string"}}
+            condition = with_keys(self._change, rows) | held
+            for each in self._state.collection.find(condition, list(held), collation=EXACTLY, session=self._session):
+                self.holders[each[ORIGIN_COLUMN]].add(each[RECORD_COLUMN])
 
     def remove_own(self) -> int:
         self._replaces_own = True
@@ -103,6 +117,8 @@ class MongoPublication(Publication):
 
     def _write(self, rows: Sequence[Row], most_refusals: int | None) -> list[Refusal]:
         change, merges = self._change, self._load.action is Action.MERGE
+        if merges and change.is_by_key:
+            self._find_holders(rows)
         found = counterparts(change, rows, self._session) if merges else [None] * len(rows)
         due = [(row, old) for row, old in zip(rows, found, strict=True) if not (old and self._stays(old, row))]
         operations = [self._update(row, old) if old else InsertOne(row.encoded) for row, old in due]
@@ -143,7 +159,7 @@ class MongoPublication(Publication):
                 raise
         errors = {each["index"]: each for each in result["writeErrors"]}
         updates = sum(isinstance(each, UpdateOne) and n not in errors for n, each in enumerate(operations))
-        if result["nMatched"] != updates and not (errors and self._session):
+        if result["nMatched"] < updates and not (errors and self._session):
             raise TransientError(f'Somebody else removed documents from "{self._state.name}" during the load.')
         self._removed = result["nRemoved"]
         return errors

@@ -77,6 +77,10 @@ class SqlMemory(Memory):
             for some in self._rows.values(RECORD_COLUMN, rows):
                 yield pa.array(some, pa.string())
 
+    def give(self, records: pa.Array, origin: str) -> None:
+        for rows in self.rows_of(records):
+            self._rows.move(rows, ORIGIN_COLUMN, origin)
+
     def rows_of(self, records: pa.Array | None) -> Iterator[Rows]:
         """In parts that fit one statement."""
         if self._record and records is None:

@@ -91,6 +91,9 @@ class SqlPublication(Publication):
     def remove_records(self, records: pa.Array) -> int:
         return sum(map(self._remove, self._memory.rows_of(records))) if self._change.state.has_rows else 0
 
+    def give_records(self, records: pa.Array, origin: str) -> None:
+        self._memory.give(records, origin)
+
     def remove_own(self) -> int:
         self._replaces_own = True
         return self._remove(own) if (own := self._change.own) else 0
@@ -115,6 +118,7 @@ class SqlPublication(Publication):
         def remove(piece: pa.Table) -> None:
             with self._database.savepoint(RowsRefused):
                 self._stage.fill(self._database.encode(piece, self._key))
+            self._stage.find_holders(self._key, self.holders)
             try:
                 self.rows_replaced += self._stage.delete_matches(among)
             except RowsRefused as error:  # the old rows must not stay beside the new
@@ -146,6 +150,7 @@ class SqlPublication(Publication):
 
     def _merge(self, encoded: Any, rows: int) -> None:
         self._stage.fill(encoded)
+        self._stage.find_holders(self._key, self.holders)
         outdated = self._stage.of_same_origin(self._change.state.owns_unmarked) if self.reloads_own else "1 = 0"
         # A cursor finds its rows by their origin, and would double or never delete those that had lost it.
         keeps_origin = not self._load.by_record and all(map(self._rows.column, (ORIGIN_COLUMN, RECORD_COLUMN)))

@@ -1,4 +1,4 @@
-"""Finds, counts and deletes the rows of a table that meet a condition."""
+"""Finds, counts, changes and deletes the rows of a table that meet a condition."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -72,6 +72,13 @@ class TableRows:
         """DISTINCT could fold two that differ."""
         sql = f"SELECT {name} FROM {{table}} WHERE {rows.condition}"
         return ([value for (value,) in some] for some in self._database.stream(sql, *rows.values, table=self._from))
+
+    def move(self, rows: Rows, name: str, text: str) -> None:
+        """Gives them a value with which they no longer meet the condition."""
+        sql = f"UPDATE {{table}} SET {name} = {{}} WHERE {rows.condition}"
+        self._database.execute(sql, text, *rows.values, table=self._from)
+        if self.has(rows):
+            raise StepError(f'A trigger or rule of "{self._table}" skipped rows that were to be updated.')
 
     def delete(self, rows: Rows) -> int:
         deleted = self._database.execute(

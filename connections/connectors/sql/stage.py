@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from connections.connectors.base.errors import StepError
-from connections.connectors.base.names import ORIGIN_COLUMN, RESERVED_PREFIX, TableName
+from connections.connectors.base.names import ORIGIN_COLUMN, RECORD_COLUMN, RESERVED_PREFIX, TableName
 from connections.connectors.sql.stored import StoredColumn
 
 if TYPE_CHECKING:
@@ -60,6 +60,14 @@ class Stage:
         if self.is_watched and self.database.query(sql, *among.values, match=match, **self._pieces)[0][0]:
             raise StepError(f'A trigger or rule of "{self.table}" kept rows that were to be replaced.')
         return deleted
+
+    def find_holders(self, key: Sequence[StoredColumn], holders: Mapping[str, set[str]]) -> None:
+        """Adds to each of these origins its records that have a row with a staged key."""
+        sql = f"SELECT t.{ORIGIN_COLUMN}, t.{RECORD_COLUMN} FROM {{stage}} s JOIN {{table}} t ON {{match}}"
+        sql += f" WHERE t.{RECORD_COLUMN} IS NOT NULL AND t.{ORIGIN_COLUMN} IN ({', '.join(['{}'] * len(holders))})"
+        found = self.database.query(sql, *holders, match=self._match(key), **self._pieces) if holders else []
+        for origin, record in found:
+            holders.get(origin, set()).add(record)  # the comparison may have been loose
 
     @property
     def _origin(self) -> StoredColumn:

@@ -1,10 +1,10 @@
 """Finds changes by a mapped column that rises with each. What the source cannot leave out is left out here."""
 
 import pickle
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from datetime import date
-from functools import partial
+from itertools import chain
 
 import msgspec
 import pyarrow as pa
@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.changes import Clock
+from connections.connectors.base.control import read_ahead
 from connections.connectors.base.errors import Safeguard
 from connections.connectors.base.source import Values
 from connections.connectors.base.spool import Spool
+from jobs.engine.binding import BoundColumn
 from jobs.engine.feeds import Found, SourceFeed
 from jobs.engine.incremental.fields import Fields, records_of, window_of
 from jobs.engine.incremental.layout import CursorColumns
@@ -43,15 +45,27 @@ class ColumnReader(ChangeReader):
         whole_records: bool,
     ) -> None:
         self.options, self.scale = options, Scale(columns.cursor.column_type.kind, feed.source.surroundings.zone)
-        self._feed, self._open_feed, self._columns = feed, open_feed, columns
+        self._unread: SourceFeed | None = feed
+        self._open_feed, self._columns, self._resources = open_feed, columns, ExitStack()
         self._text, self._runs = feed.text, feed.runs
         self._rows = Fields(mapping, columns.record, columns.cursor, self.scale)
         # A parameter narrows the rows, and knows nothing of records.
         self._wants_single_rows = whole_records and bool(options.parameter)
 
+    def close(self) -> None:
+        self._resources.close()
+
+    def _next_feed(self, runs: Sequence[Values]) -> SourceFeed:
+        feed, self._unread = self._unread, None
+        if feed is None:
+            return self._resources.enter_context(closing(self._open_feed(self._text, runs)))
+        feed.runs = runs
+        return feed
+
     def everything(self, findings: Findings) -> Found:
-        clock = self._feed.source.start_clock()
-        bound, batches = self._feed.read(self._rows.mapping)
+        feed = self._next_feed(self._runs)
+        clock = feed.source.start_clock()
+        bound, batches = feed.read(self._rows.mapping)
         return bound, self._watched(batches, findings, clock)
 
     def _watched(self, batches: Iterator[SourceBatch], findings: Findings, clock: Clock) -> Iterator[SourceBatch]:
@@ -68,47 +82,33 @@ class ColumnReader(ChangeReader):
                 self._check_single(part["record"])
 
     def changes(self, findings: Findings, backfill: Span | None, again: pa.Array) -> Found:
-        clock, span = self._feed.source.start_clock(), (self.scale.since(findings.marks.cursor, self.options), None)
-        self._feed.runs = self._runs_from(span[0])
-        bound, batches = self._rows.read(self._feed, span)
+        span = (self.scale.since(findings.marks.cursor, self.options), None)
+        feed = self._next_feed(self._runs_from(span[0]))
+        clock = feed.source.start_clock()
+        bound, window, spool = self._spooled(feed, span)
+        taken = differing(window, within(findings.tail, span))
+        self._advance(findings, window, clock)
+        parts: list[Iterator[SourceBatch]] = [_chosen(spool, taken, findings)]
+        if backfill:
+            _, window, spool = self._spooled(self._next_feed(self._runs_from(backfill[0])), backfill)
+            parts.append(_chosen(spool, ranged := without(union([window["record"]]), taken), findings))
+            taken = union([taken, ranged])
+        wanted = without(named(again), taken)
+        parts.append(batch.filter(pc.is_in(batch.tracked, wanted)) for batch in self._listed(self._rows, wanted))
+        findings.replaced = union([findings.replaced, taken, wanted])
+        return bound, chain(*parts)
 
-        def changed(window: pa.Table) -> pa.Array:
-            records = differing(window, within(findings.tail, span))
-            self._advance(findings, window, clock)
-            return records
-
-        def read() -> Iterator[SourceBatch]:
-            taken = yield from self._chosen(batches, span, changed, findings)
-            if backfill:
-                with closing(self._open_feed(self._text, self._runs_from(backfill[0]))) as feed:
-                    ranged = self._rows.read(feed, backfill)[1]
-                    fresh = partial(_others, taken)
-                    taken = union([taken, (yield from self._chosen(ranged, backfill, fresh, findings))])
-            wanted = without(named(again), taken)
-            for batch in self._listed(self._rows, wanted):
-                yield batch.filter(pc.is_in(batch.tracked, wanted))
-            findings.replaced = union([findings.replaced, taken, wanted])
-
-        return bound, read()
-
-    def _chosen(
-        self, batches: Iterator[SourceBatch], span: Span, choose: Callable[[pa.Table], pa.Array], findings: Findings
-    ) -> Generator[SourceBatch, None, pa.Array]:
-        """All rows of the records that are chosen by their rows in the span. Returns those records."""
-        with closing(Spool()) as spool:
-            parts = [TAIL.empty_table()]
-            for batch, at in map(self._rows.tracked, batches):
-                parts.append(window_of(batch, at, span))
-                spool.append(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
-            window = pa.concat_tables(parts)
-            if self._wants_single_rows:
-                self._check_single(window["record"])
-            records = choose(window)
-            for batch in map(pickle.loads, spool):
-                is_chosen = pc.is_in(batch.tracked, records)
-                findings.rows_unchanged += is_chosen.false_count
-                yield batch.filter(is_chosen)
-        return records
+    def _spooled(self, feed: SourceFeed, span: Span) -> tuple[list[BoundColumn], pa.Table, Spool]:
+        """With the window of the rows in the span, by which their records are chosen."""
+        bound, batches = self._rows.read(feed, span)
+        spool, parts = self._resources.enter_context(closing(Spool())), [TAIL.empty_table()]
+        for batch, at in map(self._rows.tracked, read_ahead([batches], feed.control)):
+            parts.append(window_of(batch, at, span))
+            spool.append(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
+        window = pa.concat_tables(parts)
+        if self._wants_single_rows:
+            self._check_single(window["record"])
+        return bound, window, spool
 
     def selected(self, among: pa.Array | None) -> Iterator[pa.Array]:
         record, cursor = self._columns.record, self._columns.cursor
@@ -159,5 +159,9 @@ class ColumnReader(ChangeReader):
             )
 
 
-def _others(taken: pa.Array, window: pa.Table) -> pa.Array:
-    return without(union([window["record"]]), taken)
+def _chosen(spool: Spool, records: pa.Array, findings: Findings) -> Iterator[SourceBatch]:
+    with closing(spool):
+        for batch in map(pickle.loads, spool):
+            is_chosen = pc.is_in(batch.tracked, records)
+            findings.rows_unchanged += is_chosen.false_count
+            yield batch.filter(is_chosen)

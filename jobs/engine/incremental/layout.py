@@ -31,21 +31,25 @@ _CLOCK = re.compile(
 
 @dataclass(frozen=True)
 class CursorColumns:
-    """Of the mapping. The record `is_key` if the key comes from just its columns. It may still have several keys."""
+    """Of the mapping. The record `is_key` if the key comes from just its columns. It may still have several keys.
+
+    It `has_own_keys` if no other record can give the same.
+    """
 
     record: list[MappedColumn]
     cursor: MappedColumn
     is_key: bool
     has_one_key: bool
+    has_own_keys: bool
 
     @classmethod
     def of(cls, job: JobDefinition, library: Library, columns: Sequence[Column]) -> "CursorColumns":
         """For the columns that come out of the transforms. Raises `InvalidDefinition`."""
         assert job.incremental
         mapped = {each.column: each for each in job.mapping}
-        key = steady = [each for each in columns if each.name in job.key]
-        if any(each.kind in _MULTIPLYING for each in library.reached_from(job.transforms)):
-            steady = [each for each in key if _is_as_mapped(each, job.mapping)]
+        key = [each for each in columns if each.name in job.key]
+        as_mapped = [each for each in key if _is_as_mapped(each, job.mapping)]
+        steady = as_mapped if any(each.kind in _MULTIPLYING for each in library.reached_from(job.transforms)) else key
         of_key, of_steady = _mapped_in(key, job.mapping), _mapped_in(steady, job.mapping)
         cursor, record = job.incremental.cursor, job.incremental.record or of_key
         problems = [
@@ -62,7 +66,9 @@ class CursorColumns:
             )
             raise InvalidDefinition([Problem(("incremental", "record"), message)])
         is_key = set(record) == set(of_key)
-        return cls([mapped[name] for name in record], mapped[cursor], is_key, is_key and len(steady) == len(key))
+        has_one_key = is_key and len(steady) == len(key)
+        has_own_keys = set(record) <= set(_mapped_in(as_mapped, job.mapping))
+        return cls([mapped[name] for name in record], mapped[cursor], is_key, has_one_key, has_own_keys)
 
     def of_deleted(self, deleted: DeletedKeys) -> list[MappedColumn]:
         """The mapping for a query of deleted keys: the record, and then its cursor if it has one."""

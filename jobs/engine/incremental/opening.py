@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from connections.connectors.base.control import Control
 from connections.connectors.base.source import Values
-from connections.connectors.base.target import Action, Target
+from connections.connectors.base.target import Target
 from connections.connectors.registry import inspect_query
 from jobs.engine.companions import Companion
 from jobs.engine.feeds import Found, SourceFeed
-from jobs.engine.fingerprints import digest_of, of_extraction, of_transforms
 from jobs.engine.flow.flow import Flow
 from jobs.engine.incremental.by_column import ColumnReader
 from jobs.engine.incremental.by_log import LogReader
-from jobs.engine.incremental.layout import CursorColumns
-from jobs.engine.incremental.records import Spelling
-from jobs.engine.incremental.sharing import Sharing
+from jobs.engine.incremental.manner import Manner
+from jobs.engine.incremental.reading import ChangeReader
+from jobs.engine.incremental.start import Start
+from jobs.engine.incremental.survey import Survey
 from jobs.engine.incremental.tracking import Tracking
 from jobs.engine.job_parameters import values_for
 from jobs.engine.replacing import KeyRemoval, Wholeness
@@ -23,6 +23,8 @@ from jobs.engine.step import Step
 
 
 class IncrementalLoad:
+    """It `keeps_order` if the rows are just those that the job's own feed gave."""
+
     def __init__(
         self,
         step: Step,
@@ -33,41 +35,31 @@ class IncrementalLoad:
         control: Control,
         report: Report,
     ) -> None:
-        job, action = step.job, step.parameter_set.action
-        assert job.incremental
-        self._step, self._options, self._control, self._report = step, job.incremental, control, report
-        self._columns = CursorColumns.of(job, step.library, flow.columns) if job.incremental.cursor else None
-        self._noun = "record" if self._columns else inspect_query(job.text, step.source).record_noun
-        is_key = bool(self._columns and self._columns.is_key)
-        self._updates_in_place = bool(self._columns and self._columns.has_one_key) and action is Action.MERGE
-        own = [job.key, action, job.incremental.cursor, job.incremental.record, job.incremental.parameter]
-        definition = of_extraction(job, step.source, step.surroundings.zone.key, runs)
-        definition |= of_transforms(job, step.library, values)
-        definition["the key, the action or the cursor"] = digest_of([*own, job.delivery and job.delivery.label])
-        spelling = Spelling(step.key, flow.builder.hides_values)
-        record = [[each.column, each.type] for each in self._columns.record] if self._columns else self._noun
-        naming = digest_of([record, flow.builder.hides_values]) if is_key or action is Action.MERGE else ""
-        sharing = Sharing(step.destination.load, step.key, naming)
-        self.tracking = Tracking(step, target, definition, spelling, self._updates_in_place, sharing, control, report)
-        flow.gets_all_rows = self.tracking.findings.is_full
+        self._step, self._target, self._control, self._report = step, target, control, report
+        self._manner = manner = Manner.of(step, flow, runs, values)
+        with target.recall() as memory:
+            self._start = Start.recalled(memory, step, manner.definition)
+        flow.gets_all_rows = is_full = bool(self._start.why_full)
+        self.keeps_order = is_full or manner.columns is None
+        self.tracking = Tracking(step, target, manner, self._start, report)
         self.companions: list[Companion] = [self.tracking]
-        if step.tolerates_rejects and not self._updates_in_place:
-            self.companions.insert(0, Wholeness("tracked", self._noun))
+        if step.tolerates_rejects and not manner.updates_in_place:
+            self.companions.insert(0, Wholeness("tracked", manner.noun))
         # Such as when a record moves over from another parameter set.
-        if is_key and action is Action.REPLACE:
-            self.companions.append(KeyRemoval(job.key))
+        if manner.removes_by_key:
+            self.companions.append(KeyRemoval(step.job.key))
 
     def read(self, feed: SourceFeed) -> Found:
-        mapping = self._step.job.mapping
-        if self._columns is None:
-            return self.tracking.read(LogReader(feed, mapping, self._options, self._noun))
-        whole = not self._updates_in_place
-        return self.tracking.read(ColumnReader(feed, self._another_feed, mapping, self._options, self._columns, whole))
+        survey = Survey(self._reader(feed), self._start, self._target, self._manner.spelling, self._step.catch_up)
+        self.tracking.survey = survey
+        return survey.read(self._control, self._report)
 
-    @property
-    def keeps_order(self) -> bool:
-        """Whether the rows are just those that the job's own feed gave."""
-        return self._columns is None or self.tracking.findings.is_full
+    def _reader(self, feed: SourceFeed) -> ChangeReader:
+        manner, mapping, options = self._manner, self._step.job.mapping, self._step.job.incremental
+        assert options
+        if manner.columns is None:
+            return LogReader(feed, mapping, options, manner.noun)
+        return ColumnReader(feed, self._another_feed, mapping, options, manner.columns, not manner.updates_in_place)
 
     def _another_feed(self, text: str, runs: Sequence[Values]) -> SourceFeed:
         step = self._step

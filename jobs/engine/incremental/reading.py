@@ -43,7 +43,10 @@ class ChangeReader(ABC):
 
     @abstractmethod
     def changes(self, findings: Findings, backfill: Span | None, again: pa.Array) -> Found:
-        """Since the cursor and the tail that the `findings` begin with, and the records that are wanted `again`."""
+        """Since the cursor and the tail that the `findings` begin with, and the records that are wanted `again`.
+
+        They have their marks, their tail and the `replaced` records when it returns.
+        """
 
     @abstractmethod
     def selected(self, among: pa.Array | None) -> Iterator[pa.Array]:
@@ -52,6 +55,9 @@ class ChangeReader(ABC):
     def named_as_deleted(self, findings: Findings) -> pa.Array:
         """By the job's query of deleted keys, since its own cursor."""
         raise NotImplementedError
+
+    def close(self) -> None:  # noqa: B027
+        pass
 
     def _advance(self, findings: Findings, window: pa.Table, clock: Clock) -> None:
         """`window` is like a tail, and has all that the new one needs."""

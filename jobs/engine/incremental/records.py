@@ -24,6 +24,10 @@ def named(records: pa.Array | pa.ChunkedArray) -> pa.Array:
     return records.filter(pc.invert(pc.starts_with(records, NAMELESS)))
 
 
+def among(records: pa.Array, others: pa.Array) -> pa.Array:
+    return records.filter(pc.is_in(records, others)) if len(records) else records
+
+
 class Spelling:
     """A record's name can be the patient's, so in a job that hides values it is sealed, the same way each time."""
 

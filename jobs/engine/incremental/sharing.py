@@ -1,44 +1,89 @@
-"""A key that several parameter sets select. Its rows are of the set that loaded it last, and go if that drops it."""
+"""Keeps a key in the table for as long as any parameter set selects it."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 import pyarrow as pa
 
-from connections.connectors.base.memory import Memory
-from connections.connectors.base.target import Load
-from jobs.engine.incremental.records import only_in
-from jobs.engine.incremental.state import State
-from jobs.engine.key_texts import NO_KEYS, union
+from connections.connectors.base.errors import Safeguard
+from connections.connectors.base.target import Publication
+from jobs.engine.incremental.records import among
+from jobs.engine.incremental.state import Head, RecordList, State
+from jobs.engine.key_texts import NO_KEYS, union, without
 from jobs.engine.notes import Damaged
+from jobs.engine.step import Step
+
+
+@dataclass
+class _OtherSet:
+    origin: str
+    state: State
+    head: Head
+    claims: pa.Array
 
 
 class Sharing:
-    """Hands the records that a load removes over to the other sets, whose next runs read them again.
+    """For one try at a load, under the table's lock. Records are spelt as rows have them.
 
-    Sets with the same `naming` name their records alike. It is empty for a load that takes no rows over by key.
+    A key's rows are of the set that loaded it last, and the set that had them before `claims` their record. Where the
+    rows would be removed, they go back to that set. The record is `handed` to it, and its next run reads it again.
+    Sets with the same `naming` name their records alike.
     """
 
-    def __init__(self, load: Load, key: bytes, naming: str) -> None:
-        self._load, self._key, self.naming = load, key, naming
-        self._others: list[State] = []
-        self._leaving = NO_KEYS
-
-    def begin(self, memory: Memory, leaving: pa.Array | None) -> None:
-        """Before any row is removed. In a full reload, any record may be `leaving`."""
-        load, self._others = self._load, []
-        for origin in (memory.last_loads.keys() & load.known_origins) - {load.origin} if self.naming else ():
-            state = State(memory, self._key, origin)
+    def __init__(self, publication: Publication, step: Step, naming: str) -> None:
+        self._publication, self._step, self._naming = publication, step, naming
+        load, memory = step.destination.load, publication.memory
+        self._others: list[_OtherSet] = []
+        for origin in sorted((memory.last_loads.keys() & load.known_origins) - {load.origin}):
+            state = State(memory, step.key, origin)
             with suppress(Damaged):  # that set will reload
-                if (head := state.head()) and head.naming == self.naming:
-                    self._others.append(state)
-        if self._others:
-            self._leaving = union(memory.records()) if leaving is None else leaving
-        self._is_certain = leaving is not None
+                if (head := state.head()) and head.load == memory.last_loads[origin]:
+                    self._others.append(_OtherSet(origin, state, head, state.records("claims")))
 
-    def complete(self, memory: Memory) -> None:
-        if not (self._others and len(self._leaving)):
-            return
-        gone = self._leaving if self._is_certain else only_in([self._leaving], memory.records())
-        for state in self._others if len(gone) else ():
+    @property
+    def origins(self) -> list[str]:
+        return [each.origin for each in self._others]
+
+    @property
+    def claimed(self) -> pa.Array:
+        return union(each.claims for each in self._others)
+
+    def hand_over(self, records: pa.Array) -> pa.Array:
+        """Those of these that have rows of this set and are claimed, which it also gives."""
+        claimed = among(self.claimed, records)
+        held = union(self._publication.memory.records(claimed)) if len(claimed) else NO_KEYS
+        for other in self._others:
+            self._add(other, "handed", among(other.claims, held))
+        return held
+
+    def give_back(self, records: pa.Array) -> pa.Array:
+        """The same, with their rows."""
+        left = held = self.hand_over(records)
+        for other in self._others:
+            self._publication.give_records(among(left, other.claims), other.origin)
+            left = without(left, other.claims)
+        return held
+
+    def settle_claims(self, written: pa.Array) -> pa.Array:
+        """Once the rows of these records are `written`. Gives those whose keys other sets had."""
+        met = []
+        for other in self._others:
+            records = pa.array(self._publication.holders[other.origin], pa.string())
+            if other.head.naming == self._naming and not len(without(records, written)):
+                self._add(other, "claims", records)
+                met.append(records)
+            elif len(records) and not self._will_reload(other.head):
+                raise Safeguard(
+                    f'"{other.origin}" has loaded some of these keys from other records. Its rows could not be brought '
+                    "back if this parameter set dropped those keys. Choose a key that tells the rows apart, or another "
+                    "table. If the keys have moved here, reset that set's cursor."
+                )
+        return union(met)
+
+    def _will_reload(self, head: Head) -> bool:
+        return head.is_reset or (head.job == self._step.job.name and head.naming != self._naming)
+
+    def _add(self, other: _OtherSet, note: RecordList, records: pa.Array) -> None:
+        if len(records) and not self._step.dry_run:
             with suppress(Damaged):
-                state.save_handed_over(union([state.handed_over(), gone]))
+                other.state.change_records(note, lambda earlier: union([earlier, records]))

@@ -1,13 +1,14 @@
 """What the target remembers of one job and parameter set."""
 
 import secrets
+from collections.abc import Callable
 from datetime import datetime
+from typing import Literal
 
 import msgspec
 import pyarrow as pa
 
 from connections.connectors.base.batch import pack, unpack
-from connections.connectors.base.errors import TransientError
 from connections.connectors.base.memory import Memory
 from connections.connectors.base.types import Kind
 from jobs.engine.key_texts import NO_KEYS
@@ -18,6 +19,8 @@ TAIL = pa.schema({"record": pa.string(), "at": pa.int64(), "digest": pa.uint64()
 OPEN = pa.schema(
     {"record": pa.string(), "reasons": pa.string(), "execution": pa.int64(), "since": pa.timestamp("us", "UTC")}
 )
+# See `Sharing`.
+RecordList = Literal["claims", "handed"]
 
 
 class Marks(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -37,11 +40,12 @@ class Head(msgspec.Struct, frozen=True):
     load: str
     execution: int
     loaded_at: datetime
+    job: str
     definition: dict[str, str]
     kind: Kind
-    marks: Marks
-    has_records: bool
-    open_count: int
+    marks: Marks = Marks()
+    has_records: bool = False
+    open_count: int = 0
     is_reset: bool = False
     revision: str = ""
     naming: str = ""
@@ -65,27 +69,24 @@ class State:
         stored = self._notes.read("head")
         return msgspec.json.decode(stored, type=Head) if stored else None
 
-    def expect(self, revision: str) -> None:
-        """Under the table's lock."""
-        if revision != (head.revision if (head := self.head()) else ""):
-            raise TransientError("The cursor was changed while the source was read, by another run or by hand.")
-
     def tail(self) -> pa.Table:
         return self._table("tail", TAIL)
 
     def open_rejects(self) -> pa.Table:
         return self._table("open", OPEN)
 
-    def handed_over(self) -> pa.Array:
-        """The records that other sets have removed from the table since this one last looked, as rows spell them."""
-        stored = self._notes.read("handed")
+    def records(self, name: RecordList) -> pa.Array:
+        stored = self._notes.read(name)
         return next(unpack(stored))["record"].combine_chunks() if stored else NO_KEYS
 
-    def save_handed_over(self, records: pa.Array) -> None:
+    def change_records(self, name: RecordList, change: Callable[[pa.Array], pa.Array]) -> None:
+        """Under the table's lock, as other sets add to them."""
+        if (records := change(earlier := self.records(name))).equals(earlier):
+            return
         if len(records):
-            self._notes.write("handed", pack(pa.table({"record": records})))
+            self._notes.write(name, pack(pa.table({"record": records})))
         else:
-            self._notes.erase("handed#")
+            self._notes.erase(f"{name}#")
 
     def save(self, head: Head, tail: pa.Table | None = None, open_rejects: pa.Table | None = None) -> None:
         for name, table in (("tail", tail), ("open", open_rejects)):

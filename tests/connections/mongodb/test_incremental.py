@@ -5,6 +5,7 @@ from datetime import datetime
 import pytest
 
 from tests.jobs.incremental.driving import MAPPING, Lab, Runs, outcome
+from tests.jobs.incremental.test_shared_keys import Sets, check_that_a_key_stays_while_any_set_selects_it
 
 
 def test_only_changed_documents_are_read(portal, mongo, sqlite):
@@ -53,3 +54,10 @@ def test_a_merge_that_gets_a_cursor_leaves_no_deleted_or_outdated_document(porta
     lab.define("MERGE", **job, incremental={"cursor": "at", "deletes": "reconcile"})
     lab.run()
     assert [(each["id"], each["n"]) for each in mongo.documents()] == [("withdrawn", 2)]
+
+
+@pytest.mark.parametrize("action", ["REPLACE", "MERGE"])
+def test_a_key_stays_while_any_set_selects_it(portal, mongo, sqlite, action):
+    portal.source, sets = mongo.connection | {"name": "docs"}, Sets(portal, sqlite)
+    sets.table = lambda: sorted((each["id"], each["n"]) for each in mongo.documents())
+    check_that_a_key_stays_while_any_set_selects_it(sets, action, target="docs", table="labs")

@@ -1,12 +1,9 @@
 """Which rows give way, where keys, records and parameter sets do not go one to one."""
 
-import pytest
-
 from tests.jobs.incremental.driving import MAPPING, Lab, Runs, outcome, time_of
 from tests.jobs.incremental.sources import Files
 
 RECONCILING = {"cursor": "at", "deletes": "reconcile"}
-AT_LEAST = "SELECT id, n, at FROM results WHERE n >= :low"
 
 
 def test_a_merge_that_gets_a_cursor_leaves_no_deleted_or_outdated_row(portal, warehouse):
@@ -46,25 +43,6 @@ def test_records_that_give_the_same_key_keep_each_others_rows(portal, warehouse)
     lab.put("a1", 5, 180)
     lab.run()
     assert lab.table() == [("a", 1), ("a", 5), ("z", 2)]
-
-
-@pytest.mark.parametrize("action", ["REPLACE", "MERGE"])
-def test_a_set_reads_again_what_another_took_over_and_then_dropped(lab, sqlite, action):
-    def define(low):
-        sets = [{"name": name, "action": action, "values": {"low": n}} for name, n in (("all", "0"), ("high", low))]
-        job = {"source": "warehouse", "query": AT_LEAST, "mapping": MAPPING, "key": ["id"], "parameter_sets": sets}
-        steps = [{"job": "job", "parameter_set": "all"}, {"job": "job", "parameter_set": "high", "name": "high"}]
-        lab.portal.define(sqlite, job | {"incremental": RECONCILING}, steps=steps)
-
-    define("2")
-    for n, id in enumerate("abc", 1):
-        lab.put(id, n)
-    lab.run()
-    assert lab.table() == [("a", 1), ("b", 2), ("c", 3)]
-    define("3")
-    lab.run()
-    assert [outcome(lab.run()) for _ in range(2)] == [("succeeded", {"loaded": 1}), ("skipped", {})]
-    assert lab.table() == [("a", 1), ("b", 2), ("c", 3)]
 
 
 def test_the_cursor_as_a_parameter_never_goes_below_the_sets_own_value(lab):

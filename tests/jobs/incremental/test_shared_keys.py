@@ -1,0 +1,140 @@
+"""Keys that several parameter sets select, or that several records give."""
+
+import pytest
+
+from executions.dispatch import execution_create
+from executions.models import Plan
+from executions.reports import execution_report
+from executions.run_options import RunOptions
+from tests.harness import work_off
+from tests.jobs.incremental.driving import MAPPING, Lab, outcome, time_of
+
+RECONCILING = {"cursor": "at", "deletes": "reconcile"}
+AT_LEAST = "SELECT id, n, at FROM results WHERE n >= :low"
+BY_INITIAL = [{"kind": "derive", "column": "id", "expression": "id[1]"}]
+# Each id is a record, and its numbers are the keys.
+BY_NUMBER = {"key": ["n"], "incremental": {"cursor": "at", "record": ["id"]}}
+
+
+class Sets(Lab):
+    """One step for each parameter set, which selects the numbers from its own up."""
+
+    def define(self, action, lows, **job):
+        sets = [{"name": name, "action": action, "values": {"low": low}} for name, low in lows.items()]
+        usual = {"source": "warehouse", "query": AT_LEAST, "mapping": MAPPING, "key": ["id"], "parameter_sets": sets}
+        steps = [{"job": "job", "parameter_set": name, "name": name} for name in lows]
+        self.portal.define(self.warehouse, usual | {"incremental": RECONCILING} | job, steps=steps)
+
+    def run(self, *names):
+        """In this order. Gives the last one's report."""
+        for name in names:
+            options = RunOptions.parse({"only": [name]})
+            execution = execution_create(plan=Plan.objects.get(), triggered_by="test", options=options)
+            work_off()
+        return next(step for step in execution_report(execution)["steps"] if step["name"] == name)
+
+    def fill(self):
+        for n, id in enumerate("abcz", 1):
+            self.put(id, n)
+
+
+@pytest.fixture
+def sets(portal, sqlite):
+    return Sets(portal, sqlite)
+
+
+def check_that_a_key_stays_while_any_set_selects_it(sets, action, **job):
+    sets.define(action, {"all": "0", "high": "2"}, **job)
+    sets.fill()
+    sets.run("all", "high")
+    sets.define(action, {"all": "0", "high": "3"}, **job)
+    assert (sets.run("high")["rows_deleted"], sets.table()) == (0, [("a", 1), ("b", 2), ("c", 3), ("z", 4)])
+    sets.put("c", 1, 60)
+    assert (outcome(sets.run("high")), len(sets.table())) == (("succeeded", {}), 4)
+    sets.remove("b")
+    sets.run("all")
+    assert sets.table() == [("a", 1), ("c", 1), ("z", 4)]
+
+
+@pytest.mark.parametrize("action", ["REPLACE", "MERGE"])
+def test_a_key_stays_while_any_set_selects_it(portal, warehouse, action):
+    check_that_a_key_stays_while_any_set_selects_it(Sets(portal, warehouse), action)
+
+
+@pytest.mark.parametrize("order", [("all", "high"), ("high", "all")])
+def test_what_no_set_selects_is_gone_once_each_has_run(sets, order):
+    sets.define("REPLACE", {"all": "0", "high": "2"})
+    sets.fill()
+    sets.run("all", "high")
+    sets.remove("b")
+    sets.put("c", 5, 60)
+    sets.run(*order)
+    assert sets.table() == [("a", 1), ("c", 5), ("z", 4)]
+
+
+def test_a_set_whose_row_was_too_old_to_be_written_selects_its_key_all_the_same(sets):
+    query = "SELECT id, n, at FROM results WHERE n = :low"
+    sets.define("MERGE", {"new": "2", "old": "1"}, query=query, keep_latest_by="n")
+    sets.put("a", [1, 2])
+    sets.put("z", 2)
+    sets.run("new", "old")
+    sets.put("a", 1)
+    sets.run("new")
+    assert [id for id, _ in sets.table()] == ["a", "z"]
+    sets.run("old")
+    assert sets.table() == [("a", 1), ("z", 2)]
+
+
+@pytest.mark.parametrize("action", ["REPLACE", "MERGE"])
+def test_a_set_may_not_replace_the_row_of_a_record_that_it_does_not_read(sets, action):
+    query = "SELECT id, n, at FROM results WHERE n = :low"
+    sets.define(action, {"one": "1", "two": "2"}, query=query, transforms=BY_INITIAL)
+    sets.put("a1", 1)
+    sets.put("a2", 2)
+    assert '"ward/job/one" has loaded some of these keys from other records' in sets.run("one", "two")["error"]
+    assert sets.table() == [("a", 1)]
+
+
+@pytest.mark.parametrize("more", [{}, {"keep_latest_by": "at"}])
+def test_a_changed_record_that_drops_a_key_brings_back_the_row_that_it_hid(portal, warehouse, more):
+    lab = Lab(portal, warehouse)
+    lab.define("MERGE", **BY_NUMBER, **more)
+    lab.put("purged", 9)
+    for minute, (id, n) in enumerate([("first", 1), ("second", 1), ("second", 2)], 1):
+        lab.put(id, n, 60 * minute)
+        lab.run()
+        lab.remove("purged")
+    assert (lab.table(), lab.run()["status"]) == ([("first", 1), ("purged", 9), ("second", 2)], "skipped")
+
+
+def test_the_hidden_row_is_found_below_a_cursor_that_is_a_parameter(lab):
+    query = "SELECT id, n, at FROM results WHERE julianday(at) >= julianday(:since)"
+    incremental = RECONCILING | {"record": ["id"], "parameter": "since"}
+    lab.define("MERGE", {"values": {"since": time_of(0)}}, query=query, key=["n"], incremental=incremental)
+    for minute, (id, n) in enumerate([("first", 1), ("second", 1), ("third", 3)]):
+        lab.put(id, n, 60 * minute)
+        lab.run()
+    lab.remove("second")
+    lab.run()
+    assert lab.table() == [("first", 1), ("third", 3)]
+
+
+@pytest.mark.parametrize("more", [{}, {"keep_latest_by": "at"}])
+def test_the_same_where_a_transform_makes_one_key_of_two(lab, more):
+    lab.define("MERGE", incremental=RECONCILING, transforms=BY_INITIAL, **more)
+    for n, id in enumerate(["a1", "z", "a2"], 1):
+        lab.put(id, n, 60 * n)
+        if id == "z" and not more:
+            lab.run()
+    lab.run()
+    lab.remove("a2")
+    lab.run()
+    assert lab.table() == [("a", 1), ("z", 2)]
+
+
+def test_only_the_changes_are_read_while_no_row_is_hidden(lab):
+    lab.define("MERGE", **BY_NUMBER, keep_latest_by="at")
+    for minute, (id, n) in enumerate([("a", 1), ("b", 2), ("b", 3), ("b", 4)]):
+        lab.put(id, n, 60 * minute)
+        step = lab.run()
+    assert (outcome(step), lab.table()) == (("succeeded", {"loaded": 1}), [("a", 1), ("b", 4)])
