@@ -8,11 +8,13 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from executions import leases
+from executions.baseline import reading_of
 from executions.batches import why_turned_away
 from executions.definitions import FrozenPlan
 from executions.models import UNFINISHED, Event, Execution, Plan, Status, StepRun
 from executions.queue import wake_workers
 from executions.readiness.check import require_ready
+from executions.receipts import receipt_place
 from executions.reruns import refuse_sending_again, steps_carry_over
 from executions.run_options import RunOptions
 from executions.states import release, turn_away
@@ -191,6 +193,8 @@ def _steps_create(execution: Execution, frozen: FrozenPlan) -> None:
             position=n,
             name=step.label,
             kind=step.kind,
+            reading=reading_of(frozen, step, execution.overrides),
+            receipt_place=receipt_place(frozen, step),
             **({} if frozen.options.runs(step.label) else off),
         )
         for n, step in enumerate(frozen.plan.steps)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from executions import leases
@@ -13,6 +13,7 @@ from executions.kept_rows import why_overtaken
 from executions.models import Execution, Status, StepRun
 from executions.queue import wake_workers
 from executions.states import conclude, move, paused_step, step_requeue
+from jobs.engine.fingerprints import digest_of
 from projects.audit import audit_record
 from projects.editing import Conflict
 from projects.problems import InvalidDefinition, Problem, one_of
@@ -25,6 +26,23 @@ def choices_show(*, execution: Execution, actor: str) -> dict[str, list[str]]:
     return details.choices if details else {}
 
 
+class WhichPause(Conflict):
+    """A decision that could have been meant for an earlier pause. Each face adds how to name the `step`."""
+
+    def __init__(self, step: str) -> None:
+        super().__init__(f'An earlier pause has been decided, and now "{step}" has paused. Look at that first.')
+        self.step = step
+
+
+def pause_mark_shown(*, execution: Execution, actor: str) -> None:
+    """From then on, a decision of theirs that names no step is taken for this pause."""
+    if execution.status == Status.PAUSED and execution.decisions and actor not in execution.pause_shown_to:
+        with transaction.atomic():
+            same = execution.if_unchanged().filter(paused_until=execution.paused_until)
+            if same.update(status=Status.PAUSED):
+                same.update(pause_shown_to=[*same.values_list("pause_shown_to", flat=True).get(), actor])
+
+
 @transaction.atomic
 def execution_continue(
     *,
@@ -32,10 +50,16 @@ def execution_continue(
     actor: str,
     answers: Mapping[str, str] | None = None,
     foreground: bool = False,
-    seen: str = "",
+    step_name: str = "",
+    key: str = "",
 ) -> None:
-    """With the values that it has asked for. After warnings, it loads the rows that were not flagged."""
-    step, answers = _decide(execution, seen), dict(answers or {})
+    """With the values that it has asked for. After warnings, it loads the rows that were not flagged.
+
+    It decides only on the step of that name, if it has one, and not at all with a `key` that has decided before.
+    """
+    answers = dict(answers or {})
+    if not (step := _decide(execution, actor, step_name, key, ["continue", answers])):
+        return
     _check_answers(answers, choices_show(execution=execution, actor=actor), step.asks)
     _refuse_overwriting(step)
     decided = {"answers": answers} if step.asks else {"rejects_flagged": True}
@@ -44,9 +68,13 @@ def execution_continue(
 
 
 @transaction.atomic
-def execution_skip(*, execution: Execution, actor: str, foreground: bool = False, seen: str = "") -> None:
+def execution_skip(
+    *, execution: Execution, actor: str, foreground: bool = False, step_name: str = "", key: str = ""
+) -> None:
     """Its paused step loads nothing, and the next one begins."""
-    step, frozen = _decide(execution, seen), execution.frozen()
+    if not (step := _decide(execution, actor, step_name, key, ["skip"])):
+        return
+    frozen = execution.frozen()
     if adding := list(filter(frozen.options.loads, frozen.appending_after(step.name))):
         raise Conflict(
             f'The step "{step}" empties the table to which "{adding[0]}" appends, so skipping it would double rows. '
@@ -71,16 +99,27 @@ def pauses_expire(executions: QuerySet[Execution]) -> None:
             conclude(execution)
 
 
-def _decide(execution: Execution, seen: str) -> StepRun:
-    """Locks its row, so that of two decisions only the first counts. `seen` is the try that a page has shown."""
-    paused = Execution.objects.filter(pk=execution.pk, status=Status.PAUSED)
-    if not paused.filter(paused_until__gt=timezone.now()).update(status=Status.PAUSED):
-        raise Conflict("The pause has run out." if paused.exists() else "The execution is not paused.")
+def _decide(execution: Execution, actor: str, step_name: str, key: str, wish: list[object]) -> StepRun | None:
+    """None for a repeated request. It locks the row, so that of two decisions only the first counts."""
+    row = Execution.objects.filter(pk=execution.pk)
+    row.update(status=F("status"))
     execution.refresh_from_db()
+    key, asked = (digest_of(key), digest_of([step_name, wish])) if key else ("", "")
+    if key and (earlier := dict(execution.decisions).get(key)):
+        if earlier != asked:
+            raise Conflict("This Idempotency-Key was used for another request.")
+        return None
+    if execution.status != Status.PAUSED:
+        raise Conflict("The execution is not paused.")
+    if not row.filter(paused_until__gt=timezone.now()).exists():
+        raise Conflict("The pause has run out.")
     step = paused_step(execution)
     assert step
-    if seen not in ("", str(step.load_id)):
-        raise Conflict("That pause has been decided, and the execution has paused again. Look at it first.")
+    if step_name not in ("", step.name):
+        raise Conflict(f'The step that waits for a decision is "{step}", not "{step_name}". Look at it first.')
+    if execution.decisions and not (step_name or actor in execution.pause_shown_to):
+        raise WhichPause(step.name)
+    row.update(decisions=[*execution.decisions, [key, asked]], pause_shown_to=[])
     return step
 
 

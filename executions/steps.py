@@ -12,11 +12,12 @@ from connections.connectors.base.procedure import Claim
 from connections.connectors.base.source import Surroundings
 from connections.connectors.base.target import Load
 from connections.models import Connection, surroundings_of
+from executions.baseline import usual_rows
 from executions.definitions import FrozenPlan, origin_of, why_no_procedures
 from executions.files import store_for
 from executions.kept_rows import StepKeeper, copy_of, kept_rows_for, outputs_not_needed, paused_rows_of
 from executions.memory import remembered_for
-from executions.models import LOADED, StepRun
+from executions.models import StepRun
 from executions.outputs import output_for
 from executions.run_options import UPLOADED
 from executions.statistics.sheets import SheetWriter
@@ -62,16 +63,11 @@ def step_of(run: StepRun, frozen: FrozenPlan) -> Step:
         transforms=options.transform or options.load,
         loads=options.load,
         keeper=None if execution.dry_run else StepKeeper(run, frozen, overrides, now),
-        alarms=Alarms(_usual_rows(run), planned.sharp_fall_percent) if planned.pause_on_warnings else None,
+        alarms=Alarms(usual_rows(run), planned.sharp_fall_percent) if planned.pause_on_warnings else None,
         rejects_flagged=run.rejects_flagged,
         open_statistics=None if execution.dry_run else partial(SheetWriter, run),
         key=project_key(execution.project) if destination.load.remembers else b"",
     )
-
-
-def _usual_rows(run: StepRun) -> int:
-    earlier = StepRun.objects.filter(execution__lane=run.execution.lane, execution__dry_run=False, name=run.name)
-    return earlier.filter(status__in=LOADED).order_by("-execution_id").values_list("rows_read", flat=True).first() or 0
 
 
 def destination_of(run: StepRun, frozen: FrozenPlan) -> Destination:

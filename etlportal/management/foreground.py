@@ -91,8 +91,10 @@ def summary(execution: Execution) -> str:
     ending = " This was a dry run: nothing was written." if execution.dry_run else ""
     if execution.status == Status.PAUSED:
         command = shlex.join(["etlportal", "run", execution.project.slug, execution.plan_name])
-        asked = "".join(f" --param {name}=VALUE" for step in steps for name in step.asks)
-        lines.append(f"{execution}: paused. Go on with: {command} --continue {execution.pk}{asked} (or --skip, --stop)")
+        [paused] = (step for step in steps if step.status == Status.PAUSED)
+        asked = "".join(f" --param {name}=VALUE" for name in paused.asks)
+        decision = f"--continue {execution.pk} --step {shlex.quote(paused.name)}{asked}"
+        lines.append(f"{execution}: paused. Go on with: {command} {decision} (or --skip, or --stop {execution.pk})")
     else:
         lines.append(f"{execution}: {_in_words(execution.status)}, in {execution.seconds or 0:.1f} s.{ending}")
     for definition in execution.frozen().connections.values():

@@ -17,7 +17,12 @@ _PHASES = ("extract", "transform", "load")
 def add_run_flags(parser: CommandParser) -> None:
     group = parser.add_argument_group("for this run only", "Each holds for every step that runs and that it suits.")
     add = group.add_argument
-    add("--step", action="append", metavar="NAME", help="run only this step; may be repeated")
+    add(
+        "--step",
+        action="append",
+        metavar="NAME",
+        help="run only this step, and may be repeated; or the paused one that is meant",
+    )
     add("--from", choices=_PHASES, default="extract", dest="first", help="start there, from the job's kept rows")
     add("--until", choices=_PHASES, default="load", dest="last", help="end after that phase")
     add("--without-transform", action="append", metavar="NUMBER", help="such as 2 or 3.then.1; may be repeated")

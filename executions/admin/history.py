@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from django.contrib import admin
@@ -131,21 +131,26 @@ class ExecutionAdmin(RecordAdmin):
 
     @admin.action(description="Continue after the pause")
     def go_on(self, request: HttpRequest, rows: QuerySet[Execution]) -> HttpResponse | None:
-        if asking := rows.filter(steps__in=[step for row in rows if (step := paused_step(row)) and step.asks]).first():
-            return HttpResponseRedirect(reverse("portal:execution", args=[asking.project.slug, asking.pk]))
-        self._decide(request, rows, execution_continue)
-        return None
+        asking = (row for row in rows if (step := paused_step(row)) and step.asks)
+        return _to_report(asking) or self._decide(request, rows, execution_continue)
 
     @admin.action(description="Skip the paused step")
-    def skip(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:
-        self._decide(request, rows, execution_skip)
+    def skip(self, request: HttpRequest, rows: QuerySet[Execution]) -> HttpResponse | None:
+        return self._decide(request, rows, execution_skip)
 
-    def _decide(self, request: HttpRequest, rows: QuerySet[Execution], decide: Callable[..., None]) -> None:
+    def _decide(
+        self, request: HttpRequest, rows: QuerySet[Execution], decide: Callable[..., None]
+    ) -> HttpResponse | None:
+        # The list does not say which pause is meant.
+        if report := _to_report(row for row in rows if row.decisions and paused_step(row)):
+            return report
+
         def go_on(execution: Execution) -> str:
             decide(execution=execution, actor=actor_of(request))
             return f"{execution} goes on."
 
         self.for_each(request, rows, go_on)
+        return None
 
     @admin.action(description="Stop")
     def stop(self, request: HttpRequest, rows: QuerySet[Execution]) -> None:
@@ -188,3 +193,9 @@ class ExecutionAdmin(RecordAdmin):
         except WrongKey as error:
             context["unreadable"] = str(error)
         return self.page(request, "admin/executions/execution/details.html", **context)
+
+
+def _to_report(executions: Iterator[Execution]) -> HttpResponse | None:
+    """Of the first, if there is one."""
+    first = next(executions, None)
+    return HttpResponseRedirect(reverse("portal:execution", args=[first.project.slug, first.pk])) if first else None

@@ -1,4 +1,6 @@
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -19,10 +21,11 @@ from executions.dispatch import execution_rerun, execution_stop
 from executions.downloads import ListedFile, download_response, files_show
 from executions.models import Execution, LogLine, Status
 from executions.overridden import Overridden, overridden_show
-from executions.pauses import choices_show, execution_continue, execution_skip
+from executions.pauses import WhichPause, choices_show, execution_continue, execution_skip, pause_mark_shown
 from executions.reports import REPORTED, ExecutionReport, execution_report
 from executions.reruns import WouldSendAgain
 from jobs.api.overrides import Override, as_typed
+from jobs.engine.transforms.base import OptionalName
 from projects.api.base import NUMBER, Listed, lists
 from projects.api.schema import shape
 from projects.definition import Definition
@@ -83,8 +86,15 @@ class RerunRequest(Definition):
     send_again: bool = Field(False, description="Also where that could double rows that were sent. Else that gets 409.")
 
 
-class ContinueRequest(Definition):
+class SkipRequest(Definition):
+    step: OptionalName = Field("", description="The paused step that is meant. If another one waits, that gets 409.")
+
+
+class ContinueRequest(SkipRequest):
     parameters: dict[str, Override] = Field({}, description="A value for each that the paused step `asks` for.")
+
+
+_REPEATABLE = [OpenApiParameter("Idempotency-Key", str, "header", description="A repeat decides nothing new.")]
 
 
 class ChoicesBody(TypedDict):
@@ -98,6 +108,7 @@ class Executions(Listed):
     search_fields = ["plan_name"]
 
     def represent(self, row: Execution) -> dict[str, Any]:
+        pause_mark_shown(execution=row, actor=self.actor)
         return execution_report(row)
 
     @extend_schema(request=None, responses={202: EXECUTION})
@@ -106,19 +117,31 @@ class Executions(Listed):
         execution_stop(execution=self.get_object(), actor=self.actor)
         return Response(execution_report(self.get_object()), 202)
 
-    @extend_schema(request=shape("ContinueRequest", ContinueRequest, request=True), responses={202: EXECUTION})
+    @extend_schema(
+        request=shape("ContinueRequest", ContinueRequest, request=True),
+        parameters=_REPEATABLE,
+        responses={202: EXECUTION},
+    )
     @action(["post"], detail=True, url_path="continue")
     def go_on(self, request: Request, slug: str, pk: str) -> Response:
         """After a pause for warnings, it loads the rows that were not flagged, and keeps the others as rejects."""
-        execution, answers = self.get_object(), as_typed(ContinueRequest.parse(dict(request.data)).parameters)
-        execution_continue(execution=execution, actor=self.actor, answers=answers)
-        return Response(execution_report(self.get_object()), 202)
+        execution, asked = self.get_object(), ContinueRequest.parse(dict(request.data))
+        return self._decide(partial(execution_continue, answers=as_typed(asked.parameters)), execution, asked.step)
 
-    @extend_schema(request=None, responses={202: EXECUTION})
+    @extend_schema(
+        request=shape("SkipRequest", SkipRequest, request=True), parameters=_REPEATABLE, responses={202: EXECUTION}
+    )
     @action(["post"], detail=True)
     def skip(self, request: Request, slug: str, pk: str) -> Response:
         """The paused step loads nothing, and the next one begins."""
-        execution_skip(execution=self.get_object(), actor=self.actor)
+        return self._decide(execution_skip, self.get_object(), SkipRequest.parse(dict(request.data)).step)
+
+    def _decide(self, decide: Callable[..., None], execution: Execution, step_name: str) -> Response:
+        key = self.request.headers.get("Idempotency-Key", "")
+        try:
+            decide(execution=execution, actor=self.actor, step_name=step_name, key=key)
+        except WhichPause as error:
+            raise Conflict(f"{error} To decide on it, fetch the execution, or give its name as step.") from None
         return Response(execution_report(self.get_object()), 202)
 
     @extend_schema(responses=shape("Choices", ChoicesBody))

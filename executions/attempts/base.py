@@ -23,6 +23,7 @@ from connections.connectors.base.errors import (
 from executions import leases
 from executions.definitions import FrozenPlan
 from executions.models import Exposure, LogLine, Status, StepRun
+from executions.receipts import receipts_prune
 from executions.recovery import step_settle
 from executions.states import is_asked_to_stop, move, step_requeue, step_retry, stopped
 from projects.encryption import WrongKey
@@ -103,6 +104,7 @@ class Attempt(ABC):
         else:
             self._succeed()
             self._note_connections("")
+            receipts_prune(self._run, self._frozen)
 
     def save_progress(self, **more: Any) -> None:
         """The heartbeat's thread calls it too."""

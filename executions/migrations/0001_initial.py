@@ -223,6 +223,8 @@ class Migration(migrations.Migration):
                 ("overridden", models.JSONField(default=list)),
                 ("is_partial", models.BooleanField(default=False)),
                 ("paused_until", models.DateTimeField(null=True)),
+                ("decisions", models.JSONField(default=list)),
+                ("pause_shown_to", models.JSONField(default=list)),
                 ("dry_run", models.BooleanField(default=False)),
                 ("triggered_by", models.CharField(max_length=200)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
@@ -403,6 +405,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("load_id", models.UUIDField(default=uuid.uuid4, editable=False, unique=True, verbose_name="receipt")),
+                ("receipt_place", models.CharField(blank=True, editable=False, max_length=32)),
+                ("reading", models.CharField(blank=True, editable=False, max_length=32)),
                 ("retries", models.PositiveIntegerField(default=0)),
                 ("carried_over", models.BooleanField(default=False)),
                 ("note", models.TextField(blank=True)),
@@ -737,6 +741,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="rememberedvalue",
             constraint=models.UniqueConstraint(fields=("plan", "step", "parameter"), name="one_remembered_value"),
+        ),
+        migrations.AddIndex(
+            model_name="steprun",
+            index=models.Index(fields=["receipt_place", "finished_at"], name="executions__receipt_668345_idx"),
         ),
         migrations.AddConstraint(
             model_name="steprun",

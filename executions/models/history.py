@@ -76,6 +76,10 @@ class Execution(Run):
     # It has left out some of the plan's loads, so it does not show that all is well.
     is_partial = models.BooleanField(default=False)
     paused_until = models.DateTimeField(null=True)
+    # For each pause that was decided, a digest of the request's Idempotency-Key and one of what it asked.
+    decisions = models.JSONField(default=list)
+    # Who has fetched it since it paused again after a decision.
+    pause_shown_to = models.JSONField(default=list)
     dry_run = models.BooleanField(default=False)
     triggered_by = models.CharField(max_length=200)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -135,6 +139,10 @@ class StepRun(Run):
     name = models.CharField(max_length=NAME_LENGTH)
     kind = models.CharField(max_length=20, choices=StepKind, default=StepKind.JOB)
     load_id = models.UUIDField("receipt", default=uuid.uuid4, unique=True, editable=False)
+    # Stands for the table that has its receipt, until that has been removed.
+    receipt_place = models.CharField(max_length=32, blank=True, editable=False)
+    # Stands for the files, parameters or kept rows that this run reads in the place of the plan's, if any.
+    reading = models.CharField(max_length=32, blank=True, editable=False)
     # Tries that have failed so far. Each try has a receipt of its own.
     retries = models.PositiveIntegerField(default=0)
     # In a rerun: the earlier execution has done it.
@@ -188,6 +196,7 @@ class StepRun(Run):
     class Meta:
         ordering = ["position"]
         constraints = [models.UniqueConstraint(fields=["execution", "position"], name="one_run_of_each_step")]
+        indexes = [models.Index(fields=["receipt_place", "finished_at"])]
 
     def __str__(self) -> str:
         return self.name

@@ -12,8 +12,8 @@ class Decision(Action):
     section = "executions"
 
     @property
-    def seen(self) -> str:
-        return self.request.POST.get("seen", "")
+    def step_name(self) -> str:
+        return self.request.POST.get("step", "")
 
     def question(self, row: Execution) -> str:
         return f"{self.verb} execution {row.pk} of {row.plan_name}?"
@@ -25,7 +25,7 @@ class Continue(Decision):
     def act(self, row: Execution) -> HttpResponse:
         posted = self.request.POST.dict().items()
         answers = {name.removeprefix(_ANSWER): str(text) for name, text in posted if name.startswith(_ANSWER)}
-        execution_continue(execution=row, actor=self.actor, answers=answers, seen=self.seen)
+        execution_continue(execution=row, actor=self.actor, answers=answers, step_name=self.step_name)
         return self.redirect(self.url("execution", row.pk))
 
 
@@ -33,5 +33,5 @@ class Skip(Decision):
     verb = "Skip the paused step of"
 
     def act(self, row: Execution) -> HttpResponse:
-        execution_skip(execution=row, actor=self.actor, seen=self.seen)
+        execution_skip(execution=row, actor=self.actor, step_name=self.step_name)
         return self.redirect(self.url("execution", row.pk))

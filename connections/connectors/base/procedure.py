@@ -1,7 +1,7 @@
 """What the engine asks of a database that runs stored procedures and functions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -90,7 +90,7 @@ class Call(ABC):
 
 
 class Caller(ABC):
-    """All but `settle` raise `StepError` unless the connection has `allow_procedures`."""
+    """All but `settle` and `forget` raise `StepError` unless the connection has `allow_procedures`."""
 
     def __init__(self, connection: Any, claim: Claim, surroundings: Surroundings, control: Control) -> None:
         self.connection = connection
@@ -125,3 +125,7 @@ class Caller(ABC):
 
         Raises `NoReceipt` where the call had none.
         """
+
+    @abstractmethod
+    def forget(self, claim_ids: Sequence[str]) -> None:
+        """Removes the receipts of these committed calls."""

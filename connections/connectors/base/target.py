@@ -233,6 +233,9 @@ class Target(ABC):
     def settle(self) -> Counts | None:
         """The receipt's counts if the load was committed. If not, makes sure that it never will be."""
 
+    def forget(self, load_ids: Sequence[str]) -> None:  # noqa: B027
+        """Removes the receipts of these committed loads, where they lie beside this one's."""
+
     @abstractmethod
     def delete_table(self) -> bool:
         """Removes the table, if there is one and the project may."""

@@ -1,6 +1,6 @@
 """Runs a stored procedure or function as a step, and commits its work with a receipt."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from connections.connectors.base.errors import StepError
@@ -72,6 +72,11 @@ class SqlCaller(Caller):
                 raise NoReceipt("The call leaves no receipt.")
             receipts.abandon()
             return receipts.ending()[1]
+
+    def forget(self, claim_ids: Sequence[str]) -> None:
+        with self._connect(writing=True) as database:
+            if receipts := self._receipts(database):
+                receipts.forget(claim_ids)
 
     def _receipts(self, database: Database) -> Receipts | None:
         """In the user's own schema rather than the procedure's, which is often somebody else's."""

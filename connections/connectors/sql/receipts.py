@@ -1,5 +1,6 @@
 """The table in which each load and each procedure call leaves proof of how it ended."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 import msgspec
@@ -9,6 +10,9 @@ from connections.connectors.base.names import RESERVED_PREFIX, TableName
 from connections.connectors.base.target import Counts, TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.sql.database import Database, RowsRefused
+
+# Oracle takes 1,000 in a list, and an old SQLite 999 in a statement.
+_IDS_AT_ONCE = 900
 
 
 class Ending(StrEnum):
@@ -73,6 +77,13 @@ class Receipts:
     def decide(self, pending_id: str, ending: Ending) -> None:
         sql = "UPDATE {receipts} SET outcome = {} WHERE load_id = {}"
         self._database.execute(sql, ending.value, pending_id, **self._names)
+
+    def forget(self, ids: Sequence[str]) -> None:
+        """Only committed ones. An abandoned one must bar its load for as long as a frozen process could wake up."""
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            some = ids[start : start + _IDS_AT_ONCE]
+            sql = f"DELETE FROM {{receipts}} WHERE outcome = {{}} AND load_id IN ({', '.join(['{}'] * len(some))})"
+            self._database.execute(sql, Ending.COMMITTED.value, *some, **self._names)
 
     def ending(self) -> tuple[Ending, Counts | None]:
         """With the counts, if it was committed."""

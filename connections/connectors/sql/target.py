@@ -157,6 +157,10 @@ class SqlTarget(Target):
                     pass
             return ledger.receipts.ending()[1]
 
+    def forget(self, load_ids: Sequence[str]) -> None:
+        with self._open(writing=True) as (_, ledger, _):
+            ledger.receipts.forget(load_ids)
+
     def delete_table(self) -> bool:
         with self._open(writing=True) as opened, self._turn(*opened), self._locked(*opened) as state:
             if state.stored is None or not (state.is_ours or self.load.adopt_table):

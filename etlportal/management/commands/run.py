@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from etlportal.management.run_flags import add_run_flags, options_of
 from executions import leases
 from executions.dispatch import execution_rerun, execution_start, execution_stop
 from executions.models import Execution, Plan, Status
-from executions.pauses import execution_continue, execution_skip, pauses_expire
+from executions.pauses import WhichPause, execution_continue, execution_skip, pauses_expire
 from executions.readiness.check import readiness
 from executions.recovery import execution_recover, step_resettle, unsettled_steps
 from executions.reports import execution_report
@@ -89,7 +90,8 @@ class Command(PortalCommand):
         if not (options["dry_run"] or options["check"]):
             self._tidy_up(project)
         with self.refusing():
-            chosen = options_of(options, plan.frozen())
+            decides = options["continue"] is not None or options["skip"] is not None
+            chosen = options_of(options | {"step": None} if decides else options, plan.frozen())
             if verb := next((name for name in _OF_AN_EARLIER if options[name] is not None), None):
                 is_changed = options["upload"] or options["dry_run"] or options["check"] or chosen.dump()
                 if is_changed or (overrides and verb != "continue"):
@@ -130,13 +132,18 @@ class Command(PortalCommand):
                 return execution_rerun(execution=execution, actor=self.actor, foreground=True, send_again=again)
             except WouldSendAgain as error:
                 self.refuse(f"{error} To do that, add --send-again.")
-        if verb == "continue":
-            execution_continue(execution=execution, actor=self.actor, answers=answers, foreground=True)
-        elif verb == "skip":
-            execution_skip(execution=execution, actor=self.actor, foreground=True)
-        else:
+        if verb == "stop":
             execution_stop(execution=execution, actor=self.actor)
             execution.refresh_from_db()
+            return execution
+        step_name, *others = options["step"] or [""]
+        if others:
+            self.refuse(f"With --{verb}, --step names the one step that has paused.")
+        decide = partial(execution_continue, answers=answers) if verb == "continue" else execution_skip
+        try:
+            decide(execution=execution, actor=self.actor, foreground=True, step_name=step_name)
+        except WhichPause as error:
+            self.refuse(f"{error} To decide on it, add --step {shlex.quote(error.step)}.")
         return execution
 
     def _upload(self, intake: Intake, written: list[str]) -> None:

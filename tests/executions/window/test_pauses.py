@@ -6,11 +6,12 @@ from django.utils import timezone
 
 from executions.models import Execution, KeptRows
 from executions.pauses import pauses_expire
-from projects.models import StoredFile
+from projects.models import Role, StoredFile
 from tests.executions.procedures import statuses
-from tests.executions.window.conftest import PLAUSIBLE, WEIGHTS
+from tests.executions.window.conftest import MAPPING, PLAUSIBLE, WEIGHTS
 from tests.harness import counts, work_off
 from tests.pages import Form
+from tests.projects.conftest import join
 
 STEPS = [{"job": "job", "pause_on_warnings": True}, {"job": "other"}]
 
@@ -60,14 +61,61 @@ def test_each_decision_in_each_face(ward, paused, decide, verb, outcome, tables)
     ward.ann.api("POST", f"executions/{paused}/continue/", {}, status=409)
 
 
-def test_a_page_that_shows_one_pause_does_not_decide_the_next(ward):
+@pytest.fixture
+def pausing_twice(ward):
     steps = [{"job": name, "pause_on_warnings": True} for name in ("job", "other")]
     ward.define(*(ward.job(step["job"], transforms=[PLAUSIBLE]) for step in steps), steps=steps)
-    url = f"/projects/ward/executions/{ward.run(code=3)['id']}/"
+    return ward.run(code=3)["id"]
+
+
+def steps_now():
+    return [step.status for step in Execution.objects.get().steps.all()]
+
+
+def test_a_page_that_shows_one_pause_does_not_decide_the_next(ward, pausing_twice):
+    url = f"/projects/ward/executions/{pausing_twice}/"
     fields = Form(ward.ann.browser, url).fields
     for verb in ("continue", "continue", "skip"):
         ward.ann.browser.post(f"{url}{verb}/", fields)
     assert (Execution.objects.get().status, ward.ids(), ward.ids("other")) == ("paused", [1, 3], None)
+    ward.ann.browser.post(f"{url}continue/", Form(ward.ann.browser, url).fields)
+    assert ward.ids("other") == [1, 3]
+
+
+@pytest.mark.parametrize(("verb", "status"), [("continue", "completed_with_errors"), ("skip", "skipped")])
+def test_a_repeated_request_decides_the_next_pause_only_once_its_sender_has_seen_that(
+    ward, pausing_twice, verb, status
+):
+    path = f"executions/{pausing_twice}/"
+    ward.ann.api("POST", f"{path}{verb}/")
+    join(ward.project, "watcher", Role.VIEWER).api("GET", path)
+    ward.ann.api("POST", f"{path}{verb}/", status=409)
+    assert steps_now() == [status, "paused"]
+    ward.ann.api("GET", path)
+    ward.ann.api("POST", f"{path}{verb}/")
+    assert steps_now() == [status, status]
+
+
+def test_a_key_or_a_step_ties_a_request_to_its_pause_whatever_was_seen(ward, pausing_twice):
+    path, key = f"executions/{pausing_twice}/", {"headers": {"Idempotency-Key": "once"}}
+    for _ in range(2):
+        ward.ann.api("POST", f"{path}continue/", status=202, **key)
+        ward.ann.api("GET", path)
+    ward.ann.api("POST", f"{path}skip/", status=409, **key)
+    ward.ann.api("POST", f"{path}continue/", {"step": "job"}, status=409)
+    assert steps_now() == ["completed_with_errors", "paused"]
+    ward.ann.api("POST", f"{path}skip/", {"step": "other"})
+    assert ward.ann.api("POST", f"{path}continue/", status=202, **key)["status"] == "completed_with_errors"
+
+
+def test_the_command_and_the_admin_decide_a_later_pause_only_by_its_name(ward, pausing_twice):
+    printed = ward.portal.command("run", "ward", "plan", "--skip", pausing_twice).out
+    assert "--step other" in ward.refusal("--skip", pausing_twice)
+    by_admin(ward, pausing_twice, "continue")
+    assert steps_now() == ["skipped", "paused"]
+    assert f"--continue {pausing_twice} --step other" in printed
+    ward.run("--continue", pausing_twice, "--step", "other")
+    assert ward.ids("other") == [1, 3]
 
 
 def test_flagged_rows_are_shown_while_it_waits_and_become_rejects(ward, paused):
@@ -181,6 +229,25 @@ def test_a_sharp_fall_and_nothing_at_all(ward):
     assert "Nothing was extracted" in execution["steps"][0]["note"]
     assert "allow_empty" in ward.run("--continue", execution["id"], code=1)["steps"][0]["error"]
     assert len(ward.ids()) == 48
+
+
+def test_a_fall_is_not_measured_from_a_run_that_was_given_other_files(ward):
+    ward.define(ward.job(), steps=STEPS[:1])
+    ward.site.put("weights.csv", rows(100))
+    ward.site.put("correction.csv", rows(2))
+    ward.run()
+    ward.run("--continue", ward.run("--file-name", "correction.csv", code=3)["id"])
+    ward.site.put("weights.csv", rows(20))
+    assert "fell from 100 in the last load to 20" in ward.run(code=3)["steps"][0]["note"]
+
+
+def test_nor_from_one_with_other_values_unless_this_run_has_some_too(ward):
+    ward.warehouse.sql(f"CREATE TABLE numbers AS SELECT value AS id FROM json_each('{[*range(100)]}')")
+    job = {"source": "warehouse", "query": "SELECT id FROM numbers WHERE id < :most", "mapping": MAPPING[:1]}
+    ward.define(job | {"parameter_sets": [{"name": "all", "values": {"most": 30}}]}, steps=STEPS[:1])
+    for flags in ([], ["--param=most=100"], [], ["--param=most=100"]):
+        ward.run(*flags)
+    assert "fell from 100" in ward.run("--param=most=40", code=3)["steps"][0]["note"]
 
 
 @pytest.mark.parametrize(("content", "left"), [(rows(3), []), (WEIGHTS, ["weights.csv"])], ids=["clean", "flagged"])
