@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import pytest
 from django.db.models import F
 
 from executions.dispatch import execution_start
@@ -18,6 +19,7 @@ def age_by(days):
     StepRun.objects.update(finished_at=F("finished_at") - timedelta(days))
 
 
+@pytest.mark.parametrize("warehouse", ["mariadb"], indirect=True)
 def test_a_load_removes_old_receipts_but_none_that_recovery_may_ask_for(portal, warehouse):
     portal.load(warehouse, N, [[1]])
     portal.step()

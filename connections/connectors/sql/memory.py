@@ -83,9 +83,11 @@ class SqlMemory(Memory):
 
     def rows_of(self, records: pa.Array | None) -> Iterator[Rows]:
         """In parts that fit one statement."""
-        if self._record and records is None:
+        if not self._record:
+            return
+        if records is None:
             yield self._own
-        for start in range(0, len(records) if self._record and records is not None else 0, _RECORDS_AT_ONCE):
-            assert records is not None
+            return
+        for start in range(0, len(records), _RECORDS_AT_ONCE):
             listed = self._rows.having(RECORD_COLUMN, records.slice(start, _RECORDS_AT_ONCE).to_pylist())
             yield listed & self._rows.having(ORIGIN_COLUMN, [self._origin])

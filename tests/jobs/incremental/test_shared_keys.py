@@ -56,7 +56,9 @@ def check_that_a_key_stays_while_any_set_selects_it(sets, action, **job):
     assert sets.table() == [("a", 1), ("c", 1), ("z", 4)]
 
 
-@pytest.mark.parametrize("action", ["REPLACE", "MERGE"])
+@pytest.mark.parametrize(
+    ("warehouse", "action"), [("postgres", "REPLACE"), ("mariadb", "MERGE")], indirect=["warehouse"]
+)
 def test_a_key_stays_while_any_set_selects_it(portal, warehouse, action):
     check_that_a_key_stays_while_any_set_selects_it(Sets(portal, warehouse), action)
 
@@ -96,8 +98,7 @@ def test_a_set_may_not_replace_the_row_of_a_record_that_it_does_not_read(sets, a
 
 
 @pytest.mark.parametrize("more", [{}, {"keep_latest_by": "at"}])
-def test_a_changed_record_that_drops_a_key_brings_back_the_row_that_it_hid(portal, warehouse, more):
-    lab = Lab(portal, warehouse)
+def test_a_changed_record_that_drops_a_key_brings_back_the_row_that_it_hid(lab, more):
     lab.define("MERGE", **BY_NUMBER, **more)
     lab.put("purged", 9)
     for minute, (id, n) in enumerate([("first", 1), ("second", 1), ("second", 2)], 1):

@@ -77,12 +77,12 @@ def select(database: MySql, query: Select, values: Values, zone: ZoneInfo) -> Re
         cells = (_IN_FULL.get(rewritten.get(n, -1), "{0}").format(name) + f" AS {name}" for n, name in enumerate(names))
         sql = f"SELECT {', '.join(cells)} FROM ({sql}\n) AS q"
     database.execute("PREPARE etlportal FROM {}", sql)
-    with database.statement():
-        database.connection.query(run.encode())
+    with database.session.statement():
+        database.session.driver.query(run.encode())
         stream = open_stream(database)
 
     def finish() -> None:
-        if "RECURSIVE" in keywords and database.connection.warning_count() >= _MOST_WARNINGS:
+        if "RECURSIVE" in keywords and database.session.driver.warning_count() >= _MOST_WARNINGS:
             raise StepError(f"{database.who} gave too many warnings to tell whether it has cut the recursion short.")
 
     return streamed(database, stream, clock, finish, rewritten)
@@ -97,9 +97,9 @@ def _described(database: MySql, sql: str, run: str) -> Sequence[tuple]:
     """Nothing for a query that cannot be a subquery."""
     try:
         database.execute("PREPARE etlportal FROM {}", sql)
-        with database.statement():
-            database.connection.query(run.encode())
-            described: Sequence[tuple] = database.connection.store_result().describe()
+        with database.session.statement():
+            database.session.driver.query(run.encode())
+            described: Sequence[tuple] = database.session.driver.store_result().describe()
     except TransientError:
         raise
     except StepError:
@@ -109,7 +109,7 @@ def _described(database: MySql, sql: str, run: str) -> Sequence[tuple]:
 
 def open_stream(database: MySql) -> Any:
     """The result set that is next, if any."""
-    connection = database.connection
+    connection = database.session.driver
     usual, connection.converter = connection.converter, _AS_BYTES
     try:
         return connection.use_result()
@@ -135,11 +135,11 @@ def streamed(
     ]
 
     def fetch(most: int) -> list[pa.Array]:
-        with database.statement():
+        with database.session.statement():
             rows = stream.fetch_row(most)
         if not rows:
             finish()
-            if cut := [text for number, text in database.warnings() if number in _CUT_SHORT]:
+            if cut := [text for number, text in database.session.warnings() if number in _CUT_SHORT]:
                 raise StepError(f"{database.who} has cut a value or the result short.", detail=cut[0])
             return []
         cells = pa.array(rows, pa.list_(pa.binary(), len(columns))).values

@@ -63,12 +63,12 @@ def call(
     affected = None
     for stream in _results(database, routine, inputs, zone):
         if stream is None:
-            affected = None if routine.is_function else database.connection.affected_rows()
+            affected = None if routine.is_function else database.session.driver.affected_rows()
             continue
-        with database.statement():
+        with database.session.statement():
             for row in stream.fetch_row(_MESSAGE_ROWS):
                 on_notice(", ".join("NULL" if cell is None else cell.decode(errors="replace") for cell in row))
-    for _, text in database.warnings():
+    for _, text in database.session.warnings():
         on_notice(text)
     return Outcome(_outputs(database, routine), rows_affected=affected)
 
@@ -100,16 +100,16 @@ def _results(database: MySql, routine: Routine, inputs: Mapping[str, Plain], zon
         )
     variables = [f"@etlportal_{number}" for number in range(len(routine.parameters))]
     start = f"SET {variables.pop(0)} =" if routine.is_function else "CALL"
-    with database.statement():
-        database.connection.query(f"{start} {database.qualify(routine.name)}({', '.join(variables)})".encode())
+    with database.session.statement():
+        database.session.driver.query(f"{start} {database.qualify(routine.name)}({', '.join(variables)})".encode())
     while True:
-        with database.statement():
+        with database.session.statement():
             stream = reading.open_stream(database)
         yield stream
-        with database.statement():
+        with database.session.statement():
             while stream and stream.fetch_row(1000):  # unlike `discard`, this reports a failure among the rows
                 pass
-            if database.connection.next_result():
+            if database.session.driver.next_result():
                 return
 
 

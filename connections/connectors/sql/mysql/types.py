@@ -90,3 +90,11 @@ def characters(column: StoredColumn) -> int:
     if column.base.endswith("char"):
         return int(re.findall(r"\d+", column.declared)[0])
     return MAX_LENGTH if column.base.endswith("text") else 0
+
+
+def text_sql(name: str, column: StoredColumn) -> str:
+    """An expression that shows the column of this quoted name."""
+    if column.type and column.type.kind is Kind.TIMESTAMP:
+        return f"CONCAT({name}, '+00:00')"
+    is_bytes = column.base.endswith(("blob", "binary", "bit", "geometry", "point"))
+    return f"HEX({name})" if is_bytes else f"CAST({name} AS CHAR)"

@@ -1,4 +1,4 @@
-"""Arrow columns as the VALUES of INSERT statements.
+"""Writes Arrow columns as the VALUES of INSERT statements.
 
 LOAD DATA LOCAL would let the server read the worker's files, and changes values where INSERT refuses them.
 """
@@ -11,12 +11,46 @@ import pyarrow.compute as pc
 
 from connections.connectors.base.batch import as_hex, as_text, kind_of
 from connections.connectors.base.types import Kind
+from connections.connectors.sql.database import RowsRefused
+from connections.connectors.sql.mysql import types
+from connections.connectors.sql.mysql.errors import CHANGED_VALUES, statement_error
+from connections.connectors.sql.mysql.session import Session
+from connections.connectors.sql.stored import StoredColumn
 
+# A refusal waits for the write, which then looks for its row.
+Encoded = list[pa.Array] | RowsRefused
+
+_STATEMENT_BYTES = 2**20
 _BARE = (Kind.INTEGER, Kind.DECIMAL, Kind.DOUBLE, Kind.BOOLEAN)
 _NULL = pa.scalar("NULL", pa.string())
 
 
-def encode_rows(columns: Sequence[pa.Array]) -> pa.Array:
+def encode(data: pa.Table, columns: Sequence[StoredColumn]) -> Encoded:
+    for values, column in zip(data.columns, columns, strict=True):
+        # The server would take "A" for "a", and "1" for the first choice.
+        if column.base == "enum" and set(pc.unique(values).to_pylist()) - {None, *types.choices(column.declared)}:
+            cause = "is not one of the column's choices"
+            return RowsRefused(f"A value {cause}.", cause=cause, column=column.name, detail="")
+    return [_rows(batch.columns) for batch in data.to_batches()]
+
+
+def insert(session: Session, start: bytes, encoded: Encoded, names: Sequence[str], packet_bytes: int) -> int:
+    """Each statement has this `start`."""
+    if isinstance(encoded, RowsRefused):
+        raise encoded
+    room, inserted = packet_bytes - len(start) - 100, 0
+    for values in (each for part in encoded for each in _in_statements(part, min(_STATEMENT_BYTES, room))):
+        if len(values) > room:
+            cause = "is larger than the server's max_allowed_packet"
+            raise RowsRefused(f"A row {cause}.", cause=cause, column=None, detail="")
+        inserted += session.run(start + values, names)[1]
+        for number, text in session.warnings():
+            if number in CHANGED_VALUES:
+                raise statement_error(number, text, session.who, names)
+    return inserted
+
+
+def _rows(columns: Sequence[pa.Array]) -> pa.Array:
     """Each row in brackets, with a comma before it."""
     pieces: list[pa.Array | str] = []
     text = ",("
@@ -30,7 +64,7 @@ def encode_rows(columns: Sequence[pa.Array]) -> pa.Array:
     return pc.binary_join_element_wise(*pieces, text[:-1] + ")", "")
 
 
-def in_statements(rows: pa.Array, most_bytes: int) -> Iterator[memoryview]:
+def _in_statements(rows: pa.Array, most_bytes: int) -> Iterator[memoryview]:
     """Lists of rows, each within that size unless it has only one."""
     _, offset_buffer, data = rows.buffers()
     offsets, start = memoryview(offset_buffer).cast("i")[: len(rows) + 1], 0

@@ -1,0 +1,61 @@
+"""The statements that make and change tables, where MySQL's differ from the standard's."""
+
+import secrets
+from collections.abc import Sequence
+from itertools import pairwise
+
+from connections.connectors.base.errors import StepError
+from connections.connectors.base.names import TableName
+from connections.connectors.sql.database import Database
+from connections.connectors.sql.mysql import catalogue, types
+from connections.connectors.sql.mysql.options import LEXICON
+from connections.connectors.sql.stored import StoredColumn
+
+INDEX_CHARACTERS = 750
+_PREFIX_CHARACTERS = 191
+
+
+def create_table(database: Database, table: TableName, columns: str) -> None:
+    if not database.query("SELECT 1 FROM information_schema.schemata WHERE schema_name = {}", table.schema):
+        database.execute("CREATE DATABASE IF NOT EXISTS {schema}", schema=database.quote(table.schema or ""))
+    sql = "CREATE TABLE {table} ({columns}) ENGINE = InnoDB ROW_FORMAT = DYNAMIC COMMENT = {}"
+    database.execute(sql, _new_mark(), table=database.qualify(table), columns=columns)
+
+
+def mark(database: Database, table: TableName) -> None:
+    if database.identity(table):
+        return
+    [(_, _, comment)] = database.query(catalogue.TABLE, table.schema, table.name)
+    marked = f"{comment} {_new_mark()}".strip()
+    try:
+        database.execute("ALTER TABLE {table} COMMENT = {}", marked, table=database.qualify(table))
+    except StepError as error:
+        if error.stage != "permission":
+            raise
+
+
+def indexed(database: Database, columns: Sequence[StoredColumn]) -> str:
+    """Of a text that is too long for an index, its beginning."""
+    lengths, share = [types.characters(column) for column in columns], INDEX_CHARACTERS
+    if sum(lengths) > INDEX_CHARACTERS:
+        share = min(_PREFIX_CHARACTERS, INDEX_CHARACTERS // len(columns))
+    pairs = zip(columns, lengths, strict=True)
+    return ", ".join(database.quote(each.name) + f"({share})" * (length > share) for each, length in pairs)
+
+
+def set_comment(database: Database, table: TableName, column: StoredColumn, comment: str) -> None:
+    """A column can only be defined anew, so the rest of its definition is repeated as the server writes it."""
+    [(_, creation)] = database.query("SHOW CREATE TABLE {table}", table=database.qualify(table))
+    [line] = (line for line in creation.split("\n") if line.startswith(f"  {database.quote(column.name)} "))
+    tokens = list(LEXICON.tokens(line := line.removesuffix(",")))
+    start = end = next((token.start for token in tokens if token.keyword == "CHECK"), len(line))
+    for word, text in pairwise(tokens):
+        if word.keyword == "COMMENT" and text.kind == "string":
+            start, end = word.start, text.end
+    kind = column.type.kind if column.type and column.base == "datetime" else None
+    definition = f"{line[:start]}{types.comment_sql(kind, comment)} {line[end:]}"
+    database.execute("ALTER TABLE {table} MODIFY {definition}", table=database.qualify(table), definition=definition)
+
+
+def _new_mark() -> str:
+    return catalogue.MARK + secrets.token_hex(8)
