@@ -31,8 +31,9 @@ class Room:
             coming = among(handed, coming) if self._keeps_latest else NO_KEYS
         if self._keeps_latest:
             self._sharing.hand_over(coming)
-        else:  # or a record could go round three sets for ever
+        else:  # a record that was handed over anew each time could go round three sets for ever
             self._sharing.give_back(without(coming, handed))
+            self._sharing.pass_on(among(handed, coming))
         publication.rows_replaced += publication.remove_records(coming)
 
     def make_for_all(self, kept: pa.Array, coming: pa.Array) -> None:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from connections.connectors.base.errors import Safeguard
 from connections.connectors.base.target import Publication
+from jobs.engine.incremental.manner import Manner
 from jobs.engine.incremental.records import among
 from jobs.engine.incremental.state import Head, RecordList, State
 from jobs.engine.key_texts import NO_KEYS, union, without
@@ -30,8 +31,8 @@ class Sharing:
     Sets with the same `naming` name their records alike.
     """
 
-    def __init__(self, publication: Publication, step: Step, naming: str) -> None:
-        self._publication, self._step, self._naming = publication, step, naming
+    def __init__(self, publication: Publication, step: Step, manner: Manner) -> None:
+        self._publication, self._step, self._manner = publication, step, manner
         load, memory = step.destination.load, publication.memory
         self._others: list[_OtherSet] = []
         for origin in sorted((memory.last_loads.keys() & load.known_origins) - {load.origin}):
@@ -64,24 +65,37 @@ class Sharing:
             left = without(left, other.claims)
         return held
 
+    def pass_on(self, records: pa.Array) -> None:
+        """For those that were handed to this set. Their rows may have keys of another that has yet to read them."""
+        for other in self._others if len(records) else ():
+            with suppress(Damaged):
+                self._publication.give_records(among(records, other.state.records("handed")), other.origin)
+
     def settle_claims(self, written: pa.Array) -> pa.Array:
         """Once the rows of these records are `written`. Gives those whose keys other sets had."""
         met = []
         for other in self._others:
             records = pa.array(self._publication.holders[other.origin], pa.string())
-            if other.head.naming == self._naming and not len(without(records, written)):
+            if not (why := self._why_not_shared(other.head, records, written)):
                 self._add(other, "claims", records)
                 met.append(records)
             elif len(records) and not self._will_reload(other.head):
                 raise Safeguard(
-                    f'"{other.origin}" has loaded some of these keys from other records. Its rows could not be brought '
-                    "back if this parameter set dropped those keys. Choose a key that tells the rows apart, or another "
-                    "table. If the keys have moved here, reset that set's cursor."
+                    f'"{other.origin}" has loaded some of these keys, and {why}. Its rows could not be brought back if '
+                    "this parameter set dropped those keys. Choose a key that tells the rows apart, or another table. "
+                    "If the keys have moved here, reset that set's cursor."
                 )
         return union(met)
 
+    def _why_not_shared(self, head: Head, records: pa.Array, written: pa.Array) -> str:
+        if head.naming != self._manner.naming or len(without(records, written)):
+            return "has them from other records"
+        if self._manner.keeps_latest and not self._manner.updates_in_place:
+            return "this job has keep_latest_by and records that can give several keys"
+        return ""
+
     def _will_reload(self, head: Head) -> bool:
-        return head.is_reset or (head.job == self._step.job.name and head.naming != self._naming)
+        return head.is_reset or (head.job == self._step.job.name and head.naming != self._manner.naming)
 
     def _add(self, other: _OtherSet, note: RecordList, records: pa.Array) -> None:
         if len(records) and not self._step.dry_run:

@@ -73,7 +73,7 @@ class Tracking(Companion):
             start.check_table(memory)
         if not self._load.by_record:
             return
-        self._sharing = Sharing(publication, self._step, manner.naming)
+        self._sharing = Sharing(publication, self._step, manner)
         self._watched = [*self._sharing.origins, *[self._load.origin] * manner.may_hide_rows]
         publication.holders = {origin: set() for origin in self._watched}
         room = Room(publication, self._sharing, manner)

@@ -87,13 +87,31 @@ def test_a_set_whose_row_was_too_old_to_be_written_selects_its_key_all_the_same(
     assert sets.table() == [("a", 1), ("z", 2)]
 
 
+def test_keys_of_one_record_that_go_back_to_different_sets_all_stay(sets):
+    job = BY_NUMBER | {"query": "SELECT id, n, at FROM results WHERE instr(:low, n)"}
+    sets.define("MERGE", {"x": "1", "y": "2", "z": "123"}, **job)
+    sets.put("a", [1, 2, 3])
+    sets.run("x", "y", "z")
+    sets.define("MERGE", {"x": "1", "y": "2", "z": "3"}, **job)
+    for name in "zxy":
+        sets.run(name)
+        assert sets.table() == [("a", 1), ("a", 2), ("a", 3)]
+    assert [sets.run(name)["status"] for name in "xyz"] == ["skipped"] * 3
+
+
+def test_sets_that_keep_the_latest_of_records_with_several_keys_may_share_none(sets):
+    sets.define("MERGE", {"all": "0", "high": "2"}, **BY_NUMBER, keep_latest_by="at")
+    sets.put("a", [1, 2])
+    assert "this job has keep_latest_by" in sets.run("all", "high")["error"]
+
+
 @pytest.mark.parametrize("action", ["REPLACE", "MERGE"])
 def test_a_set_may_not_replace_the_row_of_a_record_that_it_does_not_read(sets, action):
     query = "SELECT id, n, at FROM results WHERE n = :low"
     sets.define(action, {"one": "1", "two": "2"}, query=query, transforms=BY_INITIAL)
     sets.put("a1", 1)
     sets.put("a2", 2)
-    assert '"ward/job/one" has loaded some of these keys from other records' in sets.run("one", "two")["error"]
+    assert '"ward/job/one" has loaded some of these keys, and has them from other' in sets.run("one", "two")["error"]
     assert sets.table() == [("a", 1)]
 
 
