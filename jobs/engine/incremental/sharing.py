@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from connections.connectors.base.errors import Safeguard
 from connections.connectors.base.target import Publication
+from jobs.engine.incremental.claims import claimed_from, claims_on
 from jobs.engine.incremental.manner import Manner
 from jobs.engine.incremental.records import among
 from jobs.engine.incremental.state import Head, RecordList, State
@@ -17,10 +18,13 @@ from jobs.engine.step import Step
 
 @dataclass
 class _OtherSet:
+    """It `awaits` the records that it claims from this set."""
+
     origin: str
     state: State
     head: Head
     claims: pa.Array
+    awaits: pa.Array
 
 
 class Sharing:
@@ -34,12 +38,14 @@ class Sharing:
     def __init__(self, publication: Publication, step: Step, manner: Manner) -> None:
         self._publication, self._step, self._manner = publication, step, manner
         load, memory = step.destination.load, publication.memory
+        self._origin = load.origin
         self._others: list[_OtherSet] = []
         for origin in sorted((memory.last_loads.keys() & load.known_origins) - {load.origin}):
             state = State(memory, step.key, origin)
             with suppress(Damaged):  # that set will reload
                 if (head := state.head()) and head.load == memory.last_loads[origin]:
-                    self._others.append(_OtherSet(origin, state, head, state.records("claims")))
+                    claims = state.records("claims")
+                    self._others.append(_OtherSet(origin, state, head, claims, claimed_from(claims, load.origin)))
 
     @property
     def origins(self) -> list[str]:
@@ -47,38 +53,50 @@ class Sharing:
 
     @property
     def claimed(self) -> pa.Array:
-        return union(each.claims for each in self._others)
+        return union(each.awaits for each in self._others)
 
     def hand_over(self, records: pa.Array) -> pa.Array:
         """Those of these that have rows of this set and are claimed, which it also gives."""
         claimed = among(self.claimed, records)
         held = union(self._publication.memory.records(claimed)) if len(claimed) else NO_KEYS
         for other in self._others:
-            self._add(other, "handed", among(other.claims, held))
+            self._add(other, "handed", among(other.awaits, held))
         return held
 
     def give_back(self, records: pa.Array) -> pa.Array:
         """The same, with their rows."""
         left = held = self.hand_over(records)
         for other in self._others:
-            self._publication.give_records(among(left, other.claims), other.origin)
-            left = without(left, other.claims)
+            self._give(among(left, other.awaits), other)
+            left = without(left, other.awaits)
         return held
 
     def pass_on(self, records: pa.Array) -> None:
         """For those that were handed to this set. Their rows may have keys of another that has yet to read them."""
         for other in self._others if len(records) else ():
             with suppress(Damaged):
-                self._publication.give_records(among(records, other.state.records("handed")), other.origin)
+                self._give(among(records, other.state.records("handed")), other)
+
+    def _give(self, records: pa.Array, heir: _OtherSet) -> None:
+        self._publication.give_records(records, heir.origin)
+        self._carry_claims(records, self._origin, heir.origin)
+
+    def _carry_claims(self, records: pa.Array, earlier_holder: str, holder: str) -> None:
+        for other in self._others if len(records) else ():
+            if other.origin != holder:
+                self._add(
+                    other, "claims", claims_on(among(claimed_from(other.claims, earlier_holder), records), holder)
+                )
 
     def settle_claims(self, written: pa.Array) -> pa.Array:
-        """Once the rows of these records are `written`. Gives those whose keys other sets had."""
+        """Once the rows of these records are `written`. Gives the claims that this set has if its rows have lost."""
         met = []
         for other in self._others:
             records = pa.array(self._publication.holders[other.origin], pa.string())
             if not (why := self._why_not_shared(other.head, records, written)):
-                self._add(other, "claims", records)
-                met.append(records)
+                self._add(other, "claims", claims_on(records, self._origin))
+                self._carry_claims(records, other.origin, self._origin)
+                met.append(claims_on(records, other.origin))
             elif len(records) and not self._will_reload(other.head):
                 raise Safeguard(
                     f'"{other.origin}" has loaded some of these keys, and {why}. Its rows could not be brought back if '
@@ -101,3 +119,5 @@ class Sharing:
         if len(records) and not self._step.dry_run:
             with suppress(Damaged):
                 other.state.change_records(note, lambda earlier: union([earlier, records]))
+            if note == "claims":
+                other.claims = union([other.claims, records])

@@ -8,6 +8,7 @@ import pyarrow as pa
 from connections.connectors.base.errors import TransientError
 from connections.connectors.base.memory import Memory
 from jobs.engine.fingerprints import first_difference
+from jobs.engine.incremental.claims import claimed_in
 from jobs.engine.incremental.state import OPEN, TAIL, Head, State
 from jobs.engine.key_texts import NO_KEYS
 from jobs.engine.notes import Damaged
@@ -16,7 +17,7 @@ from jobs.engine.step import Step
 
 @dataclass(frozen=True)
 class Start:
-    """With a reason `why_full`, the run is a full reload. For `claims` and `handed`, see `Sharing`."""
+    """With a reason `why_full`, the run is a full reload. For `claimed` and `handed`, see `Sharing`."""
 
     origin: str
     why_full: str
@@ -24,7 +25,7 @@ class Start:
     is_damaged: bool = False
     tail: pa.Table = field(default_factory=TAIL.empty_table)
     open_rejects: pa.Table = field(default_factory=OPEN.empty_table)
-    claims: pa.Array = field(default_factory=lambda: NO_KEYS)
+    claimed: pa.Array = field(default_factory=lambda: NO_KEYS)
     handed: pa.Array = field(default_factory=lambda: NO_KEYS)
 
     @classmethod
@@ -41,7 +42,7 @@ class Start:
                 head,
                 tail=TAIL.empty_table() if why_full else state.tail(),
                 open_rejects=state.open_rejects() if head.open_count else OPEN.empty_table(),
-                claims=state.records("claims"),
+                claimed=claimed_in(state.records("claims")),
                 handed=state.records("handed"),
             )
         except Damaged as damage:

@@ -40,7 +40,7 @@ class Survey:
                 report.warn(f"This was a full reload. {start.why_full}")
             return self.reader.everything(findings)
         rejected = start.open_rejects["record"].combine_chunks()
-        findings.replaced = gone = self.deletions.gone(findings, union([named(rejected), self._clear(start.claims)]))
+        findings.replaced = gone = self.deletions.gone(findings, union([named(rejected), self._clear(start.claimed)]))
         again = union([rejected if self._wishes.retry_open else NO_KEYS, self._clear(start.handed)])
         changes = self.reader.changes(findings, backfill, again)
         # Should one come back just as it was, it is a change.

@@ -15,9 +15,10 @@ from connections.connectors.base.names import RECORD_COLUMN
 from connections.connectors.base.target import Publication, Refusal, Target
 from jobs.engine.companions import Companion, Held
 from jobs.engine.flow.tally import Tally
+from jobs.engine.incremental.claims import claimed_in
 from jobs.engine.incremental.manner import Manner
 from jobs.engine.incremental.open_rejects import OpenRejects
-from jobs.engine.incremental.records import among, named
+from jobs.engine.incremental.records import named
 from jobs.engine.incremental.room import Room
 from jobs.engine.incremental.sharing import Sharing
 from jobs.engine.incremental.start import Start
@@ -145,7 +146,7 @@ class Tracking(Companion):
         return State(memory, self._step.key, self._load.origin)
 
     def _save(self, memory: Memory, head: Head, still_open: pa.Table, outdone: pa.Array) -> None:
-        """The `outdone` records may have lost to later rows of other sets."""
+        """`outdone` has the claims of records that may have lost to later rows of other sets."""
         start, findings, state = self._start, self.survey.findings, self._state(memory)
         start.check_cursor(state)
         if start.is_damaged:
@@ -164,8 +165,9 @@ class Tracking(Companion):
             return claims
         rejected = named(self._open.records)
         if self._is_full:
-            return among(claims, self._stored(rejected))
-        return without(claims, self._stored(without(named(self.survey.findings.replaced), rejected)))
+            return claims.filter(pc.is_in(claimed_in(claims), self._stored(rejected)))
+        settled = self._stored(without(named(self.survey.findings.replaced), rejected))
+        return claims.filter(pc.invert(pc.is_in(claimed_in(claims), settled)))
 
 
 def _records_in(held: Held) -> pa.Array:

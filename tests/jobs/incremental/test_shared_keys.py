@@ -99,6 +99,16 @@ def test_keys_of_one_record_that_go_back_to_different_sets_all_stay(sets):
     assert [sets.run(name)["status"] for name in "xyz"] == ["skipped"] * 3
 
 
+def test_a_dropped_key_does_not_go_back_to_a_set_that_has_lost_its_rows_to_a_third(sets):
+    job = BY_NUMBER | {"query": "SELECT id, n, at FROM results WHERE instr(:low, n)"}
+    sets.define("MERGE", {"x": "1", "y": "1", "z": "23"}, **job)
+    sets.put("a", 2)
+    sets.run("z")
+    sets.put("a", [1, 3], 60)
+    sets.run("x", "y", "z")
+    assert sets.table() == [("a", 1), ("a", 3)]
+
+
 def test_sets_that_keep_the_latest_of_records_with_several_keys_may_share_none(sets):
     sets.define("MERGE", {"all": "0", "high": "2"}, **BY_NUMBER, keep_latest_by="at")
     sets.put("a", [1, 2])
