@@ -10,7 +10,7 @@ from connections.connectors.rest.answers import Node, NotJson
 from connections.connectors.rest.options import RestConnection
 from connections.connectors.rest.paths import optional_path
 from connections.connectors.rest.request import RestQuestion
-from connections.connectors.rest.templates import AddressTemplate, BodyTemplate, to_json
+from connections.connectors.rest.templates import AddressTemplate, BodyTemplate, encode_json
 
 CHECK_ADDRESS = "Check the connection's url, and the path."
 NOT_FOUND = (404, 410)
@@ -80,7 +80,7 @@ class Asker:
             filled = self._body.fill(values)
             for path, value in in_body.items():
                 _put(filled, path, value)
-            body = to_json(filled).encode()
+            body = encode_json(filled)
         url = self.client.url_of(self._address.fill(values, in_query))
         return Request(self._question.method, url, body, self._question.header_values)
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from connections.connectors.base.http_messages import Request
 from connections.connectors.rest.outcomes import Outcome, State
 from connections.connectors.rest.rows import Row
-from connections.connectors.rest.templates import to_json
+from connections.connectors.rest.templates import encode_json
 
 
 class Journal:
@@ -39,9 +39,12 @@ class Journal:
 
     def _write(self, rows: Sequence[Row], said: Sequence[dict[str, Any]]) -> None:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
-        for row, about in zip(rows, said, strict=True):
-            line = {"request": self.requests, "at": now, **{name: v for name, v in about.items() if v}}
-            # In JSON, a line break can only stand between values.
-            text = to_json(line | {"values": row.values}).replace("\n", " ").replace("\r", " ")
-            self._file.write(f"{text}\n".encode())
+        lines = (
+            {"request": self.requests, "at": now, **{name: v for name, v in about.items() if v}, "values": row.values}
+            for row, about in zip(rows, said, strict=True)
+        )
+        # In JSON, a line break can only stand between values.
+        self._file.write(
+            b"".join(encode_json(line).replace(b"\n", b" ").replace(b"\r", b" ") + b"\n" for line in lines)
+        )
         self._file.flush()

@@ -5,8 +5,7 @@ import math
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,7 +14,7 @@ from connections.connectors.base.http_messages import Request
 from connections.connectors.base.target import Load
 from connections.connectors.base.types import Kind
 from connections.connectors.rest.sending import ROW_KEY, ROWS, RestDelivery
-from connections.connectors.rest.templates import BodyTemplate, Unfit, Verbatim, to_json
+from connections.connectors.rest.templates import BodyTemplate, Unfit, Verbatim, encode_json
 
 
 def json_values(values: pa.Array, kind: Kind) -> list[Any]:
@@ -35,8 +34,7 @@ def refuse_infinite(values: dict[str, Any]) -> None:
             raise Unfit(name, "is not a finite number, which JSON cannot hold")
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """`position` counts in what was written at once. `address` follows the connection's url."""
 
     position: int
@@ -51,6 +49,7 @@ class Shaper:
         self._delivery = delivery
         self._url = url
         self._address = delivery.address
+        self._fixed_address = None if self._address.names else self._address.fill({})
         self._body = BodyTemplate(delivery.body) if delivery.body else None
         self._envelope = BodyTemplate(delivery.envelope or f"${ROWS}")
         self._is_bare = delivery.method == "DELETE" and bool(self._address.names) and not delivery.body
@@ -63,7 +62,7 @@ class Shaper:
     def row(self, position: int, values: dict[str, Any]) -> Row:
         """Raises `Unfit`."""
         refuse_infinite(values)
-        address, key = self._address.fill(values), ""
+        address, key = self._address.fill(values) if self._fixed_address is None else self._fixed_address, ""
         if self._needs_keys:
             content = _key([*self._scope, address, self._body_of(values, key)])
             # Two equal rows are two records, and not one that is sent twice.
@@ -92,7 +91,7 @@ class Shaper:
         return Request(
             delivery.method,
             self._url + rows[0].address,
-            None if self._is_bare and not delivery.sends_lists else to_json(content).encode(),
+            None if self._is_bare and not delivery.sends_lists else encode_json(content),
             headers,
             changes=True,
             # A second DELETE is harmless, but its answer would not tell what became of the first.
@@ -102,4 +101,4 @@ class Shaper:
 
 def _key(parts: list[Any]) -> str:
     """Some APIs take only a UUID."""
-    return str(uuid.UUID(bytes=hashlib.sha256(to_json(parts).encode()).digest()[:16], version=4))
+    return str(uuid.UUID(bytes=hashlib.sha256(encode_json(parts)).digest()[:16], version=4))

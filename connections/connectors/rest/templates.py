@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote_plus, urlencode
 
+import msgspec
+
 MAX_DEPTH = 50
 
 _PLACEHOLDER = r"\$(?:([^\W\d]\w*)|\(([^()]+)\))"
 _DOLLAR = re.compile(rf"\$\$|{_PLACEHOLDER}")
 _STRING_OR_PLACEHOLDER = re.compile(rf'"(?:[^"\\]|\\.)*"|{_PLACEHOLDER}')
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 class Verbatim(str):
@@ -27,14 +28,16 @@ class Unfit(Exception):
         self.cause = cause
 
 
+def _as_written(text: Verbatim) -> msgspec.Raw:
+    return msgspec.Raw(text.encode())
+
+
+# It writes null for a number that is not finite, so those are refused before.
+encode_json = msgspec.json.Encoder(enc_hook=_as_written).encode
+
+
 def to_json(value: Any) -> str:
-    if isinstance(value, Verbatim):
-        return value
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{to_json(name)}:{to_json(item)}" for name, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{','.join(map(to_json, value))}]"
-    return _encode(value)
+    return encode_json(value).decode()
 
 
 def _spelt(value: Any) -> str:
@@ -139,7 +142,7 @@ class BodyTemplate:
         quoted = _STRING_OR_PLACEHOLDER.sub(lambda match: match[0] if match[0][0] == '"' else to_json(match[0]), text)
         try:
             tree = json.loads(quoted, parse_float=Verbatim, parse_int=Verbatim, parse_constant=_refuse_constant)
-            to_json(tree).encode()
+            encode_json(tree)
         except json.JSONDecodeError as error:
             raise ValueError(f"This is not valid JSON, on line {error.lineno}: {error.msg}.") from None
         except UnicodeEncodeError:
