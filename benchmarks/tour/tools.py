@@ -94,6 +94,7 @@ def etlportal(stop: Stop) -> Command:
     elif stop.file:
         connections.append(place("files", stop.file.parent))
         job |= {"source": "files", "query": "", "file": {"pattern": stop.file.name, "quiet_seconds": 0}}
+        job["file"] |= {"record_path": "reading"} if case.source == "xml" else {}
     if stop.database:
         connections[1] = stop.database.connection("target")
     elif case.target == "rest":

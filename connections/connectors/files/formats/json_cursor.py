@@ -1,8 +1,12 @@
-"""Walks through a JSON text of any size, and holds only one value of it at a time."""
+"""Walks through a JSON text of any size, and holds only a chunk of it at a time."""
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
 
 from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.limits import MAX_DEPTH, MAX_RECORD_BYTES, too_deep, too_long
@@ -12,6 +16,9 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _scan = json.JSONDecoder(parse_int=len, parse_float=len, strict=False).raw_decode
 # A value that the end of a chunk has cut fails, or seems to end, within this many characters of it.
 _NEAR_THE_END = 12
+_BEGINNING = re.compile(r'\{\s*"[^"]*"')
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_TRIES_IN_A_CHUNK = 8
 
 
 class Cursor:
@@ -21,6 +28,7 @@ class Cursor:
         self._at = 0
         self._lines_before = 0
         self._depth = 0
+        self._tries_left = 0
 
     def peek(self) -> str:
         """The next character, or nothing at the end."""
@@ -49,6 +57,25 @@ class Cursor:
         """Stops before each item of a list, which the caller then takes or skips."""
         return self._members("[", "]")
 
+    def values(self) -> Iterator[bytes]:
+        """The items of a list."""
+        for _ in self.items():
+            yield from self._many_objects() or [self.value().encode()]
+
+    def _many_objects(self) -> list[bytes]:
+        """Up to a later object that begins as this one does. They are whole items if they make a valid list."""
+        end = len(self._text)
+        while self._tries_left and self.peek() and (beginning := _BEGINNING.match(self._text, self._at)):
+            self._tries_left -= 1
+            end = self._text.rfind(",", self._at, max(self._text.rfind(beginning[0], self._at, end), 0))
+            if end < 0:
+                break
+            with suppress(msgspec.DecodeError, RecursionError):
+                objects = _split(f"[{self._text[self._at : end]}]".encode())
+                self._at = end
+                return list(map(bytes, objects))
+        return []
+
     def keys(self) -> Iterator[str]:
         """Stops before each value of an object."""
         for _ in self._members("{", "}"):
@@ -63,8 +90,7 @@ class Cursor:
             for _ in self.keys():
                 self.skip()
         elif self.peek() == "[":
-            for _ in self.items():
-                self.value()
+            deque(self.values(), maxlen=0)
         else:
             self.value()
 
@@ -94,6 +120,7 @@ class Cursor:
             return False
         self._lines_before += self._text.count("\n", 0, self._at)
         self._text, self._at = self._text[self._at :] + chunk.decode(), 0
+        self._tries_left = _TRIES_IN_A_CHUNK
         return True
 
     def _invalid(self, position: int) -> InvalidFile:

@@ -44,7 +44,7 @@ class JsonTable(RecordTable):
             while cursor.peek():
                 for text in _values_at(cursor, path, ends):
                     number += 1
-                    yield Record(number, text.encode())
+                    yield number, text
         if ends == {"missed"}:
             raise InvalidFile("The file has nothing at record_path.")
 
@@ -99,14 +99,14 @@ class JsonLinesTable(JsonTable):
                     yield page
 
 
-def _values_at(cursor: Cursor, path: Sequence[str], ends: set[str]) -> Iterator[str]:
+def _values_at(cursor: Cursor, path: Sequence[str], ends: set[str]) -> Iterator[bytes]:
     """`ends` learns whether the path was ever found, and ever missed."""
     if not path:
         ends.add("found")
         if cursor.peek() == "[":
-            yield from (cursor.value() for _ in cursor.items())
+            yield from cursor.values()
         elif (text := cursor.value()) != "null":
-            yield text
+            yield text.encode()
     elif cursor.peek() == "[":
         for _ in cursor.items():
             yield from _values_at(cursor, path, ends)
@@ -133,8 +133,8 @@ def _lists(cursor: Cursor, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, .
         if cursor.peek() == "{":
             yield from _lists(cursor, (*path, key))
         elif cursor.peek() == "[":
-            beginnings = {cursor.value()[0] for _ in cursor.items()}
-            if "{" in beginnings or not beginnings:
+            beginnings = {text[:1] for text in cursor.values()}
+            if b"{" in beginnings or not beginnings:
                 yield (*path, key), bool(beginnings)
         else:
             cursor.skip()

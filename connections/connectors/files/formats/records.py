@@ -24,9 +24,8 @@ _PAGE_RECORDS = 10_000
 _PAGE_BYTES = 4 * 2**20
 
 
-class Record(NamedTuple):
-    place: int
-    text: bytes
+# A record's place, and its text.
+Record = tuple[int, bytes]
 
 
 class Page(NamedTuple):

@@ -1,7 +1,6 @@
 """XML. A record's attributes and elements are its columns, by their names without a prefix."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Generator
 from contextlib import closing
 from functools import cached_property
@@ -14,16 +13,15 @@ from connections.connectors.base.source import loosely
 from connections.connectors.files.formats.errors import InvalidFile
 from connections.connectors.files.formats.file_types import HEAD_BYTES
 from connections.connectors.files.formats.layout import FileLayout
-from connections.connectors.files.formats.limits import MAX_COLUMNS, MAX_DEPTH, MAX_RECORD_BYTES, too_deep, too_long
-from connections.connectors.files.formats.records import Page, Record, RecordTable, paged, several_lists
+from connections.connectors.files.formats.limits import MAX_DEPTH, MAX_RECORD_BYTES, too_deep, too_long
+from connections.connectors.files.formats.records import Page, Record, RecordTable, paged
 from connections.connectors.files.formats.table import NamedPicks
 from connections.connectors.files.formats.text import Text
-from connections.connectors.files.formats.xml_parsing import feed, local, new_parser
+from connections.connectors.files.formats.xml_outline import Outline
+from connections.connectors.files.formats.xml_parsing import feed, local, new_parser, own_attributes
 from projects.problems import InvalidDefinition
 
 Path = tuple[str, ...]
-
-_ABOUT_THE_XML = re.compile(r"xmlns(:|$)|xsi:|xml:space")
 
 
 class XmlTable(RecordTable):
@@ -57,58 +55,11 @@ class XmlTable(RecordTable):
         """It is matched with the end of an element's path, which begins with two slashes."""
         if written := self.layout.record_path.strip("/"):
             return "/" + "/".join(map(local, written.split("/")))
-        outline = _Outline()
+        outline = Outline()
         with closing(self._text.chunks()) as chunks:
             for _ in feed(outline.parser, chunks):
                 pass
         return "//" + "/".join(outline.record_path())
-
-
-class _Outline:
-    """Which elements have parts, and which of those are repeated."""
-
-    def __init__(self) -> None:
-        self.parser = new_parser()
-        self.parser.StartElementHandler, self.parser.EndElementHandler = self._start, self._end
-        self._open: list[tuple[Path, set[str]]] = [((), set())]
-        self._children: dict[Path, Counter[Path]] = defaultdict(Counter)
-        self._with_parts: set[Path] = set()
-        self._repeated: set[Path] = set()
-
-    def _start(self, name: str, attributes: dict[str, str]) -> None:
-        parent, siblings = self._open[-1]
-        path = (*parent, local(name))
-        if len(path) > MAX_DEPTH:
-            raise too_deep()
-        if len(self._children) > 10 * MAX_COLUMNS or len(self._children[parent]) > MAX_COLUMNS:
-            raise InvalidFile("The file has too many kinds of element to tell which are records. Set record_path.")
-        self._children[parent][path] += 1
-        self._with_parts.add(parent)
-        if attributes and _own(attributes):
-            self._with_parts.add(path)
-        if name in siblings:
-            self._repeated.add(path)
-        siblings.add(name)
-        self._open.append((path, set()))
-
-    def _end(self, name: str) -> None:
-        self._open.pop()
-
-    def record_path(self) -> Path:
-        lists = self._repeated & self._with_parts
-        if outermost := sorted(each for each in lists if not any(each[:n] in lists for n in range(len(each)))):
-            if len(outermost) > 1:
-                raise several_lists(["/".join(path) for path in outermost])
-            return outermost[0]
-        # There is one record or none.
-        path: Path = ()
-        while len(children := list(self._children[path])) == 1 and children[0] in self._with_parts:
-            path = children[0]
-        if len(path) > 1:
-            return path
-        if inner := [child for child in children if self._children[child]]:
-            raise several_lists(["/".join(each) for each in (path, *inner)])
-        return path if path and children else (*(path or children[0]), "record")
 
 
 class _Builder:
@@ -128,76 +79,88 @@ class _Builder:
         self._around = ["/"]
         self._is_empty = False
         self._tree = TreeBuilder()
-        self._depth = self._line = self._first_byte = 0
+        self._record: Element | None = None
+        self._line = self._first_byte = 0
         self._records: list[Record] = []
 
     def take(self) -> list[Record]:
-        if self._depth and self.parser.CurrentByteIndex - self._first_byte > MAX_RECORD_BYTES:
+        if self._record is not None and self.parser.CurrentByteIndex - self._first_byte > MAX_RECORD_BYTES:
             raise too_long("record")
+        # A record that never ends would never be looked at.
+        last, depth = self._record, len(self._around)
+        while last is not None and len(last):
+            last, depth = last[-1], depth + 1
+            if depth > MAX_DEPTH:
+                raise too_deep()
         records, self._records = self._records, []
         return records
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
-        if self._depth + len(self._around) > MAX_DEPTH:
+        if len(self._around) > MAX_DEPTH:
             raise too_deep()
-        if not self._depth:
-            path = f"{self._around[-1]}/{local(name).casefold()}"
-            self._is_empty = not (path.endswith(self._path) or path.replace("/", ".").endswith(f".{self._path[1:]}"))
-            if self._is_empty:
-                self._around.append(path)
-                return
-            self.has_seen_the_place = True
-            self._line, self._first_byte = self.parser.CurrentLineNumber, self.parser.CurrentByteIndex
-            self._tree = TreeBuilder()
-            self.parser.CharacterDataHandler = self._tree.data
-        self._depth += 1
-        self._tree.start(name, attributes)
+        path = f"{self._around[-1]}/{local(name).casefold()}"
+        self._is_empty = not (path.endswith(self._path) or path.replace("/", ".").endswith(f".{self._path[1:]}"))
+        if self._is_empty:
+            self._around.append(path)
+            return
+        self.has_seen_the_place = True
+        parser, self._tree = self.parser, TreeBuilder()
+        self._line, self._first_byte = parser.CurrentLineNumber, parser.CurrentByteIndex
+        self._record = self._tree.start(name, attributes)
+        parser.StartElementHandler, parser.EndElementHandler = self._tree.start, self._end_inside
+        parser.CharacterDataHandler = self._tree.data
 
     def _end(self, name: str) -> None:
-        if not self._depth:
-            # An export of no records has their parent with nothing in it.
-            path, parent = self._around.pop(), self._path.rpartition("/")[0]
-            is_parent = path.endswith(parent) if parent else len(self._around) == 1
-            self.has_seen_the_place |= self._is_empty and is_parent
-            self._is_empty = False
-            return
-        self._depth -= 1
-        element = self._tree.end(name)
-        if not self._depth:
-            self.parser.CharacterDataHandler = None
-            value = self._value(element, ())
-            record = value if isinstance(value, dict) else {"value": value} if value else {}
-            self._records.append(Record(self._line, msgspec.json.encode(record)))
+        # An export of no records has their parent with nothing in it.
+        path, parent = self._around.pop(), self._path.rpartition("/")[0]
+        is_parent = path.endswith(parent) if parent else len(self._around) == 1
+        self.has_seen_the_place |= self._is_empty and is_parent
+        self._is_empty = False
 
-    def _value(self, element: Element, path: Path) -> Any:
+    def _end_inside(self, name: str) -> None:
+        if (element := self._tree.end(name)) is self._record:
+            parser, self._record = self.parser, None
+            parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
+            parser.CharacterDataHandler = None
+            value = self._value(element, (), len(self._around))
+            record = value if isinstance(value, dict) else {"value": value} if value else {}
+            self._records.append((self._line, msgspec.json.encode(record)))
+
+    def _value(self, element: Element, path: Path, depth: int) -> Any:
         """Text that has attributes or elements beside it is their object's `value`."""
+        if depth + bool(len(element)) > MAX_DEPTH:
+            raise too_deep()
         text = element.text or ""
         if len(element):
-            is_mixed = text.strip() or any(child.tail and child.tail.strip() for child in element)
+            is_mixed = "".join([text, *[child.tail for child in element if child.tail]]).strip()
             text = "".join(element.itertext()) if is_mixed else ""
         text = text if self._keep_spaces else text.strip()
-        attributes = _own(element.attrib) if element.keys() else {}
+        attributes = own_attributes(element.attrib) if element.keys() else {}
         if not attributes and not len(element):
             return text or None
-        groups: dict[str, list[Any]] = {}
-        for child in element:
-            name = local(child.tag)
-            inner = (*path, name if path else loosely(name)) if self._listed else ()
-            groups.setdefault(name, []).append(self._value(child, inner))
-        parts = {
-            name: values
-            if len(values) > 1 or (self._listed and (*path, name if path else loosely(name)) in self._listed)
-            else values[0]
-            for name, values in groups.items()
-        }
+        parts = self._children(element, path, depth)
         if text:
             parts["#text" if "value" in parts else "value"] = text
         named = {f"@{name}" if name in parts else name: value or None for name, value in attributes.items()}
         return named | parts
 
-
-def _own(attributes: dict[str, str]) -> dict[str, str]:
-    """A prefix stays only where two attributes would otherwise have one name."""
-    kept = {name: value for name, value in attributes.items() if not _ABOUT_THE_XML.match(name)}
-    short = {local(name): value for name, value in kept.items()}
-    return short if len(short) == len(kept) else kept
+    def _children(self, element: Element, path: Path, depth: int) -> dict[str, Any]:
+        if not (self._listed or self._keep_spaces):
+            texts = {
+                local(child.tag): (child.text and child.text.strip()) or None
+                for child in element
+                if not (len(child) or child.keys())
+            }
+            if len(texts) == len(element):
+                return texts
+        groups: dict[str, list[Any]] = {}
+        for child in element:
+            name = local(child.tag)
+            inner = (*path, name if path else loosely(name)) if self._listed else ()
+            groups.setdefault(name, []).append(self._value(child, inner, depth + 1))
+        return {
+            name: values
+            if len(values) > 1 or (self._listed and (*path, name if path else loosely(name)) in self._listed)
+            else values[0]
+            for name, values in groups.items()
+        }

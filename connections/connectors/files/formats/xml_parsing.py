@@ -10,6 +10,7 @@ from connections.connectors.files.formats.limits import MAX_RECORD_BYTES, too_lo
 
 # Standing alone, a file that uses an entity of an outside DTD is in error. Otherwise the text would be left out.
 _DECLARATION = b'<?xml version="1.0" standalone="yes"?>'
+_ABOUT_THE_XML = re.compile(r"xmlns(:|$)|xsi:|xml:space")
 
 
 def new_parser() -> expat.XMLParserType:
@@ -40,6 +41,13 @@ def feed(parser: expat.XMLParserType, chunks: Iterable[bytes]) -> Generator[None
 
 def local(name: str) -> str:
     return name.rpartition(":")[2] if ":" in name else name
+
+
+def own_attributes(attributes: dict[str, str]) -> dict[str, str]:
+    """A prefix stays only where two attributes would otherwise have one name."""
+    kept = {name: value for name, value in attributes.items() if not _ABOUT_THE_XML.match(name)}
+    short = {local(name): value for name, value in kept.items()}
+    return short if len(short) == len(kept) else kept
 
 
 def _refuse_entity(*_: Any) -> None:

@@ -3,9 +3,12 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from connections.connectors.base.errors import StepError
 from connections.connectors.files.formats import json_cursor, xml_files
+from connections.connectors.files.formats.json_cursor import Cursor
 from tests.connections.files.formats.reading import read, reader_of, suggested
 
 TYPES = {"id": "STRING", "test.value": "DECIMAL(30,20)", "taken": "DATE"}
@@ -164,3 +167,17 @@ def test_depth_is_limited_and_not_the_number_of_brackets(name):
     assert read({name: record(99) * 2}, {"a": "INTEGER"}).rows == [(1,), (1,)]
     with pytest.raises(StepError, match="more than 100 levels deep"):
         read({name: record(1) + record(100)}, {"a": "INTEGER"})
+
+
+ITEMS = st.recursive(
+    st.none() | st.sampled_from([1, ',{"a"', "}]"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner, max_size=2),
+    max_leaves=6,
+)
+
+
+@given(st.lists(st.lists(ITEMS.map(lambda each: {"a": each}) | ITEMS), max_size=3), st.integers(5, 300), st.booleans())
+def test_lists_are_split_into_their_items_wherever_chunks_end(lists, size, indented):
+    text = json.dumps(lists, indent=1 if indented else None).encode()
+    cursor = Cursor(text[start : start + size] for start in range(0, len(text), size))
+    assert [list(map(json.loads, cursor.values())) for _ in cursor.items()] == lists
