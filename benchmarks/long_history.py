@@ -50,6 +50,7 @@ def define(source_url: str) -> Project:
             for n in range(JOBS)
         ],
         "plans": [plan | {"name": f"plan {n}", "steps": [{"job": f"job {n}"}]} for n in range(JOBS)],
+        "chains": [{"name": "same", "inputs": [{"column": "n"}], "outputs": ["n"]}],
         "templates": [{"name": "mine", "query": query}],
     }
     project_apply(file=ProjectFile.parse(file), actor="benchmark")

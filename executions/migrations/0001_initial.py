@@ -248,7 +248,10 @@ class Migration(migrations.Migration):
                 (
                     "project",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="executions", to="projects.project"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="executions",
+                        to="projects.project",
                     ),
                 ),
                 (
@@ -726,8 +729,8 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="execution",
             index=models.Index(
-                fields=["project", "id", "status", "plan_name", "started_at", "finished_at"],
-                name="executions__project_3cc955_idx",
+                fields=["project", "id", "status", "plan_name", "triggered_by", "started_at", "finished_at"],
+                name="executions__project_f7a211_idx",
             ),
         ),
         migrations.AddIndex(

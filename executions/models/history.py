@@ -63,7 +63,8 @@ class Execution(Run):
     """It outlives its plan. While it runs, a process holds its lease and keeps renewing it."""
 
     uuid = models.UUIDField(default=uuid.uuid4, unique=True, editable=False)
-    project = models.ForeignKey(Project, models.CASCADE, related_name="executions")
+    # SQLite would prefer an index of this column alone to the wider ones below, and then read every row.
+    project = models.ForeignKey(Project, models.CASCADE, related_name="executions", db_index=False)
     plan = models.ForeignKey(Plan, models.SET_NULL, null=True, related_name="executions")
     plan_name = models.CharField("plan", max_length=NAME_LENGTH)
     # The plan's id, which stays when the plan goes. Executions with the same one run in order.
@@ -108,7 +109,7 @@ class Execution(Run):
             models.Index(fields=["lane", "status", "finished_at"]),
             models.Index(fields=["lane", "id"]),
             # With all that the lists filter by, so that a search need not read the large rows.
-            models.Index(fields=["project", "id", "status", "plan_name", "started_at", "finished_at"]),
+            models.Index(fields=["project", "id", "status", "plan_name", "triggered_by", "started_at", "finished_at"]),
             models.Index(fields=["project", "status"]),
             models.Index(fields=["finished_at"]),
         ]
