@@ -23,7 +23,7 @@ programs:
 	$(PYTHON) -m tests.programs
 
 reference: .venv/requirements.installed
-	$(BIN)/python -m etlportal.project_files.reference > docs/reference.md
+	$(BIN)/python -m etlportal.reference docs
 
 # Needs uv. Versions that are already locked stay, unless pyproject.toml rules them out.
 COMPILE := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate

@@ -52,5 +52,5 @@ class Connections(Definitions):
     @extend_schema(request=None, responses=shape("Diagnosis", Diagnosis))
     @action(["post"], detail=True, writing=Role.ANALYST)
     def test(self, request: Request, slug: str, pk: str) -> Response:
-        """Says which of address, TLS, login or permission failed."""
+        """Says at which stage it failed, if it did."""
         return Response(vars(connection_test(connection=self.get_object())))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def folders_by_slug(entries: list[str]) -> dict[str, list[str]]:
     folders: dict[str, list[str]] = {}
-    for entry in filter(str.strip, entries):
+    for entry in entries:
         slug, _, folder = (part.strip() for part in entry.partition("="))
         if not slug or not os.path.isabs(folder):
             raise ImproperlyConfigured(

@@ -1,60 +1,56 @@
 """Settings come from the environment. With none, the portal needs no outside service."""
 
 import hashlib
+import os
 import socket
 from pathlib import Path
-
-import environ
 
 from connections.permitted import folders_by_slug
 from etlportal.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
 from etlportal.backends.configuration import database_settings
+from etlportal.environment import Environment
 from etlportal.home import open_home, stored_key
 from etlportal.login.configuration import Oidc, public_url
 from etlportal.services.configuration import redis_url
 from notifications.configuration import mail_settings
 
-env = environ.Env()
+env = Environment.read(os.environ)
 _PACKAGE = Path(__file__).parent
 
-HOME = open_home(env.str("ETLPORTAL_HOME", "") or "~/.etlportal")
+HOME = open_home(env.ETLPORTAL_HOME)
 # Equal on machines that share the folder.
 HOME_ID = stored_key(HOME / "home.id")
 # The stored key has 256 bits, but fewer than the 50 characters that Django's deployment check asks for.
-SECRET_KEY = env.str("ETLPORTAL_SECRET_KEY", "") or hashlib.sha256(stored_key(HOME / "secret.key").encode()).hexdigest()
-# The first key encrypts. All of them decrypt.
-ENCRYPTION_KEYS = env.list("ETLPORTAL_ENCRYPTION_KEYS", default=[]) or stored_key(HOME / "encryption.key").split()
-KEEP_REJECTS_DAYS = env.int("ETLPORTAL_KEEP_REJECTS_DAYS", 30)
-ALLOWED_HOSTS = env.list("ETLPORTAL_ALLOWED_HOSTS", default=["localhost", "127.0.0.1", "[::1]"])
-# Where connections may lead: networks and host names. Empty: anywhere that is not refused outright.
-OUTBOUND_ALLOW = env.list("ETLPORTAL_OUTBOUND_ALLOW", default=[])
-# The folders of these machines that each project may read and write, by its slug.
-PERMITTED_FOLDERS = folders_by_slug(env.list("ETLPORTAL_PERMITTED_FOLDERS", default=[]))
-KEEP_FILES_DAYS = env.int("ETLPORTAL_KEEP_FILES_DAYS", 7)
-MAX_UPLOAD_BYTES = env.int("ETLPORTAL_MAX_UPLOAD_MB", 1024) * 2**20
-MAX_MAILED_BYTES = env.int("ETLPORTAL_MAX_MAILED_MB", 10) * 2**20
-TRANSFORM_MEMORY_MB = max(env.int("ETLPORTAL_TRANSFORM_MEMORY_MB", 300), 100)
-TRANSFORM_SECONDS = env.int("ETLPORTAL_TRANSFORM_SECONDS", 1800)
-TRANSFORM_SPILL_GB = env.int("ETLPORTAL_TRANSFORM_SPILL_GB", 50)
-KEEP_STATISTICS_DAYS = env.int("ETLPORTAL_KEEP_STATISTICS_DAYS", 90)
-KEEP_LOGS_DAYS = env.int("ETLPORTAL_KEEP_LOGS_DAYS", 90)
-KEEP_HISTORY_DAYS = env.int("ETLPORTAL_KEEP_HISTORY_DAYS", 400)
-METRICS_TOKEN = env.str("ETLPORTAL_METRICS_TOKEN", "")
-DEBUG = False
+SECRET_KEY = env.ETLPORTAL_SECRET_KEY or hashlib.sha256(stored_key(HOME / "secret.key").encode()).hexdigest()
+ENCRYPTION_KEYS = env.ETLPORTAL_ENCRYPTION_KEYS or stored_key(HOME / "encryption.key").split()
+KEEP_REJECTS_DAYS = env.ETLPORTAL_KEEP_REJECTS_DAYS
+ALLOWED_HOSTS = env.ETLPORTAL_ALLOWED_HOSTS
+OUTBOUND_ALLOW = env.ETLPORTAL_OUTBOUND_ALLOW
+PERMITTED_FOLDERS = folders_by_slug(env.ETLPORTAL_PERMITTED_FOLDERS)
+KEEP_FILES_DAYS = env.ETLPORTAL_KEEP_FILES_DAYS
+MAX_UPLOAD_BYTES = env.ETLPORTAL_MAX_UPLOAD_MB * 2**20
+MAX_MAILED_BYTES = env.ETLPORTAL_MAX_MAILED_MB * 2**20
+TRANSFORM_MEMORY_MB = env.ETLPORTAL_TRANSFORM_MEMORY_MB
+TRANSFORM_SECONDS = env.ETLPORTAL_TRANSFORM_SECONDS
+TRANSFORM_SPILL_GB = env.ETLPORTAL_TRANSFORM_SPILL_GB
+KEEP_STATISTICS_DAYS = env.ETLPORTAL_KEEP_STATISTICS_DAYS
+KEEP_LOGS_DAYS = env.ETLPORTAL_KEEP_LOGS_DAYS
+KEEP_HISTORY_DAYS = env.ETLPORTAL_KEEP_HISTORY_DAYS
+METRICS_TOKEN = env.ETLPORTAL_METRICS_TOKEN
 
-REDIS_URL = redis_url(env.str("REDIS_URL", ""))
+REDIS_URL = redis_url(env.REDIS_URL)
 WAKE_WORKERS = "etlportal.celery:wake"
-WORKER_SLOTS = max(env.int("ETLPORTAL_WORKER_SLOTS", 4), 1)
-RUNS_PER_PROJECT = max(env.int("ETLPORTAL_RUNS_PER_PROJECT", WORKER_SLOTS - 1), 1)
-LEASE_SECONDS = max(env.int("ETLPORTAL_LEASE_SECONDS", 30), 3)
+WORKER_SLOTS = env.ETLPORTAL_WORKER_SLOTS
+RUNS_PER_PROJECT = env.ETLPORTAL_RUNS_PER_PROJECT or max(WORKER_SLOTS - 1, 1)
+LEASE_SECONDS = env.ETLPORTAL_LEASE_SECONDS
 
-EMAIL_URL = env.str("EMAIL_URL", "")
+EMAIL_URL = env.EMAIL_URL
 if EMAIL_URL:
     vars().update(mail_settings(EMAIL_URL))
 EMAIL_TIMEOUT = 15
-DEFAULT_FROM_EMAIL = env.str("ETLPORTAL_MAIL_FROM", "") or f"etlportal@{socket.gethostname()}"
+DEFAULT_FROM_EMAIL = env.ETLPORTAL_MAIL_FROM or f"etlportal@{socket.gethostname()}"
 
-DATABASES = {"default": database_settings(env.str("DATABASE_URL", ""), HOME)}
+DATABASES = {"default": database_settings(env.DATABASE_URL, HOME)}
 # mssql-python's pool would hand a forked process its parent's connection.
 DATABASE_CONNECTION_POOLING = False
 # MySQL and Oracle lack allauth's conditional constraints. The portal's own models have none.
@@ -122,7 +118,7 @@ AUTH_PASSWORD_VALIDATORS = [
 AUTHENTICATION_BACKENDS = ["etlportal.login.local_login.PasswordBackend"]
 LOGIN_URL = ACCOUNT_LOGOUT_REDIRECT_URL = "/accounts/login/"
 LOGIN_REDIRECT_URL = "/"
-SESSION_COOKIE_AGE = env.int("ETLPORTAL_SESSION_MINUTES", 240) * 60
+SESSION_COOKIE_AGE = env.ETLPORTAL_SESSION_MINUTES * 60
 ACCOUNT_ADAPTER = "etlportal.login.local_login.AccountAdapter"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
@@ -141,20 +137,19 @@ CACHES = {
 }
 
 OIDC: Oidc | None = None
-if _issuer := env.str("ETLPORTAL_OIDC_ISSUER", ""):
-    _client_id = env.str("ETLPORTAL_OIDC_CLIENT_ID", "")
+if env.ETLPORTAL_OIDC_ISSUER:
     OIDC = Oidc(
-        issuer=_issuer,
-        client_id=_client_id,
-        client_secret=env.str("ETLPORTAL_OIDC_CLIENT_SECRET", ""),
-        label=env.str("ETLPORTAL_OIDC_LABEL", "") or "Single sign-on",
-        scopes=(env.str("ETLPORTAL_OIDC_SCOPES", "") or "openid profile email").replace(",", " ").split(),
-        groups_claim=env.str("ETLPORTAL_OIDC_GROUPS_CLAIM", "") or "groups",
-        audience=env.str("ETLPORTAL_OIDC_AUDIENCE", "") or _client_id,
-        api_clients=[_client_id, *env.list("ETLPORTAL_OIDC_API_CLIENTS", default=[])],
+        issuer=env.ETLPORTAL_OIDC_ISSUER,
+        client_id=env.ETLPORTAL_OIDC_CLIENT_ID,
+        client_secret=env.ETLPORTAL_OIDC_CLIENT_SECRET,
+        label=env.ETLPORTAL_OIDC_LABEL,
+        scopes=env.ETLPORTAL_OIDC_SCOPES.replace(",", " ").split(),
+        groups_claim=env.ETLPORTAL_OIDC_GROUPS_CLAIM,
+        audience=env.ETLPORTAL_OIDC_AUDIENCE or env.ETLPORTAL_OIDC_CLIENT_ID,
+        api_clients=[env.ETLPORTAL_OIDC_CLIENT_ID, *env.ETLPORTAL_OIDC_API_CLIENTS],
     )
 
-PUBLIC_URL = env.str("ETLPORTAL_PUBLIC_URL", "")
+PUBLIC_URL = env.ETLPORTAL_PUBLIC_URL
 _behind_tls = False
 if PUBLIC_URL:
     _url = public_url(PUBLIC_URL)
@@ -170,7 +165,7 @@ if PUBLIC_URL:
         SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 # Links in notifications begin with it. `serve` fills in its own port.
 LINK_BASE = PUBLIC_URL or "http://127.0.0.1:8000"
-ALLAUTH_TRUSTED_PROXY_COUNT = env.int("ETLPORTAL_PROXY_COUNT", 1 if _behind_tls else 0)
+ALLAUTH_TRUSTED_PROXY_COUNT = int(_behind_tls) if env.ETLPORTAL_PROXY_COUNT is None else env.ETLPORTAL_PROXY_COUNT
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
         "default-src": ["'self'"],

@@ -105,6 +105,8 @@ class Notifications(Listed):
 
 @lists(shape("OutboxMessage", MessageBody))
 class Outbox(Listed):
+    """What was sent, and what waits."""
+
     reading = Role.ANALYST
     queryset = Message.objects.defer("text", "html", "payload")
     filterset_fields = ["status", "event"]

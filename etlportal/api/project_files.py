@@ -54,7 +54,10 @@ class ProjectFiles(InProject):
     )
     @action(["post"], detail=False, url_path="import", parser_classes=[FileParser])
     def apply(self, request: Request, slug: str) -> Response:
-        """Applies a project file. It reads no variables, and a secret that is written as ${NAME} stays as stored."""
+        """Applies a project file. It reads no variables, and a secret that is written as ${NAME} stays as stored.
+
+        The answer shows no parameter values, and a dry run calls every given secret new.
+        """
         options = ImportOptions.parse(request.query_params.dict())
         text = request.data.get("text", b"")
         applied = project_import(project=self.project, text=text, actor=self.actor, **options.model_dump())

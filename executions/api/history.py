@@ -103,6 +103,8 @@ class ChoicesBody(TypedDict):
 
 @lists(EXECUTION)
 class Executions(Listed):
+    """Reports, with live progress."""
+
     queryset = Execution.objects.defer("definition", "overrides").prefetch_related(*REPORTED)
     filterset_class = ExecutionFilter
     search_fields = ["plan_name"]

@@ -43,8 +43,6 @@ class Totals(TypedDict):
 
 
 class Statistics(InProject):
-    """What became of each row. Keys and values can be patient data, so each look at them is audited."""
-
     queryset = StatisticsSheet.objects.all()
     reading = Role.ANALYST
     pagination_class = None
@@ -59,6 +57,7 @@ class Statistics(InProject):
         responses=shape("Statistics", Entries),
     )
     def search(self, request: Request, slug: str) -> Response:
+        """What became of each row. Keys and values can be patient data, so each look at them is audited."""
         asked = PagedSearch.parse(request.query_params.dict())
         found = statistics_search(
             project=self.project, search=asked, offset=asked.offset, limit=asked.limit + 1, actor=self.actor

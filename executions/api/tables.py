@@ -67,6 +67,7 @@ class Tables(Listed):
     )
     @action(["get"], detail=True, reading=Role.ANALYST)
     def rows(self, request: Request, slug: str, pk: str) -> Response:
+        """From `offset`, up to `limit` rows as text. The look is audited."""
         window = Window.parse(request.query_params.dict())
         names, rows = table_rows(table=self.get_object(), actor=self.actor, **window.model_dump())
         return Response({"columns": names, "rows": rows})

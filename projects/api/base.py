@@ -153,6 +153,7 @@ class Definitions(Listed):
 
     @action(["post"], detail=True)
     def duplicate(self, request: Request, slug: str, pk: str) -> Response:
+        """Saves a copy under a new name."""
         copy = editing.definition_duplicate(defined=self.get_object(), actor=self.actor)
         return Response(self.represent_all([copy])[0], 201)
 

@@ -1,6 +1,7 @@
 """The OpenAPI schema, derived from the same types that check requests and describe answers."""
 
 from collections.abc import Callable, Mapping
+from inspect import cleandoc
 from typing import Any, Literal, NotRequired
 
 from drf_spectacular.extensions import OpenApiSerializerExtension
@@ -113,6 +114,16 @@ ERROR = shape("Error", ErrorBody)
 
 
 class Schema(AutoSchema):
+    def get_description(self) -> str:
+        """A view's own words go with its list. Those of its bases are not for callers."""
+        action = getattr(self.view, "action", self.method.lower())
+        about_view = type(self.view).__doc__ if action == "list" else None
+        return cleandoc(getattr(self.view, action).__doc__ or about_view or "")
+
+    def get_extensions(self) -> dict[str, Any]:
+        role = getattr(self.view, "reading" if self.method == "GET" else "writing", None)
+        return {"x-role": str(role)} if role else {}
+
     def _get_response_bodies(self, direction: Any = "response") -> Any:
         error: ResolvedComponent = self.resolve_serializer(ERROR, direction)
         errors = _ERRORS | (_WRITING_ERRORS if self.method != "GET" else {})

@@ -38,6 +38,7 @@ class Projects(GenericViewSet):
 
     @extend_schema(responses=ANSWER(many=True))
     def list(self, request: Request) -> Response:
+        """Those in which the caller has a role."""
         page = self.paginate_queryset(self.filter_queryset(self.get_queryset()))
         return self.get_paginated_response([self._represent(project) for project in page or []])
 
@@ -48,6 +49,7 @@ class Projects(GenericViewSet):
     @extend_schema(request=BODY, responses={201: ANSWER})
     @transaction.atomic
     def create(self, request: Request) -> Response:
+        """For superusers."""
         self._require_superuser()
         definition = ProjectDefinition.parse(request.data)
         if Project.objects.filter(slug=definition.slug).exists():
@@ -56,6 +58,7 @@ class Projects(GenericViewSet):
 
     @extend_schema(request=BODY, responses=ANSWER)
     def partial_update(self, request: Request, slug: str) -> Response:
+        """For its admins. Only a superuser changes the slug."""
         project, access = get_object_or_404(self.get_queryset(), slug=slug), Access.of(request)
         access.require(project, Role.ADMIN)
         definition = ProjectDefinition.parse({"slug": slug, **{k: v for k, v in request.data.items() if k != "role"}})
@@ -65,6 +68,7 @@ class Projects(GenericViewSet):
 
     @extend_schema(responses={204: None})
     def destroy(self, request: Request, slug: str) -> Response:
+        """For superusers."""
         project = get_object_or_404(self.get_queryset(), slug=slug)
         self._require_superuser()
         project_delete(project=project, actor=Access.of(request).actor)

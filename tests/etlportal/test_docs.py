@@ -6,11 +6,13 @@ from pathlib import Path
 
 from etlportal.cli import USAGE
 from etlportal.demo.sample_server import Login, SampleServer, sample_repository
-from etlportal.project_files.reference import reference_page
+from etlportal.environment import Environment
+from etlportal.reference import reference_pages
 from tests.harness import ETLPORTAL
 
 CHECKOUT = Path(__file__).parents[2]
 DOCS = CHECKOUT / "docs"
+PAGES = [CHECKOUT / "README.md", *DOCS.glob("*.md")]
 
 
 def test_the_readmes_example_loads_a_table(portal, postgres, monkeypatch):
@@ -25,24 +27,47 @@ def test_the_readmes_example_loads_a_table(portal, postgres, monkeypatch):
     assert postgres.rows("COUNT(systolic), COUNT(DISTINCT ehr_id)", "blood_pressure") == [(358, 50)]
 
 
-def test_the_reference_page_is_current():
-    assert (DOCS / "reference.md").read_text() == reference_page(), "Run: make reference"
+def test_the_reference_pages_are_current():
+    for name, text in reference_pages().items():
+        assert (DOCS / name).read_text() == text, "Run: make reference"
 
 
-def test_every_command_and_setting_is_documented():
+def test_every_command_is_documented():
     page = (DOCS / "running.md").read_text()
     commands = [path.stem for path in (CHECKOUT / "etlportal/management/commands").glob("[a-z]*.py")]
     assert [name for name in commands if f"`etlportal {name}" not in page or f"\n  {name} " not in USAGE] == []
-    source = "".join(path.read_text() for path in (CHECKOUT / "etlportal").rglob("settings.py"))
-    page += (DOCS / "login.md").read_text()
-    assert [name for name in re.findall(r'env\.\w+\(\s*"(\w+)"', source) if f"`{name}`" not in page] == []
 
 
-def test_links_and_named_tests_exist():
-    for page in [CHECKOUT / "README.md", *DOCS.glob("*.md")]:
-        targets = [page.parent / link for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
-        targets += [CHECKOUT / "tests" / path for path in re.findall(r"`([\w/]+/test_\w+\.py)`", page.read_text())]
-        assert [target for target in targets if not target.exists()] == []
+def test_every_setting_is_used_and_the_manual_names_no_other():
+    used = set(re.findall(r"\benv\.(\w+)", (CHECKOUT / "etlportal/settings.py").read_text()))
+    named = {name for page in PAGES for name in re.findall(r"\bETLPORTAL_(?!TEST_)[A-Z_]+[A-Z]\b", page.read_text())}
+    assert used == set(Environment.model_fields) >= named
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere_and_the_readme_leads_to_every_page():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            assert not anchor or anchor in anchors(target), (page.name, path, anchor)
+    readme = (CHECKOUT / "README.md").read_text()
+    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_tests_that_the_manual_names_exist():
+    for page in PAGES:
+        for line in page.read_text().splitlines():
+            source = ""
+            for name in re.findall(r"`((?:[\w/]+/)?test_\w+(?:\.py)?)`", line):
+                if name.endswith(".py"):
+                    source = (CHECKOUT / "tests" / name.removeprefix("tests/")).read_text()
+                elif source:
+                    assert f"def {name}(" in source, (page.name, name)
 
 
 def follow(page, process):

@@ -43,6 +43,7 @@ def test_the_deployment_check_is_clean_behind_tls(process):
         ("ETLPORTAL_PUBLIC_URL", "https://example.org/etl", "cannot have a path"),
         ("ETLPORTAL_OIDC_ISSUER", "http://id.example.org", "must begin with https://"),
         ("ETLPORTAL_OIDC_ISSUER", "https://id.example.org", "needs ETLPORTAL_OIDC_CLIENT_ID"),
+        ("ETLPORTAL_WORKER_SLOTS", "four", "must be a whole number of at least 1."),
     ],
 )
 def test_a_wrong_setting_is_named(process, name, value, message):

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from etlportal.home import stored_key
-from etlportal.project_files.reference import reference_page
+from etlportal.reference import reference_page
 from jobs.engine.transforms.registry import transform_kinds
 from jobs.models import Chain, Job
 from projects.encryption import key_file
@@ -216,7 +216,7 @@ def test_a_job_with_no_query_and_no_table_is_made_in_the_admin_and_shown(ward):
 
 
 def test_the_schema_and_the_reference_have_every_kind(client, db):
-    schemas, page = client.get("/api/v1/schema/").json()["components"], reference_page()
+    schemas, page = client.get("/api/v1/schema/").json()["components"], reference_page("reference.md")
     is_valid = jsonschema_rs.validator_for({"$ref": "#/components/schemas/Transform", "components": schemas}).is_valid
     for kind in transform_kinds().values():
         [example] = recipe_of({}, [yaml.safe_load(kind.example)]).transforms
