@@ -12,7 +12,7 @@ from connections.connectors.base.options import ConnectionDefinition
 from connections.connectors.registry import ConnectionKind, as_its_kind, kinds
 from connections.diagnosis import Diagnosis, connection_test
 from connections.models import Connection
-from projects.api.base import Definitions, describes
+from projects.api.defined import Definitions, describes
 from projects.api.schema import shape
 from projects.definition import problems_raised
 from projects.models import Role

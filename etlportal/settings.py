@@ -82,7 +82,7 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
 ]
 MIDDLEWARE = [
-    "etlportal.login.request_limits.limit_requests",
+    "etlportal.request_limits.limit_requests",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -154,7 +154,7 @@ _behind_tls = False
 if PUBLIC_URL:
     _url = public_url(PUBLIC_URL)
     PUBLIC_URL = _url.geturl()
-    ALLOWED_HOSTS.append(f"[{_url.hostname}]" if _url.netloc.startswith("[") else _url.hostname)
+    ALLOWED_HOSTS.append(f"[{_url.hostname}]" if _url.netloc.startswith("[") else str(_url.hostname))
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
     if _behind_tls := _url.scheme == "https":
         SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")

@@ -14,7 +14,8 @@ from notifications.mail import MailServer, mail_server
 from notifications.models import Delivery, Message
 from notifications.outbox import mail_test
 from notifications.services import notification_delete, notification_save, plans_notifying
-from projects.api.base import BasedOn, Listed, lists
+from projects.api.base import Listed, lists
+from projects.api.defined import BasedOn
 from projects.api.schema import shape
 from projects.editing import Conflict
 from projects.models import Role, fields_of

@@ -38,9 +38,6 @@ class ProjectFiles(InProject):
     reading = Role.ANALYST
     writing = Role.ADMIN
 
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        return super().perform_content_negotiation(request, force=True)
-
     @extend_schema(responses={(200, YAML): OpenApiTypes.ANY})
     @action(["get"], detail=False)
     def export(self, request: Request, slug: str) -> HttpResponse:

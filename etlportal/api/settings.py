@@ -6,6 +6,7 @@ REST_FRAMEWORK = {
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_PARSER_CLASSES": ["projects.api.plumbing.JsonParser"],
     "DEFAULT_RENDERER_CLASSES": ["projects.api.plumbing.JsonRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "projects.api.plumbing.AnyAccept",
     "DEFAULT_PAGINATION_CLASS": "projects.api.plumbing.Pages",
     "DEFAULT_FILTER_BACKENDS": [
         "django_filters.rest_framework.DjangoFilterBackend",
@@ -14,7 +15,6 @@ REST_FRAMEWORK = {
     "DEFAULT_SCHEMA_CLASS": "projects.api.schema.Schema",
     "DEFAULT_METADATA_CLASS": None,
     "EXCEPTION_HANDLER": "projects.api.plumbing.answer_error",
-    "URL_FORMAT_OVERRIDE": None,
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "etlportal",

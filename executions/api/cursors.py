@@ -42,14 +42,11 @@ class Jobs(definitions.Jobs):
     def _memories(self) -> Memories:
         return Memories(self.get_object(), self.actor)
 
-    def _page(self, rows: Any) -> Response:
-        return self.get_paginated_response([vars(each) for each in self.paginate_queryset(rows) or []])
-
     @extend_schema(responses=shape("SetMemory", SetMemory)(many=True), filters=False)
     @action(["get"], **_SHOWS_DATA)
     def cursors(self, request: Request, slug: str, pk: str) -> Response:
         """The cursor and the reducer of each parameter set. The look is audited."""
-        return self._page(self._memories.show())
+        return self.page_of(self._memories.show(), vars)
 
     @extend_schema(request=shape("SetChoice", SetChoice, request=True), responses={204: None})
     @action(["post"], detail=True, url_path="cursors/reset")
@@ -74,7 +71,7 @@ class Jobs(definitions.Jobs):
     @action(["get"], url_path="open-rejects", **_SHOWS_DATA)
     def open_rejects(self, request: Request, slug: str, pk: str) -> Response:
         """The rejected records that the cursor has passed. The look is audited."""
-        return self._page(self._memories.open_rejects(request.query_params.get("parameter_set"), 0, None))
+        return self.page_of(self._memories.open_rejects(request.query_params.get("parameter_set"), 0, None), vars)
 
     @extend_schema(request=shape("Dismissal", Dismissal, request=True), responses=shape("Dismissed", Dismissed))
     @action(["post"], detail=True, url_path="open-rejects/dismiss")

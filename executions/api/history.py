@@ -173,19 +173,19 @@ class Executions(Listed):
     @action(["get"], detail=True, pagination_class=DetailPages)
     def log(self, request: Request, slug: str, pk: str) -> Response:
         lines = LogLine.objects.filter(step__execution=self.get_object()).values_list("step__name", "at", "message")
-        return self._page([dict(zip(LogBody.__annotations__, line, strict=True)) for line in lines])
+        return self.page_of([dict(zip(LogBody.__annotations__, line, strict=True)) for line in lines])
 
     @extend_schema(responses=shape("Reject", RejectBody)(many=True), filters=False)
     @action(["get"], **_SHOWS_DATA)
     def rejects(self, request: Request, slug: str, pk: str) -> Response:
         """They can hold patient data, so the look is audited."""
-        return self._page([{"step": name, **reject} for name, each in self._details() for reject in each.rejects])
+        return self.page_of([{"step": name, **reject} for name, each in self._details() for reject in each.rejects])
 
     @extend_schema(responses=shape("FlaggedRow", RejectBody)(many=True), filters=False)
     @action(["get"], **_SHOWS_DATA)
     def flagged(self, request: Request, slug: str, pk: str) -> Response:
         """The first rows that checks have warned of, and let pass. The look is audited."""
-        return self._page([{"step": name, **row} for name, each in self._details() for row in each.flagged])
+        return self.page_of([{"step": name, **row} for name, each in self._details() for row in each.flagged])
 
     @extend_schema(responses=shape("ServerMessage", MessageBody)(many=True), filters=False)
     @action(["get"], **_SHOWS_DATA)
@@ -195,13 +195,13 @@ class Executions(Listed):
         It can hold patient data, so the look is audited.
         """
         said = ((name, fields_of(each, "server_text", "notices", "outputs")) for name, each in self._details())
-        return self._page([{"step": name, **fields} for name, fields in said if any(fields.values())])
+        return self.page_of([{"step": name, **fields} for name, fields in said if any(fields.values())])
 
     @extend_schema(responses=shape("File", ListedFile)(many=True), filters=False)
     @action(["get"], **_SHOWS_DATA)
     def files(self, request: Request, slug: str, pk: str) -> Response:
         """What its steps have written, and what was uploaded. A name can hold patient data, so the look is audited."""
-        return self._page([vars(each) for each in files_show(execution=self.get_object(), actor=self.actor)])
+        return self.page_of(files_show(execution=self.get_object(), actor=self.actor), vars)
 
     @extend_schema(
         operation_id="executions_files_download",
@@ -213,12 +213,6 @@ class Executions(Listed):
         """Each download is audited."""
         return download_response(execution=self.get_object(), number=int(number), actor=self.actor)
 
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        return super().perform_content_negotiation(request, force or self.action == "download")
-
     def _details(self) -> "list[tuple[str, Details]]":
         shown = ((step.name, details_show(run=step, actor=self.actor)) for step in self.get_object().steps.all())
         return [(name, details) for name, details in shown if details]
-
-    def _page(self, rows: Any) -> Response:
-        return self.get_paginated_response(self.paginate_queryset(rows))

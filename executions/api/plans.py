@@ -26,7 +26,7 @@ from executions.upload_needs import upload_needs
 from executions.uploads import intake_for
 from executions.window.presets import Preset, link_for
 from jobs.api.overrides import Override, as_typed
-from projects.api.base import Definitions, describes
+from projects.api.defined import Definitions, describes
 from projects.api.plumbing import JsonParser
 from projects.api.schema import shape
 from projects.definition import Definition, Name
@@ -178,15 +178,13 @@ class Plans(Definitions):
     def uploads(self, request: Request, slug: str, pk: str) -> Response:
         """The file IDs that a run needs."""
         needs = upload_needs(self.get_object().frozen()).values()
-        rows: Any = [fields_of(need, *UploadNeedBody.__annotations__) for need in needs]
-        return self.get_paginated_response(self.paginate_queryset(rows))
+        return self.page_of([fields_of(need, *UploadNeedBody.__annotations__) for need in needs])
 
     @extend_schema(responses=shape("RememberedValue", Remembered)(many=True), filters=False)
     @action(["get"], detail=True, reading=Role.ANALYST, pagination_class=DetailPages)
     def remembered(self, request: Request, slug: str, pk: str) -> Response:
         """What its procedure steps remember. It can hold patient data, so the look is audited."""
-        values: Any = [vars(each) for each in remembered_show(plan=self.get_object(), actor=self.actor)]
-        return self.get_paginated_response(self.paginate_queryset(values))
+        return self.page_of(remembered_show(plan=self.get_object(), actor=self.actor), vars)
 
     @extend_schema(request=shape("ResetRequest", ResetRequest, request=True), responses={204: None})
     @action(["post"], detail=True, url_path="remembered/reset")

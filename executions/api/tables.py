@@ -59,9 +59,6 @@ class Tables(Listed):
         named = {"connection": row.connection.name, "execution": row.execution_number, "columns": column_origins(row)}
         return fields_of(row, "id", "name", "loaded_at", "rows_loaded") | named
 
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        return super().perform_content_negotiation(request, force=True)
-
     @extend_schema(
         parameters=[OpenApiParameter(name, int) for name in Window.model_fields], responses=shape("Rows", RowsBody)
     )

@@ -7,8 +7,9 @@ from executions.cursors import Memories
 from jobs.engine.incremental.options import CatchUp
 from jobs.models import Job
 from projects.models import Role
-from projects.pages.base import REFUSALS, Action, ProjectPage, problems_of
+from projects.pages.base import Action, ProjectPage
 from projects.pages.lists import Paging
+from projects.refusals import REFUSALS, problems_of
 
 
 class MemoryPage(ProjectPage):

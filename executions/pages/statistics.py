@@ -5,8 +5,9 @@ from django.http import HttpRequest, HttpResponseBase, QueryDict
 from executions.downloads import as_download
 from executions.statistics.searching import Search, statistics_export, statistics_search, statistics_totals
 from jobs.engine.statistics.options import Fate
-from projects.pages.base import REFUSALS, ProjectPage, problems_of
+from projects.pages.base import ProjectPage
 from projects.pages.lists import Paging
+from projects.refusals import REFUSALS, problems_of
 
 
 class Statistics(ProjectPage):

@@ -28,8 +28,9 @@ from jobs.engine.fingerprints import digest_of
 from jobs.intake import Received, refuse_excess, upload_limits
 from projects.audit import audit_record
 from projects.models import Role
-from projects.pages.base import REFUSALS, ProjectPage, problems_of
+from projects.pages.base import ProjectPage
 from projects.problems import InvalidDefinition
+from projects.refusals import REFUSALS, problems_of
 from projects.store import file_readable
 
 

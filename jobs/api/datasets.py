@@ -13,7 +13,6 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 from pydantic import Field
 from rest_framework.decorators import action
-from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.request import Request
 from typing_extensions import TypedDict
 
@@ -70,19 +69,12 @@ _IN_THE_URL = [
 ]
 
 
-class _ErrorsAsJson(DefaultContentNegotiation):
-    """Also for a caller who accepts only CSV."""
-
-    def select_renderer(self, request: Request, renderers: Any, format_suffix: str | None = None) -> Any:
-        return renderers[0], renderers[0].media_type
-
-
 class Datasets(InProject):
     @extend_schema(methods=["GET"], parameters=_IN_THE_URL, responses=_RESPONSES, filters=False)
     @extend_schema(
         methods=["POST"], request=shape("DatasetRequest", DatasetRequest, request=True), responses=_RESPONSES
     )
-    @action(["get", "post"], detail=True, reading=Role.ANALYST, content_negotiation_class=_ErrorsAsJson)
+    @action(["get", "post"], detail=True, reading=Role.ANALYST)
     def dataset(self, request: Request, slug: str, pk: str) -> HttpResponseBase:
         """Streams the job's transformed rows, and loads nothing. The look is audited.
 

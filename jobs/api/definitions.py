@@ -9,7 +9,7 @@ from jobs.definitions import TemplateDefinition
 from jobs.engine.definitions import JobDefinition
 from jobs.engine.transforms.chains import ChainDefinition
 from jobs.models import Chain, Job, Template
-from projects.api.base import Definitions, describes
+from projects.api.defined import Definitions, describes
 
 
 class JobFilter(FilterSet):  # type: ignore[misc]

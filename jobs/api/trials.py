@@ -20,7 +20,7 @@ from jobs.engine.transforms.registry import Transforms, transform_kinds
 from jobs.models import Job
 from jobs.previews import MAX_ROWS
 from jobs.trials import Tried, saved_test_show, transforms_outline, transforms_preview
-from projects.api.base import Definitions
+from projects.api.defined import Definitions
 from projects.api.schema import ERROR, ProblemBody, shape, stands_for_its_kinds
 from projects.definition import Definition, Name
 from projects.models import Defined, Role

@@ -10,11 +10,10 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
 from projects.access import Access
-from projects.editing import Conflict
-from projects.encryption import WrongKey
 from projects.forms import add_problems
 from projects.models import Defined, Project, Role
-from projects.problems import InvalidDefinition, Problem
+from projects.problems import Problem
+from projects.refusals import REFUSALS, problems_of
 
 PROJECT_FILTER = ("project", admin.RelatedOnlyFieldListFilter)
 
@@ -84,9 +83,8 @@ class GatedAdmin(Gate, admin.ModelAdmin):
             raise BadRequest("No form has this button. Use the action Duplicate.")
         try:
             return super().changeform_view(request, *args, **kwargs)
-        except (InvalidDefinition, Conflict) as error:
-            problems = error.problems if isinstance(error, InvalidDefinition) else [Problem((), str(error))]
-            request.definition_problems = problems  # type: ignore[attr-defined]
+        except REFUSALS as error:
+            request.definition_problems = problems_of(error)  # type: ignore[attr-defined]
             return super().changeform_view(request, *args, **kwargs)
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
@@ -112,7 +110,7 @@ class GatedAdmin(Gate, admin.ModelAdmin):
         for row in rows:
             try:
                 self.message_user(request, act(row), messages.SUCCESS)
-            except (InvalidDefinition, Conflict, WrongKey) as error:
+            except REFUSALS as error:
                 self.message_user(request, f"{row}: {error}", messages.ERROR)
 
     def page(self, request: HttpRequest, template: str, **context: Any) -> TemplateResponse:

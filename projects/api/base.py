@@ -1,53 +1,32 @@
-"""What all routes of a project share: the gate, and the routes of a definition."""
+"""What all routes of a project share."""
 
-from functools import cached_property
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 from django.db.models import QuerySet
-from django.shortcuts import get_object_or_404
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
-from rest_framework.decorators import action
-from rest_framework.permissions import SAFE_METHODS
+from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
-from typing_extensions import TypedDict
 
-from projects import editing
-from projects.access import Access
-from projects.api.schema import shape
-from projects.definition import Definition
-from projects.models import Defined, Project, Role, Version, fields_of
+from projects.gate import ProjectGate, WithAccess
 
 NUMBER = "[0-9]{1,18}"
 
 
-class InProject(GenericViewSet):
+class Routes(GenericViewSet, WithAccess):
+    def page_of(self, rows: Any, represent: Callable[[Any], Any] = lambda row: row) -> Response:
+        return self.get_paginated_response([represent(row) for row in self.paginate_queryset(rows) or []])
+
+
+class InProject(Routes, ProjectGate):
     """The roles are checked before anything else, and `queryset` is always narrowed to the project."""
 
-    reading = Role.VIEWER
-    writing = Role.ANALYST
     lookup_value_regex = NUMBER
-
-    @cached_property
-    def project(self) -> Project:
-        return get_object_or_404(Project, slug=self.kwargs["slug"])
-
-    @property
-    def access(self) -> Access:
-        return Access.of(self.request)
-
-    @property
-    def actor(self) -> str:
-        return self.access.actor
 
     def check_permissions(self, request: Request) -> None:
         super().check_permissions(request)
-        self.access.require(self.project, self._role_needed)
-
-    @property
-    def _role_needed(self) -> Role:
-        return self.reading if self.request.method in SAFE_METHODS else self.writing
+        self.require_role()
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
         found = super().filter_queryset(queryset)
@@ -59,7 +38,7 @@ class InProject(GenericViewSet):
         return rows.none() if getattr(self, "swagger_fake_view", False) else rows.filter(project=self.project)
 
     def get_object(self) -> Any:
-        return self.access.require_for(get_object_or_404(self.get_queryset(), pk=self.kwargs["pk"]), self._role_needed)
+        return self.object_among(self.get_queryset())
 
 
 class Listed(InProject):
@@ -80,129 +59,3 @@ class Listed(InProject):
 def lists(answer: Any) -> Any:
     """A decorator that puts a `Listed` view into the schema."""
     return extend_schema_view(list=extend_schema(responses=answer(many=True)), retrieve=extend_schema(responses=answer))
-
-
-class VersionBody(TypedDict):
-    number: int
-    actor: str
-    at: str
-
-
-class BasedOn(Definition):
-    version: int | None = None
-
-
-class Comparison(Definition):
-    against: int | None = None
-
-
-VERSION = shape("Version", VersionBody)
-VERSION_IN_FULL = shape("VersionInFull", VersionBody, definition=dict[str, Any], difference=list[str])
-_VERSION = f"versions/(?P<number>{NUMBER})"
-_VERSION_NUMBER = OpenApiParameter("number", int, "path")
-
-
-class Definitions(Listed):
-    # Answers have them, and requests may repeat them.
-    read_only: ClassVar[tuple[str, ...]] = ("id", "version", "created_by")
-    search_fields = ["name"]
-
-    def parse(self, data: dict[str, Any]) -> Definition:
-        raise NotImplementedError
-
-    def represent(self, row: Defined) -> dict[str, Any]:
-        written = row.definition().model_dump(mode="json", by_alias=True)
-        may_see_data = self.access.allows(self.project, Role.ANALYST)
-        return {
-            **fields_of(row, "id", "version", "created_by"),
-            **(written if may_see_data else row.without_data(written)),
-        }
-
-    def represent_all(self, rows: list[Any]) -> list[dict[str, Any]]:
-        answers = super().represent_all(rows)
-        editing.data_of_many_seen(self.project, zip(rows, answers, strict=True), self.actor)
-        return answers
-
-    def create(self, request: Request, slug: str) -> Response:
-        return Response(self._save(request.data, None), 201)
-
-    def update(self, request: Request, slug: str, pk: str) -> Response:
-        """Replaces it. With `version`, a newer edit by somebody else is not overwritten."""
-        return Response(self._save(request.data, self.get_object()))
-
-    def partial_update(self, request: Request, slug: str, pk: str) -> Response:
-        """Replaces the fields that are given. A list is replaced whole."""
-        stored = self.get_object()
-        return Response(self._save({**stored.definition().dump(), "version": stored.version, **request.data}, stored))
-
-    def _save(self, data: dict[str, Any], over: Defined | None) -> dict[str, Any]:
-        saved = editing.definition_save(
-            model=self.get_queryset().model,
-            project=self.project,
-            definition=self.parse({name: value for name, value in data.items() if name not in self.read_only}),
-            actor=self.actor,
-            over=over,
-            based_on=BasedOn.parse({"version": data.get("version")}).version,
-        )
-        return self.represent_all([saved])[0]
-
-    def destroy(self, request: Request, slug: str, pk: str) -> Response:
-        """Refused while it is in use."""
-        editing.definition_delete(defined=self.get_object(), actor=self.actor)
-        return Response(status=204)
-
-    @action(["post"], detail=True)
-    def duplicate(self, request: Request, slug: str, pk: str) -> Response:
-        """Saves a copy under a new name."""
-        copy = editing.definition_duplicate(defined=self.get_object(), actor=self.actor)
-        return Response(self.represent_all([copy])[0], 201)
-
-    @extend_schema(responses=VERSION(many=True), filters=False)
-    @action(["get"], detail=True)
-    def versions(self, request: Request, slug: str, pk: str) -> Response:
-        page = self.paginate_queryset(editing.versions_of(self.get_object()).defer("definition"))
-        return self.get_paginated_response([_version(each) for each in page or []])
-
-    @extend_schema(parameters=[_VERSION_NUMBER, OpenApiParameter("against", int)], responses=VERSION_IN_FULL)
-    @action(["get"], detail=True, url_path=_VERSION, reading=Role.ANALYST)
-    def one_version(self, request: Request, slug: str, pk: str, number: str) -> Response:
-        """With its difference from the version `against`, or else from the one before it."""
-        defined, against = self.get_object(), Comparison.parse(request.query_params.dict()).against
-        versions = editing.versions_of(defined)
-        version = get_object_or_404(versions, number=number)
-        other = (
-            versions.filter(number__lt=number).first()
-            if against is None
-            else get_object_or_404(versions, number=against)
-        )
-        lines = editing.version_show(defined=defined, version=version, against=other, actor=self.actor)
-        return Response({**_version(version), "definition": version.definition, "difference": lines})
-
-    @action(["post"], detail=True, url_path=f"{_VERSION}/restore")
-    def restore(self, request: Request, slug: str, pk: str, number: str) -> Response:
-        """Saves that version as the newest."""
-        defined = self.get_object()
-        version = get_object_or_404(editing.versions_of(defined), number=number)
-        return Response(
-            self.represent_all([editing.version_restore(defined=defined, version=version, actor=self.actor)])[0]
-        )
-
-
-def _version(version: Version) -> dict[str, Any]:
-    return fields_of(version, "number", "actor", "at")
-
-
-def describes(name: str, definition: Any, **added: Any) -> Any:
-    """A decorator that puts a `Definitions` view into the schema."""
-    answer = shape(name, definition, id=int, version=int, created_by=str, **added)
-    body = shape(f"{name}Request", definition, request=True, id=int, version=int, created_by=str, **added)
-    return extend_schema_view(
-        list=extend_schema(responses=answer(many=True)),
-        retrieve=extend_schema(responses=answer),
-        create=extend_schema(request=body, responses={201: answer}),
-        update=extend_schema(request=body, responses=answer),
-        partial_update=extend_schema(request=body, responses=answer),
-        destroy=extend_schema(responses={204: None}),
-        duplicate=extend_schema(request=None, responses={201: answer}),
-        restore=extend_schema(request=None, parameters=[_VERSION_NUMBER], responses=answer),
-    )

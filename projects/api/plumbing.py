@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.http import Http404
-from rest_framework import exceptions, pagination, parsers, renderers
+from rest_framework import exceptions, negotiation, pagination, parsers, renderers
 from rest_framework.response import Response
 
 from projects.editing import Busy, Conflict
@@ -38,6 +38,13 @@ class JsonRenderer(renderers.BaseRenderer):
         import msgspec  # writes a decimal as a number, with every digit
 
         return b"" if data is None else msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode(data)
+
+
+class AnyAccept(negotiation.DefaultContentNegotiation):
+    """A caller who accepts only CSV or YAML gets that from the view, and errors as JSON."""
+
+    def select_renderer(self, request: Any, renderers: Any, format_suffix: str | None = None) -> Any:
+        return renderers[0], renderers[0].media_type
 
 
 class Pages(pagination.CursorPagination):

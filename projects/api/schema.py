@@ -11,6 +11,8 @@ from pydantic import TypeAdapter
 from rest_framework.serializers import Serializer
 from typing_extensions import TypedDict
 
+from projects.gate import ProjectGate
+
 Mode = Literal["validation", "serialization"]
 Kinds = Callable[[], Mapping[str, type]]
 
@@ -114,15 +116,14 @@ ERROR = shape("Error", ErrorBody)
 
 
 class Schema(AutoSchema):
-    def get_description(self) -> str:
+    def get_description(self) -> str:  # type: ignore[override]
         """A view's own words go with its list. Those of its bases are not for callers."""
         action = getattr(self.view, "action", self.method.lower())
         about_view = type(self.view).__doc__ if action == "list" else None
         return cleandoc(getattr(self.view, action).__doc__ or about_view or "")
 
     def get_extensions(self) -> dict[str, Any]:
-        role = getattr(self.view, "reading" if self.method == "GET" else "writing", None)
-        return {"x-role": str(role)} if role else {}
+        return {"x-role": str(self.view.role_for(self.method))} if isinstance(self.view, ProjectGate) else {}
 
     def _get_response_bodies(self, direction: Any = "response") -> Any:
         error: ResolvedComponent = self.resolve_serializer(ERROR, direction)

@@ -7,9 +7,8 @@ from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.viewsets import GenericViewSet
 
-from projects.access import Access
+from projects.api.base import Routes
 from projects.api.schema import shape
 from projects.definitions import ProjectDefinition
 from projects.models import Project, Role
@@ -20,27 +19,26 @@ ANSWER = shape("Project", ProjectDefinition, role=str)
 BODY = shape("ProjectRequest", ProjectDefinition, request=True)
 
 
-class Projects(GenericViewSet):
+class Projects(Routes):
     queryset = Project.objects.none()
     lookup_field = "slug"
     lookup_value_regex = "[-a-zA-Z0-9_]+"
     search_fields = ["name", "slug"]
 
     def get_queryset(self) -> QuerySet[Project]:
-        return Access.of(self.request).narrow(Project.objects.all(), Role.VIEWER)
+        return self.access.narrow(Project.objects.all(), Role.VIEWER)
 
     def _represent(self, project: Project) -> dict[str, Any]:
-        return {**project.definition().dump(), "role": Access.of(self.request).role_in(project)}
+        return {**project.definition().dump(), "role": self.access.role_in(project)}
 
     def _require_superuser(self) -> None:
-        if not Access.of(self.request).is_unlimited:
+        if not self.access.is_unlimited:
             raise PermissionDenied("Only a superuser may do this, and not with a project's token.")
 
     @extend_schema(responses=ANSWER(many=True))
     def list(self, request: Request) -> Response:
         """Those in which the caller has a role."""
-        page = self.paginate_queryset(self.filter_queryset(self.get_queryset()))
-        return self.get_paginated_response([self._represent(project) for project in page or []])
+        return self.page_of(self.filter_queryset(self.get_queryset()), self._represent)
 
     @extend_schema(responses=ANSWER)
     def retrieve(self, request: Request, slug: str) -> Response:
@@ -54,22 +52,22 @@ class Projects(GenericViewSet):
         definition = ProjectDefinition.parse(request.data)
         if Project.objects.filter(slug=definition.slug).exists():
             raise InvalidDefinition([Problem(("slug",), "This is taken.")])
-        return Response(self._represent(project_save(definition=definition, actor=Access.of(request).actor)), 201)
+        return Response(self._represent(project_save(definition=definition, actor=self.actor)), 201)
 
     @extend_schema(request=BODY, responses=ANSWER)
     def partial_update(self, request: Request, slug: str) -> Response:
         """For its admins. Only a superuser changes the slug."""
-        project, access = get_object_or_404(self.get_queryset(), slug=slug), Access.of(request)
-        access.require(project, Role.ADMIN)
+        project = get_object_or_404(self.get_queryset(), slug=slug)
+        self.access.require(project, Role.ADMIN)
         definition = ProjectDefinition.parse({"slug": slug, **{k: v for k, v in request.data.items() if k != "role"}})
         if definition.slug != slug:
             self._require_superuser()  # "this is taken" would name another project
-        return Response(self._represent(project_save(definition=definition, actor=access.actor, project=project)))
+        return Response(self._represent(project_save(definition=definition, actor=self.actor, project=project)))
 
     @extend_schema(responses={204: None})
     def destroy(self, request: Request, slug: str) -> Response:
         """For superusers."""
         project = get_object_or_404(self.get_queryset(), slug=slug)
         self._require_superuser()
-        project_delete(project=project, actor=Access.of(request).actor)
+        project_delete(project=project, actor=self.actor)
         return Response(status=204)

@@ -8,7 +8,7 @@ from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
@@ -16,34 +16,18 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views import View
 from django_htmx.http import HttpResponseClientRedirect
 
-from projects.access import Access
-from projects.editing import Conflict
-from projects.encryption import WrongKey
 from projects.forms import add_problems
+from projects.gate import ProjectGate, WithAccess
 from projects.models import Project, Role
-from projects.problems import InvalidDefinition, Problem
-
-REFUSALS = (InvalidDefinition, Conflict, WrongKey)
+from projects.refusals import REFUSALS, problems_of
 
 
-def problems_of(error: Exception) -> list[Problem]:
-    return error.problems if isinstance(error, InvalidDefinition) else [Problem((), str(error))]
-
-
-class Page(View):
+class Page(View, WithAccess):
     http_method_names = ["get", "head", "post"]
     template = ""
     title = ""
     # The entry of the navigation that it lies under, by URL name.
     section = ""
-
-    @property
-    def access(self) -> Access:
-        return Access.of(self.request)
-
-    @property
-    def actor(self) -> str:
-        return self.access.actor
 
     @property
     def is_htmx(self) -> bool:
@@ -77,27 +61,15 @@ class Page(View):
         return HttpResponseClientRedirect(url) if self.is_htmx else HttpResponseRedirect(url)
 
 
-class ProjectPage(Page):
+class ProjectPage(Page, ProjectGate):
     """The role is checked before anything else, and `queryset` is always narrowed to the project."""
 
-    reading = Role.VIEWER
-    writing = Role.ANALYST
     queryset: Any = None
-
-    @cached_property
-    def project(self) -> Project:
-        return get_object_or_404(Project, slug=self.kwargs["slug"])
 
     @cached_property
     def object(self) -> Any:
         """None on a page that makes a new one."""
-        if "pk" not in self.kwargs:
-            return None
-        return self.access.require_for(get_object_or_404(self.rows(), pk=self.kwargs["pk"]), self._role_needed)
-
-    @property
-    def _role_needed(self) -> Role:
-        return self.reading if self.request.method in ("GET", "HEAD") else self.writing
+        return self.object_among(self.rows()) if "pk" in self.kwargs else None
 
     @property
     def is_analyst(self) -> bool:
@@ -109,7 +81,7 @@ class ProjectPage(Page):
         return self.access.allows(self.project, Role.ADMIN)
 
     def admit(self) -> str:
-        self.access.require(self.project, self._role_needed)
+        self.require_role()
         return self.project.time_zone
 
     def rows(self) -> QuerySet:

@@ -7,8 +7,9 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from pydantic import BaseModel, ValidationError
 
 from projects.models import Role
-from projects.pages.base import REFUSALS, ProjectPage, problems_of
+from projects.pages.base import ProjectPage
 from projects.problems import Problem
+from projects.refusals import REFUSALS, problems_of
 
 _DEEPEST = 60
 

@@ -1,0 +1,11 @@
+"""What a service raises when it will not do something, and a page tells the user."""
+
+from projects.editing import Conflict
+from projects.encryption import WrongKey
+from projects.problems import InvalidDefinition, Problem
+
+REFUSALS = (InvalidDefinition, Conflict, WrongKey)
+
+
+def problems_of(error: Exception) -> list[Problem]:
+    return error.problems if isinstance(error, InvalidDefinition) else [Problem((), str(error))]
