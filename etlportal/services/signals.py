@@ -1,3 +1,4 @@
+import _thread
 import signal
 import threading
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ def stop_signals(second_is_fatal: bool = True) -> Iterator[threading.Event]:
     asked = threading.Event()
 
     def handle(number: int, _frame: object) -> None:
-        asked.set()
+        # Setting it takes a lock, which the interrupted code, or an interrupted handler, may be holding.
+        _thread.start_new_thread(asked.set, ())
         if second_is_fatal:
             signal.signal(number, signal.SIG_DFL)
 
