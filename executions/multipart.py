@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from django.core.exceptions import SuspiciousOperation
+from django.core.exceptions import SuspiciousOperation, TooManyFilesSent
 from django.core.files.uploadhandler import FileUploadHandler
 from django.http import HttpRequest, QueryDict
 from django.http.multipartparser import MultiPartParser, MultiPartParserError
 
-from jobs.intake import Intake, upload_limits
+from jobs.intake import Intake, too_large, upload_limits
 from projects.problems import InvalidDefinition, Problem
 
 MULTIPART = "multipart/form-data"
@@ -24,6 +24,8 @@ def files_receive(request: HttpRequest, intake: Intake) -> tuple[QueryDict, list
     fields: QueryDict = QueryDict()
     try:
         fields, _ = MultiPartParser(request.META, body, [handler], "utf-8").parse()  # type: ignore[arg-type]
+    except TooManyFilesSent:
+        handler.refusals = [too_large()]
     except (MultiPartParserError, SuspiciousOperation):
         handler.refusals += [Problem(("uploads",), f"The body is not well-formed {MULTIPART} of {upload_limits()}.")]
     finally:

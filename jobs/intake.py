@@ -56,9 +56,13 @@ def upload_limits() -> str:
     return f"up to {MOST_FILES} files, with {in_units(settings.MAX_UPLOAD_BYTES)} in all"
 
 
+def too_large() -> Problem:
+    return Problem(("uploads",), f"The upload is too large. It can be {upload_limits()}.")
+
+
 def expect(files: int, size: int) -> None:
     if files > MOST_FILES or size > settings.MAX_UPLOAD_BYTES:
-        raise InvalidDefinition([Problem(("uploads",), f"The upload is too large. It can be {upload_limits()}.")])
+        raise InvalidDefinition([too_large()])
 
 
 def refuse_excess(uploads: Sequence[Received]) -> None:

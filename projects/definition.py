@@ -6,6 +6,7 @@ Free of Django, so that the engine receives the very objects that users wrote.
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -22,6 +23,9 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 from projects.problems import InvalidDefinition, Problem, nearest, one_of
 
 NAME_LENGTH = 100
+# Each takes kilobytes to word, and a body of 10 MB can hold millions.
+_MOST_MISTAKES = 20_000
+_mistakes: ContextVar[int | None] = ContextVar("mistakes", default=None)
 
 _WORDING = {
     "missing": "This field is required.",
@@ -53,10 +57,23 @@ Name = Annotated[
 
 @contextmanager
 def problems_raised() -> Iterator[None]:
+    outer = _mistakes.set(0)
     try:
         yield
     except ValidationError as error:
+        _count_mistakes(error.error_count())
         raise InvalidDefinition(Problem(e["loc"], e["msg"]) for e in error.errors()) from None
+    finally:
+        _mistakes.reset(outer)
+
+
+def _count_mistakes(more: int) -> None:
+    """Inside `problems_raised`, too many end the validation. One counts again at each level that it passes."""
+    if (so_far := _mistakes.get()) is not None:
+        _mistakes.set(so_far + more)
+        if so_far + more > _MOST_MISTAKES:
+            message = "There are too many mistakes to list. Try a small part of it first."
+            raise InvalidDefinition([Problem((), message)]) from None
 
 
 class Definition(BaseModel):
@@ -76,9 +93,13 @@ class Definition(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _in_plain_words(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        counted = _mistakes.get()
         try:
-            return handler(data)
+            valid = handler(data)
+            _mistakes.set(counted)  # any since were in members of a union that did not apply
+            return valid
         except ValidationError as error:
+            _count_mistakes(error.error_count())
             errors = error.errors()
         fields = [field.alias or name for name, field in cls.model_fields.items()]
         misspelt = {nearest(str(e["loc"][0]), fields) for e in errors if e["type"] == "extra_forbidden"}
@@ -93,6 +114,7 @@ class Definition(BaseModel):
 
 def invalid(*problems: Problem) -> ValidationError:
     """For a validator to raise, when the mistakes lie below the value that it was given."""
+    _count_mistakes(1)
     details = [
         InitErrorDetails(
             type=PydanticCustomError("problem", "{message}", {"message": problem.message}),
@@ -125,6 +147,9 @@ def _reword(error: ErrorDetails, fields: list[str]) -> str:
         case "literal_error" | "enum":
             choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
             return f"This is not one of the choices.{one_of(str(error['input']), choices)}"
+        case "too_long" | "string_too_long":
+            unit = "characters" if isinstance(error["input"], str) else "items"
+            return f"This can have up to {error['ctx']['max_length']:,} {unit}."
         case "value_error":
             return str(error["ctx"]["error"])
     return _WORDING.get(error["type"], error["msg"] + ".")

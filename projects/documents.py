@@ -13,11 +13,11 @@ from typing import Any
 import yaml
 
 from projects.problems import Problem
+from projects.reading import MAX_VALUES
 from projects.writing import NUMBER
 
 MAX_BYTES = 10 * 2**20
 MAX_DEPTH = 30
-MAX_VALUES = 1_000_000
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 

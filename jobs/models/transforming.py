@@ -12,7 +12,7 @@ from django.db import models
 from connections.models import Connection
 from jobs.engine.outline import outline_of
 from jobs.engine.transforms.base import Transform
-from jobs.engine.transforms.chains import ChainCall, ChainDefinition
+from jobs.engine.transforms.chains import MAX_DEPTH, ChainCall, ChainDefinition
 from jobs.engine.transforms.library import Library, named_in
 from projects.models import Defined, Project, fields_of
 from projects.problems import InvalidDefinition, Location, Problem
@@ -149,13 +149,15 @@ def library_for(project: Project, transforms: Sequence[Transform]) -> Library:
     """The chains and connections that these reach, with no secret. Where one is missing, all, to suggest another."""
     chains: dict[str, ChainDefinition] = {}
     wanted, connections, names = [transforms], set[str](), set[str]()
-    while wanted:
-        read, called = named_in(wanted.pop())
-        connections.update(read.values())
-        names.update(called.values())
-        for chain in project.chains.filter(name__in=set(called.values()) - chains.keys()):
-            chains[chain.name] = chain.definition()
-            wanted.append(chains[chain.name].transforms)
+    # A call that lies deeper is refused, whatever it leads to.
+    for _ in range(MAX_DEPTH + 1):
+        for read, called in map(named_in, wanted):
+            connections.update(read.values())
+            names.update(called.values())
+        reached = {each.name: each.definition() for each in project.chains.filter(name__in=names - chains.keys())}
+        chains |= reached
+        if not (wanted := [each.transforms for each in reached.values()]):
+            break
     found = {each.name: each.definition() for each in project.connections.filter(name__in=connections)}
     return Library(chains, found) if (set(chains), set(found)) == (names, connections) else whole_library(project)
 

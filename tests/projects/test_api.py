@@ -217,12 +217,15 @@ def test_the_audit_trail_is_append_only_and_outlives_its_project(cast):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("[" * 100_000, "recursion limit"),
+        ("[" * 100_000, "200 levels"),
+        ("[" + "0," * 1_000_000 + "0]", "1,000,000 values"),
+        ('{"name": "\\"' + "," * 1_000_000 + '"}', "name: This can have up to 100 characters."),
+        ('{"parameter_sets": [' + "{}," * 900_000 + "{}]}", "too many mistakes"),
         ("[]", "JSON object"),
         ('{"name": "\\u0000"}', "NUL"),
         ('{"name": "\\ud800"}', "not valid JSON"),
     ],
-    ids=["deep", "list", "NUL", "surrogate"],
+    ids=["deep", "many values", "commas in a text", "many mistakes", "list", "NUL", "surrogate"],
 )
 def test_a_body_that_cannot_be_used_is_refused_with_its_cause(cast, body, words):
     assert words in cast.admin.api("POST", "jobs/", body, 400)["detail"]

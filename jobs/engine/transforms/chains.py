@@ -105,7 +105,8 @@ class ChainCall(Transform):
             chain.build(builder)
         except InvalidDefinition as error:
             inside = Problem(error.problems[0].location[len(place) :], error.problems[0].message)
-            raise InvalidDefinition([Problem((*place, "chain"), f'In the chain "{chain.name}", at {inside}')]) from None
+            message = f'In the chain "{chain.name}"{", at" if inside.location else ":"} {inside}'
+            raise InvalidDefinition([Problem((*place, "chain"), message)]) from None
         outputs, builder.columns = builder.columns, builder.hidden.pop()
         names = [(self.inputs | self.outputs).get(column.name, column.name) for column in outputs]
         if len(set(names)) < len(names):
