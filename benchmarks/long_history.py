@@ -34,6 +34,7 @@ FILTERED = ["jobs/?q=9&tab=used", "jobs/?plan=plan+7", "plans/?job=job+7", "exec
 FILTERED += [
     f"executions/?{query}" for query in ("tab=progress", "tab=errors", "q=nothing", "plan=plan+7", "until=2020-01-01")
 ]
+DOWNLOADS = ("export", "table-csv", "execution-file")
 
 
 def define(source_url: str) -> Project:
@@ -94,10 +95,12 @@ def paths(project: Project) -> list[str]:
         )
         if "<int:pk>" in path:
             path = path.replace("<int:pk>", str(rows.filter(project=project).order_by("pk").first().pk))
-        if route.name not in ("export", "table-csv"):  # downloads of everything, not pages
+        if route.name not in DOWNLOADS and "get" in view.view_class.http_method_names:
             found.append(f"/projects/ward/{path}")
     found += [f"/admin/{model._meta.app_label}/{model._meta.model_name}/" for model in admin.site._registry]
-    lists = [f"/api/v1/projects/ward/{route.pattern}" for route in within.urls if route.name.endswith("-list")]
+    lists = [
+        f"/api/v1/projects/ward/{route.pattern}" for route in within.urls if route.callback.actions.get("get") == "list"
+    ]
     return [*found, "/api/v1/projects/", *(re.sub(r"[$^]", "", path) for path in lists)]
 
 
