@@ -13,6 +13,8 @@ from projects.models import Defined, Project
 from projects.problems import InvalidDefinition, Problem
 from projects.services import project_save
 
+_MOST_PROBLEMS = 100
+
 
 @dataclass(frozen=True)
 class Applied:
@@ -79,12 +81,14 @@ def _prune_section(project: Project, file: ProjectFile, section: str, actor: str
 
 def _check(project: Project, file: ProjectFile) -> list[str]:
     """Of the whole project, as an object that the file omits can be broken by one that it changes."""
-    problems = []
+    problems: list[Problem] = []
     warnings: list[str] = []
     mapped_in_file = {job.name for job in file.jobs if "mapping" in job.model_fields_set}
     for section in SECTIONS:
         positions = {each.name: position for position, each in enumerate(getattr(file, section))}
         for stored in getattr(project, section).all():
+            if len(problems) >= _MOST_PROBLEMS:
+                raise InvalidDefinition([Problem((), "The check ended early, after these problems."), *problems])
             subject = f'{stored._meta.verbose_name} "{stored}"'
             warnings += stored.warnings() if stored.name in positions else []
             for problem in stored.problems():

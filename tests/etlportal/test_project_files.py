@@ -296,3 +296,20 @@ def test_any_value_in_any_place_is_accepted_or_explained(data, value):
     place[step] = value
     with contextlib.suppress(InvalidDefinition):
         assert ProjectFile.parse(content).project.slug
+
+
+def test_chains_that_call_too_deep_are_refused_and_the_check_ends_early(portal, monkeypatch):
+    monkeypatch.setattr("etlportal.project_files.apply._MOST_PROBLEMS", 2)
+
+    def apply(count):
+        ends = {"inputs": [{"column": "a"}], "outputs": ["a"]}
+        chains = [{"name": "c0", **ends}]
+        chains += [
+            {"name": f"c{n + 1}", **ends, "transforms": [{"kind": "chain", "chain": f"c{n}"}]} for n in range(count)
+        ]
+        return portal.apply({"format": 1, "project": {"slug": "ward"}, "chains": chains})
+
+    assert apply(9).code == 0
+    refusal = apply(14).err
+    assert "at most 10 deep" in refusal
+    assert "The check ended early" in refusal

@@ -2,9 +2,10 @@ import csv
 import io
 
 import pytest
+from django.db import connection
 
 from etlportal.demo.sample_server import Reply
-from executions.models import DayTotal, OutputTable, Plan
+from executions.models import DayTotal, Execution, OutputTable, Plan
 from jobs.models import Job
 from projects.models import AuditEntry
 from tests.pages import Form
@@ -134,3 +135,9 @@ def test_the_plan_editor_refuses_a_plan_that_would_empty_its_own_work(portal, sq
     form = Form(admin_client, f"{WARD}plans/new/?job=job").click("save", name="twice", job_to_add="JO")
     assert (form.each("steps", "name"), "would empty what the earlier step" in form.text) == ([("",), ("job 2",)], True)
     assert "Expected a date and time" in form.click("save", timing="once").text
+
+
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="It reads SQLite's plan.")
+def test_sqlite_searches_executions_in_the_index_that_has_the_filtered_columns(db):
+    [wide] = (index for index in Execution._meta.indexes if "plan_name" in index.fields)
+    assert wide.name in Execution.objects.filter(project=1, plan_name__icontains="x")[:26].explain()
