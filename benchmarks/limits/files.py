@@ -86,7 +86,13 @@ _WIDE, _DEEP = (2001, 1_000_000), (101, 1_000_000)
 _TEXTS: list[tuple[str, str, tuple[int, int], str, Callable[[int], tuple]]] = [
     ("CSV line", "csv", _RECORD_SIZES, "16 MB", lambda n: (b"a,b\n1,2\n1,", (b"x", n), b"\n")),
     ("CSV header", "csv", _RECORD_SIZES, "16 MB", lambda n: ((b"x", n),)),
-    ("CSV cell of many lines", "csv", _RECORD_SIZES, "16 MB", lambda n: (b'a,b\n1,2\n1,"', (b"xyz\n", n // 4), b'"')),
+    (
+        "CSV cell of many lines",
+        "csv",
+        _RECORD_SIZES,
+        "quote that is not closed",
+        lambda n: (b'a,b\n1,2\n1,"', (b"xyz\n", n // 4), b'"'),
+    ),
     ("JSON record", "json", _RECORD_SIZES, "16 MB", lambda n: (b'[{"a":[', (b"{},", n // 3), b"1]}]")),
     ("JSON line", "jsonl", _RECORD_SIZES, "16 MB", lambda n: (b'{"a":1}\n{"a":"', (b"x", n), b'"}\n')),
     ("XML text", "xml", _RECORD_SIZES, "16 MB", lambda n: (b"<r><i><a>", (b"x", n), b"</a></i></r>")),

@@ -20,6 +20,7 @@ POSITION = "etlportal_position"
 
 _IDENTITY = pa.schema({"number": pa.int64(), "record": pa.string()})
 _OF_ANY_LENGTH = (Kind.STRING, Kind.JSON, Kind.BINARY)
+MOST_GROWTH = 100
 BATCH_ROWS = 50_000
 BATCH_BYTES = 8 * 2**20
 
@@ -29,10 +30,14 @@ def session_of(part: Part, parameters: Mapping[str, Any] = {}) -> Session:
     return Session(sandbox, part.measure.who, sandbox.limits.seconds, parameters)
 
 
+def most_rows_out(rows_in: int) -> int:
+    return MOST_GROWTH * rows_in + 1_000_000
+
+
 def check_growth(part: Part, rows_in: int, rows_out: int) -> None:
-    if rows_out > 100 * rows_in + 1_000_000:
+    if rows_out > most_rows_out(rows_in):
         raise StepError(
-            f"{part.measure.who} gives over 100 rows for each that it reads, and was stopped. "
+            f"{part.measure.who} gives over {MOST_GROWTH} rows for each that it reads, and was stopped. "
             "Look for a join that matches too much, or a recursion that never ends."
         )
 

@@ -19,7 +19,16 @@ from jobs.engine.flow.sheet import Sheet, only, whole
 from jobs.engine.mapper import Mapper
 from jobs.engine.mapping import MappedColumn
 from jobs.engine.operations.expanding import Expansion, widest_in
-from jobs.engine.operations.holding import BATCH_ROWS, POSITION, HeldTable, check_growth, for_duckdb, session_of
+from jobs.engine.operations.holding import (
+    BATCH_ROWS,
+    MOST_GROWTH,
+    POSITION,
+    HeldTable,
+    check_growth,
+    for_duckdb,
+    most_rows_out,
+    session_of,
+)
 from jobs.engine.report import Reason
 from jobs.engine.sandbox.session import GIVEN
 from jobs.engine.transforms.base import Reading
@@ -200,17 +209,22 @@ class Join(Expansion):
         self._session = session_of(self)
         self._held = HeldTable(self._session, self._second.key)
         self._second.read(self, self._held)
+        key = ", ".join(each.id for each in self._second.key)
+        sql = f"SELECT 1 FROM {self._held.name} GROUP BY {key} HAVING count(*) > {MOST_GROWTH} LIMIT 1"
+        self._may_overgrow = bool(len(self._session.run(sql)))
 
     def expand(self, batch: Batch) -> Iterator[tuple[pa.Array, dict[Column, pa.Array]]]:
         second, held = self._second, self._held
-        sql = (
-            f"SELECT own.{POSITION}, other.{POSITION} FROM {GIVEN} own {'LEFT' * self._keeps_unmatched} JOIN "
-            f"{held.name} other ON {self._matching.condition} ORDER BY 1, 2"
-        )
+        keys, kind = second.keys_of(Sheet.of(batch)), "LEFT JOIN" if self._keeps_unmatched else "JOIN"
+        joined = f"{GIVEN} own {kind} {held.name} other ON {self._matching.condition}"
+        pairs = f"SELECT own.{POSITION}, other.{POSITION} FROM {joined}"
         self._rows_in += len(batch)
-        for found in self._session.stream(sql, min(second.rows_at_once, BATCH_ROWS), second.keys_of(Sheet.of(batch))):
+        if self._may_overgrow:  # sorting them all would come before the first row
+            most = most_rows_out(self._rows_in + held.rows)
+            count = self._session.run(f"SELECT count(*) FROM ({pairs} LIMIT {most + 1})", keys).column(0)[0].as_py()
+            check_growth(self, self._rows_in + held.rows, self._rows_out + count)
+        for found in self._session.stream(f"{pairs} ORDER BY 1, 2", min(second.rows_at_once, BATCH_ROWS), keys):
             self._rows_out += len(found)
-            check_growth(self, self._rows_in + held.rows, self._rows_out)
             self._unmatched.count(found.column(1).null_count)
             yield whole(found.column(0)), second.values_at(whole(found.column(1)))
 

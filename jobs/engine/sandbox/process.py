@@ -86,7 +86,9 @@ class Sandbox:
         if "error" not in reply:
             return reply, rows
         if "max_temp_directory_size" in reply["text"] or "No space left" in reply["text"]:
-            raise Exhausted("needs more room in the temporary folder than there is, or than it may have")
+            raise Exhausted(
+                "needs more room in the temporary folder than there is, or than ETLPORTAL_TRANSFORM_SPILL_GB allows"
+            )
         if "Memory" in reply["error"] or reply["text"].startswith(("Out of Memory", "std::bad_alloc")):
             raise Exhausted(f"{_NO_MEMORY} (ETLPORTAL_TRANSFORM_MEMORY_MB)")
         raise Failed(reply["error"], reply["text"])

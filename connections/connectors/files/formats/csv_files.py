@@ -31,6 +31,7 @@ _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 _QUOTES = {"double": '"', "single": "'", "none": ""}
 _HEAD_BYTES = 4 * 2**20
+_CELLS_AT_ONCE = 200_000
 _SHORTENED = "is an identifier that a spreadsheet has cut to a form like 1.23E+12: export it again, as text"
 _BEYOND = "has a value beyond the last column that the header names"
 
@@ -111,28 +112,39 @@ class CsvTable(GridTable):
                     continue
                 if found := form.dialect.in_bulk(text, line, form.width):
                     grid, line = found
+                    yield self._finished(grid, text)
                 else:
                     text, is_last = text + rest, not chunk or len(text) > MAX_RECORD_BYTES
-                    grid, line, rest = self._row_by_row(text, line, is_last)
-                # A search for one byte is much quicker than for two.
-                if b"=" in text and b'="' in text and form.dialect.quote == '"':
-                    grid = replace(grid, columns=list(map(_without_formulas, grid.columns)))
-                grid = replace(grid, flaws=_shortened_identifiers(grid, form.names))
-                yield _named_columns_only(grid, len(form.names))
+                    line, rest = yield from self._row_by_row(text, line, is_last)
 
-    def _row_by_row(self, text: bytes, line: int, is_last: bool) -> tuple[Grid, int, bytes]:
-        """Also the number of the next line, and what is left of the text."""
+    def _finished(self, grid: Grid, text: bytes) -> Grid:
+        form = self._form
+        # A search for one byte is much quicker than for two.
+        if b"=" in text and b'="' in text and form.dialect.quote == '"':
+            grid = replace(grid, columns=list(map(_without_formulas, grid.columns)))
+        return _named_columns_only(replace(grid, flaws=_shortened_identifiers(grid, form.names)), len(form.names))
+
+    def _row_by_row(self, text: bytes, line: int, is_last: bool) -> Generator[Grid, None, tuple[int, bytes]]:
+        """Returns the number of the next line, and what is left of the text."""
         width, rows, rest = self._form.width, [], b""
         try:
             for row in self._form.dialect.rows(text.decode(), line, is_last=is_last):
                 if any(row.cells):
                     rows.append(row if len(row.cells) == width else _ragged(row, width))
+                if len(rows) * width >= _CELLS_AT_ONCE:
+                    yield self._finished(_as_grid(rows, width), text)
+                    rows = []
             line += text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
         except Unfinished as unfinished:
             line, rest = unfinished.line, unfinished.rest.encode()
-        columns = [pa.array([row.cells[n] or None for row in rows], pa.string()) for n in range(width)]
-        problems = pa.array([row.problem for row in rows], pa.string())
-        return Grid(columns, pa.array([row.line for row in rows], pa.int64()), problems), line, rest
+        yield self._finished(_as_grid(rows, width), text)
+        return line, rest
+
+
+def _as_grid(rows: Sequence[Row], width: int) -> Grid:
+    columns = [pa.array([row.cells[n] or None for row in rows], pa.string()) for n in range(width)]
+    problems = pa.array([row.problem for row in rows], pa.string())
+    return Grid(columns, pa.array([row.line for row in rows], pa.int64()), problems)
 
 
 def _fit(dialect: Dialect, rows: Sequence[Row], header_row: int | None) -> tuple[int, ...]:
