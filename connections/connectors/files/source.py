@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.changes import ChangeLog
+from connections.connectors.base.control import read_ahead
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.source import Pick, QueryShape, Sample, Source, Suggestion, Values
 from connections.connectors.files.after_load import ReadFile, dispose
@@ -46,7 +47,7 @@ class FileSource(Source):
     def read(self, query: str, runs: Sequence[Values], picks: Sequence[Pick]) -> Iterator[SourceBatch]:
         reader = self._reader(query, runs)
         with self._blaming_changes():
-            yield from reader.read(picks)
+            yield from read_ahead([reader.read(picks)], self.control, 1)
         self._check_unchanged()
 
     def change_log(self, query: str, runs: Sequence[Values]) -> ChangeLog:

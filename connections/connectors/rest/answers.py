@@ -54,7 +54,11 @@ class Node:
 
     @cached_property
     def items(self) -> list["Node"]:
-        return list(map(Node, _decode_list(self.json))) if self.is_list else []
+        return list(map(Node, self.item_texts))
+
+    @property
+    def item_texts(self) -> list[bytes]:
+        return list(map(bytes, _decode_list(self.json))) if self.is_list else []
 
     @property
     def text(self) -> str:

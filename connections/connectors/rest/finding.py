@@ -103,7 +103,7 @@ class Finder:
             signs = Signs(answer, fields, len(found.items), 1)
             if signs.more_at or (signs.next_at and not signs.says_last):
                 return Finding(cause="has more than one page of matches")
-            return Finding(tuple(item.json for item in found.items))
+            return Finding(tuple(found.item_texts))
         if found.is_object:
             return Finding((found.json,) * found.has_content)
         if found.is_null and (question.omits_empty_list or answer.ends_at(fields)):

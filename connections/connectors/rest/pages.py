@@ -15,16 +15,16 @@ _USUAL_PLACES = ("data", "items", "results", "records", "value", "rows", "entry"
 @dataclass(frozen=True)
 class Page:
     answer: Node
-    records: list[Node]
+    records: list[bytes]
     id_path: AnswerPath | None
 
     @classmethod
     def of(cls, answer: Node, request: RestRequest, client: RestClient) -> "Page":
         found = answer.at(AnswerPath.parse(request.record_path))
         if found.is_list or answer.is_null or (found.is_null and request.omits_empty_list and answer.is_object):
-            return cls(answer, found.items, optional_path(request.id_path))
+            return cls(answer, found.item_texts, optional_path(request.id_path))
         if found.is_object and request.record_path == WHOLE:
-            return cls(answer, [found], optional_path(request.id_path))
+            return cls(answer, [found.json], optional_path(request.id_path))
         where = f"at {request.record_path}" if request.record_path else "as its whole answer"
         if place := _place_of_list(answer):
             advice = f"Set record_path to {place}."
@@ -39,18 +39,14 @@ class Page:
     def ids(self) -> list[str | None] | None:
         if self.id_path is None:
             return None
-        # Of a copy, so that the fields of each record are let go at once.
-        return [Node(record.json).at(self.id_path).text or None for record in self.records]
+        return [Node(record).at(self.id_path).text or None for record in self.records]
 
     @cached_property
     def hashes(self) -> tuple[int, ...]:
         """Equal for the same record."""
-        ids = self.ids or [None] * len(self.records)
-        return tuple(hash(id_ or record.json) for id_, record in zip(ids, self.records, strict=True))
-
-    @property
-    def json(self) -> bytes:
-        return b"[%b]" % b",".join(record.json for record in self.records)
+        if not self.ids:
+            return tuple(map(hash, self.records))
+        return tuple(hash(id_ or record) for id_, record in zip(self.ids, self.records, strict=True))
 
 
 def _place_of_list(answer: Node) -> str:

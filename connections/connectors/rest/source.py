@@ -9,6 +9,7 @@ import pyarrow as pa
 from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.cells import decode_exactly
 from connections.connectors.base.changes import Clock
+from connections.connectors.base.control import read_ahead
 from connections.connectors.base.http_clock import ServerClock
 from connections.connectors.base.json_records import (
     RecordDecoder,
@@ -47,9 +48,9 @@ class RestSource(Source):
         assert self._begun
         (shape, pages), self._begun = self._begun, None
         decoder, has_records = RecordDecoder(shape, picks), False
-        for page in pages:
+        for page in read_ahead([pages], self.control, 1):
             has_records = True
-            yield replace(decoder.decode(page.json), records=pa.array(page.ids, pa.string()) if page.ids else None)
+            yield replace(decoder.decode(page.records), records=pa.array(page.ids, pa.string()) if page.ids else None)
         if late := decoder.late_keys:
             self.warn(f"Not loaded, because the mapping leaves them out: {', '.join(late)}.")
         if has_records:
@@ -89,4 +90,4 @@ class RestSource(Source):
 
 
 def _records(pages: Sequence[Page]) -> list[Any]:
-    return [record for page in pages for record in decode_exactly(page.json)]
+    return [decode_exactly(record) for page in pages for record in page.records]

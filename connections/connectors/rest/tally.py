@@ -1,6 +1,7 @@
 """Proves, as far as an API allows, that a read got each record once."""
 
-from array import array
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from connections.connectors.base.errors import StepError, TransientError
 from connections.connectors.rest.pages import Page
@@ -8,7 +9,7 @@ from connections.connectors.rest.paths import AnswerPath
 from connections.connectors.rest.request import RestRequest
 from connections.connectors.rest.signs import Signs
 
-_BUCKETS = 256
+_BUCKETS = 16
 
 
 class Tally:
@@ -21,7 +22,7 @@ class Tally:
         self._longest = 0
         self._seen_pages: set[int] = set()
         # Eight bytes a record, where a set would take ten times that.
-        self._seen_records = [array("q") for _ in range(_BUCKETS)]
+        self._seen_records = list[pa.Array]()
         self._first_total: int | None = None
         self._total: int | None = None
 
@@ -46,8 +47,8 @@ class Tally:
         self._longest = max(self._longest, len(page.records))
         if not request.allow_repeats:
             # Equal records on one page are no fault of the paging.
-            for each in page.hashes if request.id_path else set(page.hashes):
-                self._seen_records[each % _BUCKETS].append(each)
+            hashes = pa.array(page.hashes, pa.int64())
+            self._seen_records.append(hashes if request.id_path else pc.unique(hashes))
         if request.total_path:
             self._note_total(page)
 
@@ -82,7 +83,7 @@ class Tally:
 
     def close(self, last: Page) -> None:
         request = self._request
-        if repeats := sum(len(bucket) - len(set(bucket)) for bucket in self._seen_records):
+        if repeats := self._repeats():
             alike = f"the same {request.id_path} as" if request.id_path else "the same content as"
             raise TransientError(
                 f"{self._server} gave {repeats:,} of its records with {alike} an earlier one. Its order may have "
@@ -102,6 +103,11 @@ class Tally:
                 f"{self._server} says, in {place}, that there are more than the {self.records:,} records that were "
                 f"read. {advice}. If the rest is not wanted, or that means something else, set allow_more."
             )
+
+    def _repeats(self) -> int:
+        hashes = pa.concat_arrays([pa.array([], pa.int64()), *self._seen_records])
+        buckets = pc.bit_wise_and(hashes, _BUCKETS - 1).cast(pa.int8())
+        return len(hashes) - sum(len(pc.unique(hashes.filter(pc.equal(buckets, n)))) for n in range(_BUCKETS))
 
     def _wrong_total(self) -> StepError:
         advice = "Set paging, or check" if self._request.paging == "none" else "Check the paging's options, and"

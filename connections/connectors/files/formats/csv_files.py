@@ -11,9 +11,9 @@ from itertools import chain, islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connections.connectors.base.patterns import matches
+from connections.connectors.base.patterns import holds, matches
 from connections.connectors.files.formats.delimited import Dialect, Unfinished
-from connections.connectors.files.formats.grid import Grid, holds
+from connections.connectors.files.formats.grid import Grid
 from connections.connectors.files.formats.grid_table import GridTable
 from connections.connectors.files.formats.headers import (
     HEAD_ROWS,

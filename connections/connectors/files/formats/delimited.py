@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from connections.connectors.files.formats.grid import SPACES, Grid, holds, trimmed
+from connections.connectors.base.patterns import holds
+from connections.connectors.files.formats.grid import SPACES, Grid, trimmed
 from connections.connectors.files.formats.headers import Row
 from connections.connectors.files.formats.text import as_array
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from python_calamine import CellError
 
-from connections.connectors.files.formats.grid import SPACES, holds, trimmed
+from connections.connectors.base.patterns import holds
+from connections.connectors.files.formats.grid import SPACES, trimmed
 from connections.connectors.files.formats.layout import FileLayout
 
 _MOST_EXACT = 1e15

@@ -6,6 +6,7 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from connections.connectors.base.patterns import holds
 from connections.connectors.files.formats.headers import Row
 
 SPACES = " \t\xa0"
@@ -60,9 +61,3 @@ def trimmed(texts: pa.Array, spaces: str) -> pa.Array:
     texts = pc.utf8_trim(texts, spaces)
     is_empty = pc.equal(texts, "")
     return pc.if_else(is_empty, None, texts) if is_empty.true_count else texts
-
-
-def holds(texts: pa.Array, characters: str) -> bool:
-    """Whether any text may have one of them. This is many times quicker than a look at each."""
-    data = texts.buffers()[2].to_pybytes()
-    return any(character.encode()[-1] in data for character in characters)

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from connections.connectors.base.interleaving import Piece, interleaved
+from connections.connectors.base.patterns import holds
 from connections.connectors.base.target import TargetColumn
 from connections.connectors.base.types import Kind
-from connections.connectors.files.writing.texts import end_to_end, joined, spelled
+from connections.connectors.files.writing.texts import joined, quoted, replaced, spelled
 from connections.connectors.files.writing.writer import TableWriter
 
 # A spreadsheet skips leading spaces and invisible characters, and some take the full-width signs too.
@@ -28,7 +30,7 @@ class CsvWriter(TableWriter):
     def _start(self) -> None:
         if self.plan.options.byte_order_mark:
             self._out.write(codecs.BOM_UTF8)
-        self._write_lines([self._quoted(column, pa.array([column.name])) for column in self.plan.columns])
+        self._write_lines([quoted(self._escaped(each, pa.array([each.name])), "") for each in self.plan.columns], 1)
 
     def _unfit(self, column: TargetColumn, values: pa.Array) -> Iterable[tuple[int, str]]:
         if self.plan.options.formula_text == "reject" and column.type.kind in _FREE_TEXT:
@@ -36,9 +38,9 @@ class CsvWriter(TableWriter):
                 yield row, "would act as a formula in a spreadsheet"
 
     def _write(self, arrays: list[pa.Array]) -> None:
-        self._write_lines([self._fields(*each) for each in zip(self.plan.columns, arrays, strict=True)])
+        self._write_lines([self._fields(*each) for each in zip(self.plan.columns, arrays, strict=True)], len(arrays[0]))
 
-    def _fields(self, column: TargetColumn, values: pa.Array) -> pa.Array:
+    def _fields(self, column: TargetColumn, values: pa.Array) -> list[Piece]:
         kind, null_text = column.type.kind, self.plan.options.null_text
         texts = spelled(values, kind)
         if kind.is_number and self.plan.options.decimal_comma:
@@ -49,18 +51,19 @@ class CsvWriter(TableWriter):
             self._changes[column.name, "null and written as empty text: set null_text to tell them apart"] += (
                 texts.null_count
             )
-        # A DOUBLE may be -inf.
-        quoted = self._quoted(column, texts) if kind in (*_FREE_TEXT, Kind.DOUBLE) else joined('"', texts, '"')
-        return quoted.fill_null(null_text)
+        may_be_formula = kind in _FREE_TEXT or (kind is Kind.DOUBLE and holds(texts, "i"))  # as -inf is
+        return quoted(self._escaped(column, texts) if may_be_formula else texts, null_text)
 
-    def _quoted(self, column: TargetColumn, texts: pa.Array) -> pa.Array:
+    def _escaped(self, column: TargetColumn, texts: pa.Array) -> pa.Array:
         if (formulas := acts_as_formula(texts)).true_count:
             texts = pc.if_else(formulas, joined("'", texts), texts)
             self._changes[column.name, "given a ' in front, so as not to act as a formula in a spreadsheet"] += (
                 formulas.true_count
             )
-        return joined('"', pc.replace_substring(texts, '"', '""'), '"')
+        return replaced(texts, '"', '""')
 
-    def _write_lines(self, fields: list[pa.Array]) -> None:
-        lines = pc.binary_join_element_wise(*fields, self.plan.options.separator_for(self.plan.name))
-        self._out.write(end_to_end(joined(lines, "\r\n")))
+    def _write_lines(self, fields: list[list[Piece]], rows: int) -> None:
+        separator = self.plan.options.separator_for(self.plan.name).encode()
+        pieces = [piece for field in fields for piece in (separator, *field)]
+        for part in interleaved([*pieces[1:], b"\r\n"], rows):
+            self._out.write(part)

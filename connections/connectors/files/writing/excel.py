@@ -15,6 +15,7 @@ from xlsxwriter import Workbook
 from xlsxwriter.utility import xl_col_to_name
 
 from connections.connectors.base.errors import StepError
+from connections.connectors.base.interleaving import interleaved
 from connections.connectors.base.target import TargetColumn
 from connections.connectors.base.types import ColumnType, Kind
 from connections.connectors.files.writing.excel_cells import (
@@ -24,7 +25,7 @@ from connections.connectors.files.writing.excel_cells import (
     text_contents,
     too_long,
 )
-from connections.connectors.files.writing.texts import end_to_end, joined, spelled
+from connections.connectors.files.writing.texts import joined, spelled
 from connections.connectors.files.writing.writer import TableWriter
 
 MAX_ROWS = 1_048_575
@@ -103,14 +104,13 @@ class ExcelWriter(TableWriter):
     def _write_rows(self, first: int, columns: list[pa.Array]) -> None:
         numbers = pa.arange(first, first + len(columns[0])).cast(pa.string())
         cells = [
-            joined(f'<c r="{xl_col_to_name(position)}', numbers, '"', rest).fill_null("")
-            for position, rest in enumerate(columns)
+            joined(f'<c r="{xl_col_to_name(position)}', numbers, '"', rest) for position, rest in enumerate(columns)
         ]
-        rows = end_to_end(joined('<row r="', numbers, '">', *cells, "</row>"))
-        self._sheet_bytes += len(rows)
-        if self._sheet_bytes > MAX_SHEET_BYTES:
-            raise StepError(f"An Excel sheet can be at most 2 GB before it is packed. {_ADVICE}")
-        self._sheet.write(memoryview(rows))
+        for rows in interleaved([b'<row r="', numbers, b'">', *cells, b"</row>"], len(numbers)):
+            self._sheet_bytes += len(rows)
+            if self._sheet_bytes > MAX_SHEET_BYTES:
+                raise StepError(f"An Excel sheet can be at most 2 GB before it is packed. {_ADVICE}")
+            self._sheet.write(rows)
 
     def finish(self) -> None:
         self._sheet.write(b"</sheetData>" + self._tail)

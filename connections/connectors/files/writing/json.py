@@ -2,49 +2,57 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from connections.connectors.base.interleaving import Piece, interleaved
+from connections.connectors.base.patterns import holds
 from connections.connectors.base.target import TargetColumn
 from connections.connectors.base.types import Kind
-from connections.connectors.files.writing.texts import end_to_end, joined, rewritten, spelled
+from connections.connectors.files.writing.texts import joined, replaced, rewritten, spelled
 from connections.connectors.files.writing.writer import TableWriter
 
 # JSON allows these in a text, but some readers of lines end a line at them.
 _LINE_ENDS = "\x85\u2028\u2029"
+_UNPRINTED = rf"[\x00-\x1f{_LINE_ENDS}]"
 
 
 class JsonLinesWriter(TableWriter):
     def _write(self, arrays: list[pa.Array]) -> None:
-        self._out.write(end_to_end(joined(json_objects(self.plan.columns, arrays), "\n")))
+        for part in interleaved([*_members(self.plan.columns, arrays), b"}\n"], len(arrays[0])):
+            self._out.write(part)
 
 
-def json_objects(columns: Sequence[TargetColumn], arrays: Sequence[pa.Array]) -> pa.Array:
-    """Each row as the text of an object, on one line."""
-    parts = []
+def _members(columns: Sequence[TargetColumn], arrays: Sequence[pa.Array]) -> Iterator[Piece]:
     for position, (column, values) in enumerate(zip(columns, arrays, strict=True)):
-        parts += [f"{',' if position else '{'}{_string(column.name)}:", json_values(values, column.type.kind)]
-    return joined(*parts, "}")
+        yield f"{',' if position else '{'}{_string(column.name)}:".encode()
+        yield _values(values, column.type.kind)
 
 
-def json_values(values: pa.Array, kind: Kind) -> pa.Array:
+def _values(values: pa.Array, kind: Kind) -> pa.Array:
     """Each value as JSON text, null included."""
     texts = spelled(values, kind)
     match kind:
         case Kind.STRING:
-            texts = joined('"', rewritten(texts, rf'["\\\x00-\x1f{_LINE_ENDS}]', lambda t: _string(t)[1:-1]), '"')
+            texts = replaced(replaced(texts, "\\", "\\\\"), '"', '\\"')
+            texts = joined('"', rewritten(texts, _UNPRINTED, _with_escapes), '"')
         case Kind.JSON:
             texts = rewritten(texts, rf"[\r\n{_LINE_ENDS}]", _on_one_line)
         case Kind.DOUBLE:
             # JSON has no such numbers.
-            texts = rewritten(texts, "n", lambda text: f'"{json.dumps(float(text))}"')
+            if holds(texts, "n"):
+                texts = rewritten(texts, "n", lambda text: f'"{json.dumps(float(text))}"')
         case Kind.TIMESTAMP | Kind.LOCAL_TIMESTAMP:
             texts = joined('"', pc.replace_substring(texts, " ", "T"), '"')
         case Kind.DATE | Kind.TIME | Kind.UUID | Kind.BINARY:
             texts = joined('"', texts, '"')
     return texts.fill_null("null")
+
+
+def _with_escapes(text: str) -> str:
+    return re.sub(_UNPRINTED, lambda character: json.dumps(character[0])[1:-1], text)
 
 
 def _string(text: str) -> str:

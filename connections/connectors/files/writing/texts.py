@@ -6,6 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.base.batch import as_text
+from connections.connectors.base.interleaving import Piece
+from connections.connectors.base.patterns import holds
 from connections.connectors.base.types import Kind
 
 
@@ -30,7 +32,12 @@ def rewritten(texts: pa.Array, pattern: str, rewrite: Callable[[str], str]) -> p
     return pc.replace_with_mask(texts, odd, pa.array(map(rewrite, texts.filter(odd).to_pylist()), pa.string()))
 
 
-def end_to_end(lines: pa.Array) -> pa.Buffer:
-    """Of texts that are not null."""
-    whole = pa.ListArray.from_arrays(pa.array([0, len(lines)], pa.int32()), lines)
-    return pc.binary_join(whole, "")[0].as_buffer()
+def quoted(texts: pa.Array, null_text: str) -> list[Piece]:
+    if not texts.null_count:
+        return [b'"', texts, b'"']
+    has_value = texts.is_valid()
+    return [pc.if_else(has_value, '"', null_text), texts, pc.if_else(has_value, '"', "")]
+
+
+def replaced(texts: pa.Array, character: str, by: str) -> pa.Array:
+    return pc.replace_substring(texts, character, by) if holds(texts, character) else texts

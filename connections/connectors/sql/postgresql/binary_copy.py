@@ -7,12 +7,12 @@ import array
 import struct
 import sys
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from connections.connectors.base.batch import as_text
+from connections.connectors.base.interleaving import Piece, interleaved
 from connections.connectors.base.types import Kind
 
 HEADER = b"PGCOPY\n\xff\r\n\0" + struct.pack("!ii", 0, 0)
@@ -25,48 +25,22 @@ _DIGITS_IN_A_WORD = 18
 _WORD_CODES = {2: "h", 4: "i", 8: "q"}
 
 
-def _constant(layout: str, *numbers: int) -> pa.Scalar:
-    return pa.scalar(struct.pack(layout, *numbers), pa.binary())
-
-
-_NULL = _constant("!i", -1)
+_NULL = struct.pack("!i", -1)
 _NO_LENGTH = pa.scalar(-1, pa.int32())
-# So many stay in the processor's cache while they are put in order.
-_PIECES_AT_ONCE = 2**18
 
 
 def encode_rows(rows: pa.RecordBatch, is_jsonb: Sequence[bool]) -> Iterator[memoryview]:
-    pieces = [_constant("!h", rows.num_columns)]
+    pieces = [struct.pack("!h", rows.num_columns)]
     for values, jsonb in zip(rows.columns, is_jsonb, strict=True):
         pieces += _field(
             pc.binary_join_element_wise(_JSONB_VERSION, values.view(pa.binary()), b"") if jsonb else values
         )
-    step = min(len(rows), _PIECES_AT_ONCE // len(pieces))
-    constants = {n: pa.repeat(piece, step) for n, piece in enumerate(pieces) if isinstance(piece, pa.Scalar)}
-    for start in range(0, len(rows), step or 1):
-        count = min(step, len(rows) - start)
-        columns = [
-            constants[n][:count] if n in constants else piece[start : start + count] for n, piece in enumerate(pieces)
-        ]
-        # Twice as quick as joining them.
-        ordered = pc.take(pa.concat_arrays(columns), _row_by_row(count, len(pieces)), boundscheck=False)
-        _, ends, data = ordered.buffers()
-        yield memoryview(data).cast("B")[: memoryview(ends).cast("i")[len(ordered)]]
+    return interleaved(pieces, len(rows))
 
 
-@lru_cache(maxsize=4)
-def _row_by_row(rows: int, columns: int) -> pa.Array:
-    """The places of values that lie column after column."""
-    cells = pa.arange(0, rows * columns)
-    row = pc.divide(cells, columns)
-    column = pc.subtract(cells, pc.multiply(row, columns))
-    return pc.add(pc.multiply(column, rows), row).cast(pa.int32())
-
-
-def _field(values: pa.Array) -> list[pa.Array | pa.Scalar]:
-    """Pieces of which the nulls add nothing."""
+def _field(values: pa.Array) -> list[Piece]:
     if pa.types.is_boolean(values.type):
-        return [pc.if_else(values, _constant("!ib", 1, 1), _constant("!ib", 1, 0)).fill_null(_NULL)]
+        return [pc.if_else(values, struct.pack("!ib", 1, 1), struct.pack("!ib", 1, 0)).fill_null(_NULL)]
     if pa.types.is_string(values.type) or pa.types.is_binary(values.type):
         return [_big_endian(pc.binary_length(values).fill_null(_NO_LENGTH)), values.view(pa.binary())]
     if pa.types.is_decimal(values.type):
@@ -79,7 +53,7 @@ def _field(values: pa.Array) -> list[pa.Array | pa.Scalar]:
         elif pa.types.is_date(values.type):
             values = pc.subtract(values.view(pa.int32()), pa.scalar(_EPOCH_DAYS, pa.int32()))
         length, content = values.type.byte_width, [_big_endian(values)]
-    prefix = _constant("!i", length)
+    prefix = struct.pack("!i", length)
     return [pc.if_else(values.is_valid(), prefix, _NULL) if values.null_count else prefix, *content]
 
 
@@ -110,7 +84,7 @@ def _numeric(values: pa.Array) -> tuple[int, list[pa.Array]]:
         is_negative, digits = pc.starts_with(text, "-"), pc.replace_substring(pc.ascii_ltrim(text, "-"), ".", "")
         digits = pc.ascii_rpad(pc.ascii_lpad(digits, 4 * whole + scale, "0"), 4 * count, "0").view(pa.binary())
         groups = [pc.binary_slice(digits, 4 * n, 4 * n + 4).view(pa.string()) for n in range(count)]
-    negative, positive = (_constant("!hhHh", count, whole - 1, sign, scale) for sign in (0x4000, 0))
+    negative, positive = (struct.pack("!hhHh", count, whole - 1, sign, scale) for sign in (0x4000, 0))
     return 8 + 2 * count, [
         pc.if_else(is_negative, negative, positive),
         *(_big_endian(each.cast(pa.int16())) for each in groups),
