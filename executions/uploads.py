@@ -7,18 +7,17 @@ from django.utils import timezone
 
 from executions.definitions import FrozenPlan
 from executions.files import file_lifetime
-from executions.models import Execution, Plan, Upload
+from executions.models import Execution, Upload
 from executions.upload_needs import upload_needs
 from jobs.intake import Intake, Received
 from projects.editing import Conflict
-from projects.models import StoredFile
+from projects.models import Project, StoredFile
 
 
-def intake_for(plan: Plan) -> Intake:
+def intake_for(project: Project, frozen: FrozenPlan) -> Intake:
     """A run's options may come after its files, and can put an upload in the place of a folder."""
-    frozen = plan.frozen()
     layouts = {file_id: need.layouts if need.endings else [] for file_id, need in upload_needs(frozen).items()}
-    return Intake(plan.project, layouts, takes_any=any(job.file and not job.file.id for job in frozen.jobs.values()))
+    return Intake(project, layouts, takes_any=any(job.file and not job.file.id for job in frozen.jobs.values()))
 
 
 def uploads_attach(*, execution: Execution, received: Sequence[Received]) -> None:

@@ -138,7 +138,7 @@ class Plans(Definitions):
     def run(self, request: Request, slug: str, pk: str) -> Response:
         """A plan that reads uploads takes them as multipart/form-data."""
         plan, data = self.get_object(), dict(request.data)
-        with intake_for(plan) as intake:
+        with intake_for(plan.project, plan.frozen()) as intake:
             if request._request.content_type == MULTIPART:
                 fields, refusals = files_receive(request._request, intake)
                 if refusals:

@@ -87,7 +87,7 @@ class Window(ProjectPage):
         )
 
     def post(self, request: HttpRequest, **kwargs: Any) -> HttpResponse:
-        with intake_for(self.object) as intake:
+        with intake_for(self.object.project, self.object.frozen()) as intake:
             if request.content_type == MULTIPART:
                 request.POST, refusals = files_receive(request, intake)  # type: ignore[assignment]
                 self._refusals = [red(Section.UPLOADS, each.message) for each in refusals]

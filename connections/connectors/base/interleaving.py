@@ -20,7 +20,7 @@ def interleaved(pieces: Sequence[Piece], rows: int) -> Iterator[memoryview]:
     step = max(min(rows, _VALUES_AT_ONCE // len(pieces)), 1)
     columns: list[tuple[pa.Array, bool]] = []
     for is_constant, group in groupby(pieces, lambda piece: isinstance(piece, bytes)):
-        run = list(group)
+        run: list[pa.Array] = list(group)
         arrays = [pa.repeat(b"".join(run), step)] if is_constant else run
         columns += [(each.view(pa.binary()), is_constant) for each in arrays]
     for start in range(0, rows, step):

@@ -4,10 +4,9 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from urllib.parse import quote, unquote_plus, urlencode
-
-import msgspec
 
 MAX_DEPTH = 50
 
@@ -28,12 +27,16 @@ class Unfit(Exception):
         self.cause = cause
 
 
-def _as_written(text: Verbatim) -> msgspec.Raw:
-    return msgspec.Raw(text.encode())
+@cache
+def _encoder() -> Callable[[Any], bytes]:
+    import msgspec  # which the web process loads only once it is needed
+
+    return msgspec.json.Encoder(enc_hook=lambda verbatim: msgspec.Raw(verbatim.encode())).encode
 
 
-# It writes null for a number that is not finite, so those are refused before.
-encode_json = msgspec.json.Encoder(enc_hook=_as_written).encode
+def encode_json(value: Any) -> bytes:
+    """A number that is not finite would become null, so those are refused before."""
+    return _encoder()(value)
 
 
 def to_json(value: Any) -> str:

@@ -12,6 +12,7 @@ from etlportal.management.base import PortalCommand
 from etlportal.management.foreground import run_in_foreground, summary
 from etlportal.management.run_flags import add_run_flags, options_of
 from executions import leases
+from executions.definitions import FrozenPlan
 from executions.dispatch import execution_rerun, execution_start, execution_stop
 from executions.models import Execution, Plan, Status
 from executions.pauses import WhichPause, execution_continue, execution_skip, pauses_expire
@@ -91,13 +92,13 @@ class Command(PortalCommand):
             self._tidy_up(project)
         with self.refusing():
             decides = options["continue"] is not None or options["skip"] is not None
-            chosen = options_of(options | {"step": None} if decides else options, plan.frozen())
+            chosen = options_of(options | {"step": None} if decides else options, frozen := plan.frozen())
             if verb := next((name for name in _OF_AN_EARLIER if options[name] is not None), None):
                 is_changed = options["upload"] or options["dry_run"] or options["check"] or chosen.dump()
                 if is_changed or (overrides and verb != "continue"):
                     self.refuse("An earlier execution has its own parameters, options and uploads, and is no dry run.")
                 execution = self._take_up(plan, verb, overrides, options)
-            elif started := self._start(plan, overrides, chosen, options):
+            elif started := self._start(plan, frozen, overrides, chosen, options):
                 execution = started
             else:
                 return
@@ -109,10 +110,12 @@ class Command(PortalCommand):
         if code := _EXIT_CODES.get(execution.status, 1):
             raise SystemExit(code)
 
-    def _start(self, plan: Plan, overrides: dict[str, str], chosen: RunOptions, options: Any) -> Execution | None:
-        with intake_for(plan) as intake:
+    def _start(
+        self, plan: Plan, frozen: FrozenPlan, overrides: dict[str, str], chosen: RunOptions, options: Any
+    ) -> Execution | None:
+        with intake_for(plan.project, frozen) as intake:
             self._upload(intake, options["upload"])
-            findings = readiness(plan.frozen().with_options(chosen), overrides, intake.received)
+            findings = readiness(frozen.with_options(chosen), overrides, intake.received)
             if errors := [each.message for each in findings if each.level == "error"]:
                 self.refuse(*errors)
             for each in findings:

@@ -69,11 +69,11 @@ def test_a_reader_sees_the_old_rows_until_the_new_are_complete(portal, warehouse
 
         def look(_number, _request):
             seen.append(warehouse.column())
-            return Reply(500) if fails and len(seen) == 34 else None
+            return Reply(500) if fails and len(seen) == 30 else None
 
         portal.server.faults.before_query = look
         status = portal.step()["status"]
-        assert len(seen) >= 34
+        assert len(seen) >= 30
         assert all(rows == [1] for rows in seen)
         return status, warehouse.column()
 
@@ -83,7 +83,7 @@ def test_a_reader_sees_the_old_rows_until_the_new_are_complete(portal, warehouse
 
 def test_a_failed_first_load_leaves_no_table(portal, warehouse, pressures, either_way):
     portal.define(warehouse, pressures)
-    portal.server.faults.before_query = lambda number, _: Reply(500) if number == 34 else None
+    portal.server.faults.before_query = lambda number, _: Reply(500) if number == 30 else None
     assert portal.step()["status"] == "failed"
     assert set(warehouse.tables()) <= {"etlportal_tables", "etlportal_receipts"}
 

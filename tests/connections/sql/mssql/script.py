@@ -110,7 +110,7 @@ class ScriptedServer(Listener):
             "^SELECT entry": lambda: [(self.entries[first],)] if first in self.entries else [],
             "^SELECT outcome": lambda: [self.receipts[first]],
             "^SELECT CASE WHEN EXISTS": lambda: [(int(any(name in sql for name in self.with_rows)),)],
-            r"^SELECT COUNT\(\*\) FROM \[#.* WHERE NOT": lambda: [(len(self.waiting) - 1,)],
+            r"^SELECT SUM\(CASE": lambda: [(len(self.waiting), 1, 1, 1)],
             r"^SELECT COUNT\(\*\) FROM \[#": lambda: [(0,)],
             r"^SELECT COUNT\(\*\)": lambda: [(1,)],
             "^SELECT COUNT_BIG": lambda: [(len(self.waiting), *[0] * sql.count("MAX("))],
