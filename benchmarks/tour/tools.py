@@ -161,11 +161,11 @@ def dlt(stop: Stop) -> Command | None:
 
 def sling(stop: Stop) -> Command | None:
     case = stop.case
-    # For Parquet and SQLite it downloads more programs, and no specification of the API was written for it.
+    # For Parquet and SQLite it downloads more programs. It fails on our XML, and has no specification of our API.
     if (
         not stop.suits_peers
         or case.action not in SLING_MODES
-        or {"parquet", "sqlite", "rest"} & {case.source, case.target}
+        or {"parquet", "sqlite", "xml", "rest"} & {case.source, case.target}
     ):
         return None
     if "xlsx" in (case.source, case.target) and stop.rows > 100_000:  # which already take it minutes
@@ -185,13 +185,12 @@ def sling(stop: Stop) -> Command | None:
         login = {"host": stop.sftp.host, "port": stop.sftp.port, "user": stop.sftp.user, "password": stop.sftp.password}
         environment["FILES"] = json.dumps({"type": "sftp", **login})
     if stop.file:
-        options = {"flatten": 1} | ({"jmespath": "reading"} if case.source == "xml" else {})
         place = (
             ["--src-conn", "FILES", "--src-stream", f"/{stop.file}"]
             if stop.sftp
             else ["--src-stream", f"file://{stop.file}"]
         )
-        arguments = [*place, "--src-options", json.dumps(options)]
+        arguments = [*place, "--src-options", '{"flatten": 1}']
     if stop.database:
         is_postgres = case.target == "postgresql"
         environment["TARGET"] = (
