@@ -2,11 +2,13 @@ import json
 from zoneinfo import ZoneInfo
 
 import msgspec
+import pyarrow as pa
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from connections.connectors.base.cells import decode_exactly, pick_one_by_one
-from connections.connectors.base.json_rows import RowDecoder
+from connections.connectors.base.json_rows import RowDecoder, picked_from
 from connections.connectors.base.source import Pick
 from connections.connectors.base.types import ColumnType, Kind
 from jobs.engine.conversion.columns import convert
@@ -62,3 +64,15 @@ def test_a_long_page_keeps_its_rows_in_order_around_an_odd_cell():
     expected = [(float(number), "kg", None) for number in range(5000)]
     expected[3000] = "is a list: pick one item, or use JSON"
     assert outcome(decoded, pick) == expected
+
+
+@pytest.mark.parametrize("name", ['a"b', "a\\b", "a\nb"])
+def test_a_field_may_have_a_name_that_json_escapes(name):
+    [cells], _ = picked_from(pa.array([json.dumps({name: "x"}), None]), [Pick(0, (name,), Kind.STRING)])
+    assert cells.values.to_pylist() == ["x", None]
+
+
+@pytest.mark.parametrize("kind", [Kind.JSON, Kind.STRING, Kind.INTEGER])
+def test_no_texts_give_no_cells(kind):
+    [cells], _ = picked_from(pa.array([], pa.string()), [Pick(0, ("a",), kind)])
+    assert cells.values.to_pylist() == []

@@ -3,7 +3,6 @@
 A record is what `cells.decode_exactly` gives. Each key is a column, and the first records tell only some of them.
 """
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +15,7 @@ from connections.connectors.base.batch import SourceBatch
 from connections.connectors.base.cells import plain
 from connections.connectors.base.errors import StepError
 from connections.connectors.base.json_rows import Page, RowDecoder, rows_in
+from connections.connectors.base.json_shapes import fits_a_struct
 from connections.connectors.base.source import RECORD, Pick, QueryShape, Sample, SourceColumn, Suggestion, loosely
 from connections.connectors.base.suggesting import json_type, named_columns
 
@@ -143,8 +143,7 @@ class RecordDecoder:
 
 
 def _field_name(key: str) -> str:
-    """msgspec takes no name that JSON would escape."""
-    return f"\ufffe{key.encode().hex()}" if re.search(r'["\\\x00-\x1f]', key) else key
+    return key if fits_a_struct(key) else f"\ufffe{key.encode().hex()}"
 
 
 def _limit(keys: Sequence[str] | dict[str, None]) -> None:

@@ -4,6 +4,7 @@ A few cells show where a column's picks lead. From that comes a msgspec type whi
 `cells.find` would read in the same way.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -27,6 +28,11 @@ _format = msgspec.json.format
 
 class Mismatch(Exception):
     """The cells do not have the shape that was expected."""
+
+
+def fits_a_struct(name: str) -> bool:
+    """msgspec takes no name that JSON would escape."""
+    return not re.search(r'["\\\x00-\x1f]', name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +65,7 @@ class Node:
         """Returns the attributes that lead to the leaf in a decoded cell."""
         node, attributes = self, []
         for depth, name in enumerate(path):
-            if node.leaf or not isinstance(name, str):
+            if node.leaf or not isinstance(name, str) or not fits_a_struct(name):
                 raise Mismatch
             child = node.children.setdefault(name, Node())
             child.required |= depth >= optional_steps
@@ -154,7 +160,7 @@ def _missing(leaf: _Leaf) -> Any:
 
 
 def _array(values: list[Any], leaf: _Leaf) -> pa.Array:
-    if leaf.decoded_as is not Raw:
+    if leaf.decoded_as is not Raw or not values:
         return pa.array(values, leaf.arrow_type)
     if leaf is _JSON:
         # Valid JSON holds no NUL byte, so the texts can be joined with one, and split again by Arrow.
