@@ -11,9 +11,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connections.connectors.base.cells import decode_exactly, decoded, plain
+from connections.connectors.base.cells import decode_exactly, decoded, find, plain
 from connections.connectors.base.json_records import RecordDecoder, keys_of, unfolded
-from connections.connectors.base.source import QueryShape, SourceColumn, loosely
+from connections.connectors.base.source import Pick, QueryShape, SourceColumn, loosely
 from connections.connectors.base.suggesting import json_type
 from connections.connectors.base.types import Kind
 from connections.connectors.files.formats.errors import InvalidFile
@@ -104,13 +104,21 @@ class RecordTable(Table):
                 stored = {n: pa.repeat(True, len(texts)) for n in numeric if quoted[n] is False}
                 if None in quoted.values():
                     for n, cells in zip(numeric, spellings.decode(texts).cells, strict=True):
-                        stored[n] = pc.invert(pc.starts_with(cells.values, '"'))
+                        stored[n] = _unquoted(cells.values, placed[n].kind)
                 problems = batch.problems | broken
                 has_objects |= len(problems) < len(texts)
                 yield Part(batch.cells, page.places, problems, stored)
         if has_objects:
             self.require(decoder.missing_keys)
         self.mention(decoder.late_keys)
+
+
+def _unquoted(texts: pa.Array, kind: Kind) -> pa.Array:
+    """An object goes by the field that gives its number, as on a page of one shape."""
+    if not pc.starts_with(texts, "{").true_count:
+        return pc.invert(pc.starts_with(texts, '"'))
+    pick = Pick(0, (), kind)
+    return pa.array([not isinstance(find(cell, pick).value, str) for cell in decoded(texts)[0]], pa.bool_())
 
 
 def paged(records: Generator[Record, None, None]) -> Generator[Page, None, None]:

@@ -181,3 +181,9 @@ def test_lists_are_split_into_their_items_wherever_chunks_end(lists, size, inden
     text = json.dumps(lists, indent=1 if indented else None).encode()
     cursor = Cursor(text[start : start + size] for start in range(0, len(text), size))
     assert [list(map(json.loads, cursor.values())) for _ in cursor.items()] == lists
+
+
+@pytest.mark.parametrize("other", ['{"value": "2"}', '{"value": 2}', "2", '"2"'])
+def test_a_text_in_an_object_is_respelt_whatever_its_neighbours_are(other):
+    lines = f'{{"n": {{"value": "1.234"}}}}\n{{"n": {other}}}\n'
+    assert read({"r.jsonl": lines}, {"n": "DOUBLE"}, decimal_mark="comma").rows == [(1234,), (2,)]
