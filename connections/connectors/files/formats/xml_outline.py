@@ -13,12 +13,16 @@ _MOST_KINDS = 50 * MAX_COLUMNS
 
 @dataclass(slots=True)
 class _Kind:
-    """The elements at one path. `last_parent` is the number among its kind of the parent that the last one had."""
+    """The elements at one path.
+
+    `last_parents` has the number among its kind of the parent that the last one had. It goes by the name with its
+    prefix, because raceCode beside sdtc:raceCode is no list.
+    """
 
     path: tuple[str, ...]
     children: dict[str, "_Kind"] = field(default_factory=dict)
     count: int = 0
-    last_parent: int = -1
+    last_parents: dict[str, int] = field(default_factory=dict)
     is_repeated: bool = False
     has_attributes: bool = False
 
@@ -43,9 +47,9 @@ class Outline:
         kind = parent.children.get(name) or self._child(parent, local(name))
         if attributes and own_attributes(attributes):
             kind.has_attributes = True
-        if kind.last_parent == parent.count:
-            kind.is_repeated = True
-        kind.last_parent = parent.count
+        if not kind.is_repeated:
+            kind.is_repeated = kind.last_parents.get(name) == parent.count
+            kind.last_parents[name] = parent.count
         kind.count += 1
         self._open.append(kind)
 

@@ -187,3 +187,8 @@ def test_lists_are_split_into_their_items_wherever_chunks_end(lists, size, inden
 def test_a_text_in_an_object_is_respelt_whatever_its_neighbours_are(other):
     lines = f'{{"n": {{"value": "1.234"}}}}\n{{"n": {other}}}\n'
     assert read({"r.jsonl": lines}, {"n": "DOUBLE"}, decimal_mark="comma").rows == [(1234,), (2,)]
+
+
+def test_one_name_under_two_prefixes_is_no_list_of_records():
+    text = '<patients><patient><id>7</id><race code="a"/><sdtc:race code="b"/></patient></patients>'
+    assert read({"r.xml": text}, {"id": "INTEGER"}).rows == [(7,)]
