@@ -21,6 +21,8 @@ from connections.connectors.files.formats.table import NamedPicks
 from connections.connectors.files.formats.text import Text, whole_lines
 
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{", b"[")
+# Decoded, even the shortest line has room for every key of the file.
+_PAGE_LINES = 25_000
 
 
 class JsonTable(RecordTable):
@@ -94,9 +96,9 @@ class JsonLinesTable(JsonTable):
                 if not all(lines) or any(map(bytes.isspace, lines)):
                     is_filled = [bool(line.strip()) for line in lines]
                     page = Page(page.places.filter(is_filled), list(compress(lines, is_filled)))
-                if page.texts:
-                    _limit_depth(page.texts, chunk, between=b"\r\n")
-                    yield page
+                _limit_depth(page.texts, chunk, between=b"\r\n")
+                for start in range(0, len(page.texts), _PAGE_LINES):
+                    yield Page(page.places.slice(start, _PAGE_LINES), page.texts[start : start + _PAGE_LINES])
 
 
 def _values_at(cursor: Cursor, path: Sequence[str], ends: set[str]) -> Iterator[bytes]:

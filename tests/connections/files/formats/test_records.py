@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from connections.connectors.base.errors import StepError
-from connections.connectors.files.formats import json_cursor, xml_files
+from connections.connectors.base.source import Pick
+from connections.connectors.base.types import Kind
+from connections.connectors.files.formats import json_cursor, json_files, xml_files
 from connections.connectors.files.formats.json_cursor import Cursor
 from tests.connections.files.formats.reading import read, reader_of, suggested
 
@@ -192,3 +194,12 @@ def test_a_text_in_an_object_is_respelt_whatever_its_neighbours_are(other):
 def test_one_name_under_two_prefixes_is_no_list_of_records():
     text = '<patients><patient><id>7</id><race code="a"/><sdtc:race code="b"/></patient></patients>'
     assert read({"r.xml": text}, {"id": "INTEGER"}).rows == [(7,)]
+
+
+def test_short_lines_come_in_pages_of_bounded_length(monkeypatch):
+    monkeypatch.setattr(json_files, "_PAGE_LINES", 2)
+    files = {"r.jsonl": '{"n": 1}\n\n{"n": 2}\n{"n": 3}\n{\n{"n": 4}\n'}
+    outcome = read(files, {"n": "INTEGER"})
+    assert outcome.rows == [(1,), (2,), (3,), (4,)]
+    assert outcome.rejects == [("r.jsonl, line 5", None, "is not valid JSON")]
+    assert list(map(len, reader_of(files).read([Pick(0, (), Kind.INTEGER)]))) == [2, 2, 1]
