@@ -43,13 +43,14 @@ class Manner:
         definition |= of_transforms(job, step.library, values)
         definition["the key, the action or the cursor"] = digest_of([*own, job.delivery and job.delivery.label])
         merges, is_key = action is Action.MERGE, bool(columns and columns.is_key)
-        record = [[each.column, each.type] for each in columns.record] if columns else noun
+        # Without lengths, which differ between sources and do not change how a record is spelt.
+        record = [[c.column, c.column_type.kind, c.column_type.scale] for c in columns.record] if columns else noun
         return cls(
             columns,
             noun,
             definition,
             Spelling(step.key, hides_values),
-            naming=digest_of([record, hides_values, job.key, merges or is_key]),
+            naming=digest_of([record, hides_values, sorted(job.key), merges or is_key]),
             removes_by_key=is_key and action is Action.REPLACE,
             updates_in_place=merges and bool(columns and columns.has_one_key),
             may_hide_rows=merges and not (columns and columns.has_own_keys),

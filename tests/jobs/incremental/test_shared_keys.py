@@ -74,6 +74,15 @@ def test_what_no_set_selects_is_gone_once_each_has_run(sets, order):
     assert sets.table() == [("a", 1), ("c", 5), ("z", 4)]
 
 
+def test_jobs_share_a_key_whatever_its_length_and_order(sets):
+    job = {"source": "warehouse", "query": "SELECT * FROM results", "mapping": MAPPING, "key": ["id", "n"]}
+    job |= {"incremental": RECONCILING, "parameter_sets": [{"name": "all", "action": "MERGE"}]}
+    other = {"name": "other", "key": ["n", "id"], "mapping": [{"column": "id", "type": "STRING(20)"}, *MAPPING[1:]]}
+    sets.portal.define(sets.warehouse, job, job | other)
+    sets.put("a", 1)
+    assert (outcome(sets.run("job", "other")), sets.table()) == (("succeeded", {"loaded": 1}), [("a", 1)])
+
+
 def test_a_set_whose_row_was_too_old_to_be_written_selects_its_key_all_the_same(sets):
     query = "SELECT id, n, at FROM results WHERE n = :low"
     sets.define("MERGE", {"new": "2", "old": "1"}, query=query, keep_latest_by="n")
