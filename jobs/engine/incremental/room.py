@@ -21,11 +21,12 @@ class Room:
         self._publication, self._sharing = publication, sharing
         self._updates_in_place, self._keeps_latest = manner.updates_in_place, manner.keeps_latest
         self.rows_deleted = 0
-        self.deleted = NO_KEYS
+        self.deleted = self.given_back = NO_KEYS
 
     def make_for_changes(self, emptied: pa.Array, coming: pa.Array, handed: pa.Array) -> None:
         publication = self._publication
-        self.deleted = without(emptied, self._sharing.give_back(emptied))
+        self.given_back = self._sharing.give_back(emptied)
+        self.deleted = without(emptied, self.given_back)
         self.rows_deleted = publication.remove_records(self.deleted)
         if self._updates_in_place:  # a row that was given back has another set's values
             coming = among(handed, coming) if self._keeps_latest else NO_KEYS
@@ -42,11 +43,11 @@ class Room:
         publication.reloads_own = True
         if self._keeps_latest:
             self._sharing.hand_over(coming)
-        given = self._sharing.give_back(without(self._sharing.claimed, union([kept, coming])))
+        self.given_back = self._sharing.give_back(without(self._sharing.claimed, union([kept, coming])))
         if not (self._updates_in_place or len(kept)):
             publication.rows_replaced += publication.remove_own()
             return
-        staying = chain([kept, given], [coming] if self._updates_in_place else [])
+        staying = chain([kept, self.given_back], [coming] if self._updates_in_place else [])
         removed = publication.remove_records(only_in(publication.memory.records(), staying))
         if self._updates_in_place and len(coming):
             self.rows_deleted = removed

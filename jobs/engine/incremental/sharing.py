@@ -55,6 +55,9 @@ class Sharing:
     def claimed(self) -> pa.Array:
         return union(each.awaits for each in self._others)
 
+    def heirs_of(self, records: pa.Array) -> list[str]:
+        return [each.origin for each in self._others if len(among(records, each.awaits))]
+
     def hand_over(self, records: pa.Array) -> pa.Array:
         """Those of these that have rows of this set and are claimed, which it also gives."""
         claimed = among(self.claimed, records)

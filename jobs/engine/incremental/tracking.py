@@ -85,6 +85,7 @@ class Tracking(Companion):
             room.make_for_all(self._stored(kept), self._stored(_records_in(held) if self.holds_back else NO_KEYS))
         else:
             room.make_for_changes(self._stored(self._dropped), self._stored(_records_in(held)), start.handed)
+        self._given_back = room.given_back
         self._report.rows_deleted, self.emptied = room.rows_deleted, manner.spelling.clear(room.deleted)
 
     def extend(self, data: pa.Table, batch: Batch) -> pa.Table:
@@ -107,6 +108,7 @@ class Tracking(Companion):
                 self._remove_unrecorded(publication)
             written = self._stored(union(self._written)) if any(publication.holders.values()) else NO_KEYS
             shared = self._sharing.settle_claims(written)
+            self._report_given_back(without(self._given_back, written))
             outdone = shared if publication.rows_unchanged else NO_KEYS
             head = msgspec.structs.replace(
                 head,
@@ -131,6 +133,16 @@ class Tracking(Companion):
             self._report.rows_deleted += (removed := publication.remove_unrecorded())
             if removed and not publication.rows_written:
                 self.survey.deletions.check_none_may_be_left()
+
+    def _report_given_back(self, records: pa.Array) -> None:
+        """The other set may be one that no plan runs any more."""
+        if count := len(records):
+            noun = self._manner.noun + "s" * (count > 1)
+            heirs = " or ".join(f'"{origin}"' for origin in self._sharing.heirs_of(records))
+            self._report.warn(
+                f"The rows of {count:,} {noun} that this parameter set no longer selects stay in the table, even if "
+                f"deleted at the source, until {heirs} has run."
+            )
 
     def _report_open(self) -> pa.Table:
         still_open = self._open.afterwards(

@@ -48,9 +48,14 @@ def check_that_a_key_stays_while_any_set_selects_it(sets, action, **job):
     sets.fill()
     sets.run("all", "high")
     sets.define(action, {"all": "0", "high": "3"}, **job)
-    assert (sets.run("high")["rows_deleted"], sets.table()) == (0, [("a", 1), ("b", 2), ("c", 3), ("z", 4)])
+    reloaded = sets.run("high")
+    assert (reloaded["rows_deleted"], sets.table()) == (0, [("a", 1), ("b", 2), ("c", 3), ("z", 4)])
     sets.put("c", 1, 60)
-    assert (outcome(sets.run("high")), len(sets.table())) == (("succeeded", {}), 4)
+    changed = sets.run("high")
+    assert (outcome(changed), len(sets.table())) == (("succeeded", {}), 4)
+    for step in (reloaded, changed):
+        assert step["warnings"][-1].startswith("The rows of 1 record that")
+        assert step["warnings"][-1].endswith('until "ward/job/all" has run.')
     sets.remove("b")
     sets.run("all")
     assert sets.table() == [("a", 1), ("c", 1), ("z", 4)]
