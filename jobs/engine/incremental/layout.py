@@ -19,7 +19,9 @@ from jobs.engine.transforms.library import Library, walk
 from projects.problems import InvalidDefinition, Problem, one_of
 
 _RISING = (Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP, Kind.DATE, Kind.INTEGER)
-_MULTIPLYING = ("unnest", "unpivot", "join")
+# Any other kind may make several rows of one, so that a new kind is safe without a line here.
+_ONE_FOR_ONE = {"filter", "derive", "check", "select", "rename", "convert", "value_map", "fields", "pseudonymise"}
+_ONE_FOR_ONE |= {"lookup", "rest_lookup", "sort", "branch", "chain"}
 # Texts, quoted names and comments come first, so that nothing is found inside them.
 _CLOCK = re.compile(
     r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(?<![\w$.])("""
@@ -49,7 +51,7 @@ class CursorColumns:
         mapped = {each.column: each for each in job.mapping}
         key = [each for each in columns if each.name in job.key]
         as_mapped = [each for each in key if _is_as_mapped(each, job.mapping)]
-        steady = as_mapped if any(each.kind in _MULTIPLYING for each in library.reached_from(job.transforms)) else key
+        steady = key if all(each.kind in _ONE_FOR_ONE for each in library.reached_from(job.transforms)) else as_mapped
         of_key, of_steady = _mapped_in(key, job.mapping), _mapped_in(steady, job.mapping)
         cursor, record = job.incremental.cursor, job.incremental.record or of_key
         problems = [
@@ -61,8 +63,9 @@ class CursorColumns:
             raise InvalidDefinition(problems)
         if doubtful := [name for name in of_key if name not in of_steady and not job.incremental.record]:
             message = (
-                f'The transforms make several rows of one, and the key depends on "{doubtful[0]}". If that changed, '
-                "the new rows would be loaded beside the old. List the mapped columns that name a record of the source."
+                f'The transforms may make several rows of one, and the key depends on "{doubtful[0]}". If that '
+                "changed, the new rows would be loaded beside the old. List the mapped columns that name a record of "
+                "the source."
             )
             raise InvalidDefinition([Problem(("incremental", "record"), message)])
         is_key = set(record) == set(of_key)

@@ -1,5 +1,7 @@
 """Which rows give way, where keys, records and parameter sets do not go one to one."""
 
+from jobs.engine.transforms.nested import Unnest
+from jobs.engine.transforms.registry import transform_kinds
 from tests.jobs.incremental.driving import MAPPING, Lab, Runs, outcome, time_of
 from tests.jobs.incremental.sources import Files
 
@@ -54,6 +56,14 @@ def test_the_cursor_as_a_parameter_never_goes_below_the_sets_own_value(lab):
     for wishes in ({}, {}, {"backfill": {"since": time_of(0)}}):
         lab.run(**wishes)
         assert lab.table() == [("after", 2)]
+
+
+def test_a_kind_of_another_package_is_taken_to_make_several_rows_of_one(lab, monkeypatch):
+    monkeypatch.setitem(transform_kinds(), "spread", Unnest)
+    listed = {"kind": "derive", "column": "list", "expression": "to_json(range(n))"}
+    items = {"kind": "spread", "column": "list", "into": "item", "type": "INTEGER"}
+    job = {"incremental": RECONCILING, "transforms": [listed, items]}
+    assert 'the key depends on "n"' in lab.define("MERGE", key=["id", "item"], **job).err
 
 
 def test_a_merged_record_that_now_gives_fewer_keys_loses_the_others(lab):
