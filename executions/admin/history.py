@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.paginator import Paginator
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
@@ -132,7 +132,7 @@ class ExecutionAdmin(RecordAdmin):
     @admin.action(description="Continue after the pause")
     def go_on(self, request: HttpRequest, rows: QuerySet[Execution]) -> HttpResponse | None:
         asking = (row for row in rows if (step := paused_step(row)) and step.asks)
-        return _to_report(asking) or self._decide(request, rows, execution_continue)
+        return _to_report(request, asking) or self._decide(request, rows, execution_continue)
 
     @admin.action(description="Skip the paused step")
     def skip(self, request: HttpRequest, rows: QuerySet[Execution]) -> HttpResponse | None:
@@ -142,7 +142,7 @@ class ExecutionAdmin(RecordAdmin):
         self, request: HttpRequest, rows: QuerySet[Execution], decide: Callable[..., None]
     ) -> HttpResponse | None:
         # The list does not say which pause is meant.
-        if report := _to_report(row for row in rows if row.decisions and paused_step(row)):
+        if report := _to_report(request, (row for row in rows if row.decisions and paused_step(row))):
             return report
 
         def go_on(execution: Execution) -> str:
@@ -195,7 +195,9 @@ class ExecutionAdmin(RecordAdmin):
         return self.page(request, "admin/executions/execution/details.html", **context)
 
 
-def _to_report(executions: Iterator[Execution]) -> HttpResponse | None:
+def _to_report(request: HttpRequest, executions: Iterator[Execution]) -> HttpResponse | None:
     """Of the first, if there is one."""
-    first = next(executions, None)
-    return HttpResponseRedirect(reverse("portal:execution", args=[first.project.slug, first.pk])) if first else None
+    if not (first := next(executions, None)):
+        return None
+    messages.warning(request, f"None of the selected executions has gone on. Decide on execution {first.pk} here.")
+    return HttpResponseRedirect(reverse("portal:execution", args=[first.project.slug, first.pk]))

@@ -41,7 +41,7 @@ def by_portal(ward, number, verb):
 def by_admin(ward, number, verb):
     ward.ann.browser.force_login(User.objects.create_superuser("root"))
     action = {"action": "go_on" if verb == "continue" else verb, "_selected_action": number}
-    ward.ann.browser.post("/admin/executions/execution/", action)
+    return ward.ann.browser.post("/admin/executions/execution/", action, follow=True)
 
 
 @pytest.mark.parametrize("decide", [by_command, by_api, by_portal, by_admin])
@@ -111,7 +111,7 @@ def test_a_key_or_a_step_ties_a_request_to_its_pause_whatever_was_seen(ward, pau
 def test_the_command_and_the_admin_decide_a_later_pause_only_by_its_name(ward, pausing_twice):
     printed = ward.portal.command("run", "ward", "plan", "--skip", pausing_twice).out
     assert "--step other" in ward.refusal("--skip", pausing_twice)
-    by_admin(ward, pausing_twice, "continue")
+    assert "None of the selected executions has gone on" in by_admin(ward, pausing_twice, "continue").text
     assert steps_now() == ["skipped", "paused"]
     assert f"--continue {pausing_twice} --step other" in printed
     ward.run("--continue", pausing_twice, "--step", "other")
