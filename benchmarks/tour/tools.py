@@ -168,7 +168,8 @@ def sling(stop: Stop) -> Command | None:
         or {"parquet", "sqlite", "xml", "rest"} & {case.source, case.target}
     ):
         return None
-    if "xlsx" in (case.source, case.target) and stop.rows > 100_000:  # which already take it minutes
+    # So many take it minutes to write as a workbook, and it hangs on a JSON list of a million.
+    if {"xlsx", "json"} & {case.source, case.target} and stop.rows > 100_000:
         return None
     [program] = peers.python("sling").parents[1].rglob("bin/sling-linux-*")
     program.chmod(0o755)
