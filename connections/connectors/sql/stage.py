@@ -101,7 +101,9 @@ class Stage:
                 "Remove them, add columns to the key, or use the action REPLACE."
             )
         assignments = ", ".join(self.assignment_sql.format(name=quote(each.name)) for each in assigned)
-        updated = changing and self.change(self.update_sql, match=f"{match} AND {changes}", assignments=assignments)
+        # Comparing the values again would cost much, and find what is known.
+        chosen = f"{match} AND {is_due if changing == due else changes}"
+        updated = changing and self.change(self.update_sql, match=chosen, assignments=assignments)
         is_new = f"NOT EXISTS (SELECT 1 FROM {self._pieces['table']} t WHERE {match})"
         added = rows - found and self.change(self.insert_sql, is_new=is_new)
         if (updated, added) != (changing, rows - found):
